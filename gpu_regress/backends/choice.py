@@ -1,0 +1,88 @@
+"""Which backend an array lives on, and which one should do a job."""
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from cpu_fallback import CpuBackend
+from gpu_regress.backends.protocol import Array, Backend
+from gpu_regress.errors import RegressError
+
+_DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
+
+
+def host(threads: int | None = None, memory: int | None = None) -> Backend:
+    return CpuBackend(threads, memory)
+
+
+def _card(index: int | None, threads: int | None, memory: int | None) -> Backend:
+    from gpu_regress.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(index, threads, memory)
+
+
+def is_on_device(array: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def backend_of(array: Array, threads: int | None = None) -> Backend:
+    return _card(array.device.id, threads, None) if is_on_device(array) else host(threads)
+
+
+def home_of(columns: Iterable[Any], threads: int | None, memory: int | None) -> Backend:
+    """The card that some of the columns are on, or else the host."""
+    cards = sorted({column.device.id for column in columns if is_on_device(column)})
+    if len(cards) > 1:
+        raise RegressError(f"The columns are on cards {cards}; move them to one.")
+    return _card(cards[0], threads, memory) if cards else host(threads, memory)
+
+
+def as_array(given: Any) -> Array:
+    """A NumPy or CuPy array, sharing the memory of another library's array where it can."""
+    if isinstance(given, np.ndarray) or is_on_device(given):
+        return given
+    if getattr(given, "requires_grad", False):
+        given = given.detach()
+    if hasattr(given, "__dlpack_device__") and not hasattr(given, "to_numpy"):
+        kind, index = given.__dlpack_device__()
+        if kind in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED):
+            card = _card(index, None, None)
+            with card.active():
+                return card.xp.from_dlpack(given)
+    return np.asarray(given)
+
+
+def check_request(request: Any) -> str:
+    if not (isinstance(request, str) and re.fullmatch(r"auto|cpu|gpu(:\d{1,4})?", request)):
+        raise RegressError(f"`backend` must be 'auto', 'cpu', 'gpu' or 'gpu:1', not {request!r}.")
+    return request
+
+
+def require_card(request: str) -> None:
+    """Fail now, before any data is read, if a card is asked for and cannot be used."""
+    if request.startswith("gpu"):
+        _card(_index(request), None, None)
+
+
+def _index(request: str) -> int | None:
+    return int(request[4:]) if ":" in request else None
+
+
+def choose_backend(
+    request: str, home: Backend, n_bytes: int, n_operations: int, memory: int | None
+) -> Backend:
+    """For a job that would move `n_bytes` to a card and back, and do `n_operations` FMAs."""
+    if request == "cpu":
+        return host(home.threads, memory)
+    if request == home.name or (request in ("auto", "gpu") and home.name != "cpu"):
+        return home
+    if request == "auto":
+        from gpu_regress.backends.cuda.rates import transfer_pays
+
+        if not transfer_pays(n_bytes, n_operations, home):
+            return home
+    return _card(_index(request), home.threads, memory)

@@ -1,0 +1,1 @@
+"""The numerical loops, each written once in the subset of Python that `language` defines."""

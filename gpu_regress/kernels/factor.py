@@ -1,0 +1,216 @@
+"""From a tile of rows to its triangular factor.
+
+When the first `constant` terms add up to 1 (an intercept, or a full set of dummies), the tile's
+first usable row is subtracted from every later column, so that an offset costs no digits.
+"""
+
+from typing import Annotated
+
+from gpu_regress.kernels.householder import absorb, dot
+from gpu_regress.kernels.language import (
+    INFINITY,
+    FloatMatrix,
+    IntMatrix,
+    LaneMatrix,
+    Lanes,
+    Mask,
+    Scratch,
+    Size,
+    any_lane,
+    fma,
+    kernel,
+    log,
+    sqrt,
+    where,
+)
+from gpu_regress.kernels.packed import (
+    LOG_WEIGHTS,
+    OBSERVATIONS,
+    USED_ROWS,
+    entry_at,
+    normalizer,
+    scatter,
+    shift_at,
+)
+from gpu_regress.kernels.rows import (
+    CURSOR_FIELDS,
+    FIT,
+    FREQUENCY,
+    PRECISION,
+    ROOT_WEIGHT,
+    WEIGHT_FIELDS,
+    Rows,
+    block_length,
+    open_tiles,
+    point_at_tile,
+    read_block,
+)
+
+# The rows of `state`, which has a column for each of the block's and a last one for the weights.
+SHIFT, SCALE, LARGEST = range(3)
+ATTEMPTS = 5  # one to find the range, and up to three shifts after the first
+SAFE_RANGE = 1e30  # squares of a value times a root weight stay far from overflow and underflow
+OUTLYING_SHARE = 64.0 / 65.0
+
+
+def out_of_range(largest: Lanes) -> Mask:
+    unsafe = (largest > SAFE_RANGE) | (largest < 1.0 / SAFE_RANGE)
+    return unsafe & (largest > 0.0) & (largest < INFINITY)
+
+
+def shift_correction(r: LaneMatrix, j: int, terms: int, constant: int) -> Lanes:
+    """The mean of shifted column j where it dwarfs the spread, as after an outlying first row."""
+    along = ones = 0.0
+    squares = r[terms, j] if j >= terms else 0.0
+    for i in range(min(j + 1, terms)):
+        squares = fma(r[i, j], r[i, j], squares)
+        if i < constant:
+            along = fma(r[i, i], r[i, j], along)
+            ones = fma(r[i, i], r[i, i], ones)
+    outlying = along * along > OUTLYING_SHARE * squares * ones
+    return where(outlying, along / ones, 0.0) if any_lane(outlying) else 0.0
+
+
+def take_first_row(
+    block: LaneMatrix,
+    weight: LaneMatrix,
+    n: int,
+    constant: int,
+    columns: int,
+    pending: Mask,
+    state: LaneMatrix,
+) -> Mask:
+    """Set the shift of each pending lane to its first usable row; return the lanes with none."""
+    for i in range(min(n, block.shape[1])):
+        if not any_lane(pending):
+            break
+        found = pending & (weight[ROOT_WEIGHT, i] > 0.0)
+        for j in range(columns):
+            if j >= constant:
+                state[SHIFT, j] = where(found, block[j, i], state[SHIFT, j])
+        pending &= ~found
+    return pending
+
+
+def shift_and_weigh(
+    block: LaneMatrix, weight: LaneMatrix, n: int, columns: int, state: LaneMatrix
+) -> None:
+    """Turn raw values into the rows that are factored, noting how large each column gets."""
+    for j in range(columns):
+        scale, largest = state[SCALE, j], state[LARGEST, j]
+        offset = -state[SHIFT, j] * scale
+        for i in range(min(n, block.shape[1])):
+            value = where(weight[ROOT_WEIGHT, i] > 0.0, block[j, i], 0.0)
+            largest = max(largest, abs(value))
+            block[j, i] = fma(value, scale, offset) * weight[ROOT_WEIGHT, i]
+        state[LARGEST, j] = largest
+
+
+def count_rows(
+    weighted: int, weight: LaneMatrix, n: int, columns: int, state: LaneMatrix
+) -> tuple[Lanes, Lanes, Lanes]:
+    """A block's usable rows, observations and sum of log weights. Also scales the weights."""
+    used = observations = log_weights = 0.0
+    if not weighted:
+        for i in range(0, min(n, weight.shape[1]), 2):
+            used += weight[ROOT_WEIGHT, i] + weight[ROOT_WEIGHT, i + 1]
+        return used, used, log_weights
+    for i in range(min(n, weight.shape[1])):
+        root = weight[ROOT_WEIGHT, i]
+        frequency = where(root > 0.0, weight[FREQUENCY, i], 0.0)
+        used += where(root > 0.0, 1.0, 0.0)
+        observations += frequency
+        log_weights = fma(frequency, log(where(root > 0.0, weight[PRECISION, i], 1.0)), log_weights)
+        state[LARGEST, columns] = max(state[LARGEST, columns], root)
+        weight[ROOT_WEIGHT, i] = root * state[SCALE, columns]
+    return used, observations, log_weights
+
+
+def plan_retry(
+    r: LaneMatrix, terms: int, constant: int, columns: int, attempt: int, state: LaneMatrix
+) -> bool:
+    """Rescale the lanes that left the safe range and reshift those that began at an outlier."""
+    rescaled = False
+    if attempt == 0:
+        for j in range(columns + 1):
+            unsafe = out_of_range(state[LARGEST, j])
+            if any_lane(unsafe):
+                state[SCALE, j] = where(unsafe, normalizer(state[LARGEST, j]), 1.0)
+                rescaled |= unsafe
+    retry = rescaled
+    for j in range(columns):
+        if 0 < constant <= j:
+            correction = where(rescaled, 0.0, shift_correction(r, j, terms, constant))
+            if any_lane(correction != 0.0):
+                state[SHIFT, j] += correction / state[SCALE, j]
+                retry |= correction != 0.0
+    return any_lane(retry)
+
+
+@kernel
+def factor_tiles(
+    item: int,
+    rows: Rows,
+    terms: Size,
+    constant: Size,
+    width: Size,
+    height: Size,
+    factors: FloatMatrix,
+    cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
+    r: Annotated[LaneMatrix, Scratch("terms + 1", "terms + width + 2")],
+    block: Annotated[LaneMatrix, Scratch("terms + width + 2", "height")],
+    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
+    state: Annotated[LaneMatrix, Scratch(3, "terms + width + 1")],
+) -> None:
+    """Write `factors[tile * n_responses + response]` for a panel of `width` responses.
+
+    The responses share the design's reflectors, so they must be missing in the same rows.
+    `r[terms]` collects their residual sums of squares.
+    """
+    columns = terms + width
+    longest = open_tiles(item, rows, cursor)
+    for j in range(columns + 1):
+        state[SHIFT, j] = state[LARGEST, j] = 0.0
+        state[SCALE, j] = 1.0
+    unshifted = constant > 0
+    used = observations = log_weights = 0.0
+    attempt = 0
+    while True:
+        used = observations = log_weights = 0.0
+        for i in range(terms + 1):
+            for j in range(i, columns):
+                r[i, j] = 0.0
+        done = 0
+        while done < longest:
+            n = block_length(longest, done, height)
+            read_block(rows, cursor, done, n, terms, columns, block, weight)
+            more_used, more_observations, more_logs = count_rows(
+                rows.weighted, weight, n, columns, state
+            )
+            used += more_used
+            observations += more_observations
+            log_weights += more_logs
+            unshifted = take_first_row(block, weight, n, constant, columns, unshifted, state)
+            shift_and_weigh(block, weight, n, columns, state)
+            absorb(r, block, 0, terms, columns, n)
+            for j in range(terms, columns):
+                r[terms, j] += dot(block, j, j, n)
+            done += height
+        if attempt + 1 == ATTEMPTS or not plan_retry(r, terms, constant, columns, attempt, state):
+            break
+        attempt += 1
+
+    per_weight = 1.0 / state[SCALE, columns]
+    for k in range(width):
+        point_at_tile(rows, cursor, k)
+        scatter(factors, cursor, FIT, USED_ROWS, used)
+        scatter(factors, cursor, FIT, OBSERVATIONS, observations)
+        scatter(factors, cursor, FIT, LOG_WEIGHTS, log_weights)
+        for j in range(terms + 1):
+            source = j if j < terms else terms + k
+            per_scale = 1.0 / state[SCALE, source]
+            scatter(factors, cursor, FIT, shift_at(j), state[SHIFT, source])
+            for i in range(min(j + 1, terms)):
+                scatter(factors, cursor, FIT, entry_at(i, j), r[i, source] * per_scale * per_weight)
+        residual_norm = sqrt(r[terms, terms + k]) / state[SCALE, terms + k] * per_weight
+        scatter(factors, cursor, FIT, entry_at(terms, terms), residual_norm)

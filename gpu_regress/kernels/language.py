@@ -1,0 +1,229 @@
+"""The vocabulary of kernels: parameter types, primitives and the `@kernel` decorator.
+
+A kernel does one work item. It is never run as Python: the CPU backend compiles it with Numba and
+the CUDA backend translates it to C++. docs/architecture.md lists the subset that both accept.
+
+An item holds `LANES` independent problems. On the CPU a `Lanes` value is a SIMD register with one
+problem in each lane; on the GPU `LANES` is 1 and it is a plain double. Lanes never mix, so a
+problem's result does not depend on its neighbours.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+
+
+@dataclass(frozen=True)
+class Type:
+    """What a backend needs to know about a parameter or a value."""
+
+    dtype: str = ""
+    ndim: int = 0
+    lanes: bool = False
+    fixed: bool = False  # a compile-time constant on the GPU
+    shape: tuple[str | int, ...] = ()  # of a scratch array
+    shared: bool = False  # scratch that a whole team sees
+    record: type | None = None  # a NamedTuple class, whose members are `fields`
+    fields: tuple[tuple[str, "Type"], ...] = ()
+
+
+class Scratch:
+    """Marks a trailing parameter as working memory, undefined at the start of each item.
+
+    Each extent is a number or a sum of numbers, `LANES` and `Size` parameters: `"terms + 1"`.
+    """
+
+    def __init__(self, *shape: str | int, shared: bool = False) -> None:
+        self.shape, self.shared = shape, shared
+
+
+Size = Annotated[int, Type("int64", fixed=True)]
+Lanes = Annotated[Any, Type("float64", lanes=True)]
+Mask = Annotated[Any, Type("bool", lanes=True)]
+Floats = Annotated[Any, Type("float64", 1)]
+FloatMatrix = Annotated[Any, Type("float64", 2)]
+Ints = Annotated[Any, Type("int64", 1)]
+IntMatrix = Annotated[Any, Type("int64", 2)]
+# `matrix[i, j]` is a `Lanes` value and `matrix[i, j, lane]` a float. Callers pass a
+# 3-D array whose last extent is `LANES`.
+LaneMatrix = Annotated[Any, Type("float64", 2, lanes=True)]
+
+LANES = 1  # each backend substitutes its own
+NAN = float("nan")
+INFINITY = float("inf")
+
+_SCALARS = {int: Type("int64"), float: Type("float64"), bool: Type("bool")}
+
+
+def type_of(annotation: Any) -> Type:
+    """Read the `Type` out of a parameter's annotation."""
+    if annotation in _SCALARS:
+        return _SCALARS[annotation]
+    if get_origin(annotation) is Annotated:
+        _, declared, *scratch = get_args(annotation)
+        if scratch:
+            return replace(declared, shape=scratch[0].shape, shared=scratch[0].shared)
+        return declared
+    if hasattr(annotation, "_fields"):
+        hints = get_type_hints(annotation, include_extras=True)
+        fields = tuple((name, type_of(hint)) for name, hint in hints.items())
+        return Type(record=annotation, fields=fields)
+    raise TypeError(f"{annotation!r} is not a kernel type")
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A function of `(item, *arguments, *scratch)`, run by `Backend.launch`."""
+
+    function: Callable[..., None]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @cached_property
+    def parameters(self) -> dict[str, Type]:
+        """Every parameter after the item number."""
+        declared = list(inspect.signature(self.function).parameters.values())[1:]
+        return {parameter.name: type_of(parameter.annotation) for parameter in declared}
+
+    @cached_property
+    def _passed(self) -> list[tuple[str, Type]]:
+        return [(name, kind) for name, kind in self.parameters.items() if not kind.shape]
+
+    def flatten(self, arguments: Sequence[Any]) -> Iterator[tuple[Type, Any]]:
+        """Yield each scalar and array, checked: compiled code trusts them blindly."""
+        return self._flatten(self._passed, arguments)
+
+    def _flatten(
+        self, declared: Sequence[tuple[str, Type]], values: Sequence[Any]
+    ) -> Iterator[tuple[Type, Any]]:
+        for (name, kind), value in zip(declared, values, strict=True):
+            if kind.record:
+                yield from self._flatten(kind.fields, value)
+                continue
+            if kind.ndim and not (
+                value.dtype == kind.dtype
+                and value.ndim == kind.ndim + kind.lanes
+                and value.flags.c_contiguous
+            ):
+                raise TypeError(
+                    f"{self.name}: {name} must be a contiguous {kind.ndim}-D {kind.dtype} array"
+                )
+            yield kind, value
+
+    def sizes(self, arguments: Sequence[Any]) -> dict[str, int]:
+        """The values of the `Size` parameters."""
+        pairs = zip(self._passed, arguments, strict=True)
+        return {name: int(value) for (name, kind), value in pairs if kind.fixed}
+
+    def scratch_shapes(self, sizes: dict[str, int], lanes: int) -> dict[str, tuple[int, ...]]:
+        """The shape of each scratch parameter, not counting a `LaneMatrix`'s lanes."""
+        known = {**sizes, "LANES": lanes}
+
+        def extent(total: str | int) -> int:
+            parts = str(total).split(" + ")
+            return sum(known[part] if part in known else int(part) for part in parts)
+
+        return {
+            name: tuple(map(extent, kind.shape))
+            for name, kind in self.parameters.items()
+            if kind.shape
+        }
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Declare a kernel. The plain functions that it calls are compiled with it."""
+    return Kernel(function)
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _primitive(declaration: _Function) -> _Function:
+    """Declare an operation that each backend supplies under the same name."""
+    declaration.primitive = True  # type: ignore[attr-defined]
+    return declaration
+
+
+# These take floats or `Lanes`, as do the operators, `abs`, `min` and `max`.
+
+
+@_primitive
+def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """`a * b + c`, rounded once. Nothing else is ever fused or reordered."""
+
+
+@_primitive
+def sqrt(x: Lanes) -> Lanes:
+    """The square root."""
+
+
+@_primitive
+def log(x: Lanes) -> Lanes:
+    """The natural logarithm."""
+
+
+@_primitive
+def exp(x: Lanes) -> Lanes:
+    """The exponential."""
+
+
+@_primitive
+def log1p(x: Lanes) -> Lanes:
+    """`log(1 + x)`, accurate near 0."""
+
+
+@_primitive
+def erfc(x: Lanes) -> Lanes:
+    """The complementary error function."""
+
+
+@_primitive
+def power_of_two_below(x: Lanes) -> Lanes:
+    """The largest power of two that is at most `abs(x)`; 0 for a denormal."""
+
+
+@_primitive
+def isnan(x: Lanes) -> Mask:
+    """Whether `x` is NaN."""
+
+
+@_primitive
+def where(mask: Mask, chosen: Lanes, otherwise: Lanes) -> Lanes:
+    """Choose lane by lane."""
+
+
+@_primitive
+def any_lane(mask: Mask) -> Annotated[Any, Type("bool")]:
+    """Whether any lane is set. Use it only to skip work that would change nothing."""
+
+
+@_primitive
+def in_lane(x: Lanes, lane: int) -> Annotated[Any, Type("float64")]:
+    """One lane's value."""
+
+
+@_primitive
+def with_lane(x: Lanes, lane: int, value: float) -> Lanes:
+    """`x` with one lane replaced."""
+
+
+@_primitive
+def load(address: int, storage: int) -> Annotated[Any, Type("float64")]:
+    """The number at an address, held as `STORAGE_TYPES[storage]`."""
+
+
+@_primitive
+def load_lanes(addresses: IntMatrix, row: int, offset: int) -> Lanes:
+    """The float64 at `addresses[row, lane] + offset` in each lane."""
+
+
+@_primitive
+def prefetch(address: int) -> None:
+    """Hint that an address, which need not be valid, will be read soon."""
+
+
+STORAGE_TYPES = ("float64", "float32", "int64", "int32", "int16", "uint8")

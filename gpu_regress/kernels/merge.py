@@ -1,0 +1,99 @@
+"""Merging the factors of two sets of rows into the factor of their union."""
+
+from typing import Annotated
+
+from gpu_regress.kernels.double_double import add
+from gpu_regress.kernels.householder import absorb
+from gpu_regress.kernels.language import (
+    LANES,
+    FloatMatrix,
+    IntMatrix,
+    Ints,
+    LaneMatrix,
+    Scratch,
+    Size,
+    fma,
+    kernel,
+    where,
+)
+from gpu_regress.kernels.packed import COUNTS, entry_at, gather, normalizer, scatter, shift_at
+
+TARGET, SOURCE = range(2)
+
+
+@kernel
+def merge_factors(
+    item: int,
+    factors: FloatMatrix,
+    targets: Ints,
+    distance: int,
+    columns: Size,
+    constant: Size,
+    index: Annotated[IntMatrix, Scratch(2, "LANES")],
+    r: Annotated[LaneMatrix, Scratch("columns", "columns + 2")],
+    block: Annotated[LaneMatrix, Scratch("columns + 2", "columns + 1")],
+    scale: Annotated[LaneMatrix, Scratch(1, "columns")],
+) -> None:
+    """Absorb `factors[target + distance]` into `factors[target]`."""
+    for lane in range(LANES):
+        index[TARGET, lane] = targets[min(item * LANES + lane, targets.shape[0] - 1)]
+        index[SOURCE, lane] = index[TARGET, lane] + distance
+    for at in range(COUNTS):
+        total = gather(factors, index, TARGET, at) + gather(factors, index, SOURCE, at)
+        scatter(factors, index, TARGET, at, total)
+
+    target_weight = source_weight = 0.0
+    for j in range(columns):
+        for i in range(columns + 1):
+            block[j, i] = 0.0
+        for i in range(j + 1):
+            r[i, j] = gather(factors, index, TARGET, entry_at(i, j))
+            block[j, i] = gather(factors, index, SOURCE, entry_at(i, j))
+        if j < constant:
+            target_weight = max(target_weight, r[j, j])
+            source_weight = max(source_weight, block[j, j])
+
+    for j in range(constant, columns):
+        # The heavier factor keeps its shift; the other's may be far from most of the data.
+        target_shift = gather(factors, index, TARGET, shift_at(j))
+        source_shift = gather(factors, index, SOURCE, shift_at(j))
+        shift = where(source_weight > target_weight, source_shift, target_shift)
+        scatter(factors, index, TARGET, shift_at(j), shift)
+        for i in range(constant):
+            r[i, j] = fma(target_shift - shift, r[i, i], r[i, j])
+            block[j, i] = fma(source_shift - shift, block[i, i], block[j, i])
+
+    for j in range(columns):
+        largest = 0.0
+        for i in range(j + 1):
+            largest = max(largest, max(abs(r[i, j]), abs(block[j, i])))
+        scale[0, j] = normalizer(largest)
+        for i in range(j + 1):
+            r[i, j] *= scale[0, j]
+            block[j, i] *= scale[0, j]
+    absorb(r, block, 0, columns, columns, (columns + 1) // 2 * 2)
+    for j in range(columns):
+        per_scale = 1.0 / scale[0, j]
+        for i in range(j + 1):
+            scatter(factors, index, TARGET, entry_at(i, j), r[i, j] * per_scale)
+
+
+@kernel
+def merge_totals(
+    item: int, totals: FloatMatrix, targets: Ints, distance: int, n_minima: int, n_pairs: int
+) -> None:
+    """Fold `totals[target + distance]` into `totals[target]`.
+
+    A row holds `n_minima` minima, then `n_pairs` double-double sums, then plain sums.
+    """
+    target = targets[item]
+    source = target + distance
+    for at in range(totals.shape[1]):
+        if at < n_minima:
+            totals[target, at] = min(totals[target, at], totals[source, at])
+        elif at < n_minima + 2 * n_pairs and (at - n_minima) % 2 == 0:
+            totals[target, at], totals[target, at + 1] = add(
+                totals[target, at], totals[target, at + 1], totals[source, at]
+            )
+        else:
+            totals[target, at] += totals[source, at]

@@ -1,0 +1,61 @@
+"""The stored form of a factor: one row of a matrix for each fit.
+
+A row holds three counts and then, for each column j of `[X | y]`, the shift that was subtracted
+from it and entries 0 to j of its column of R.
+"""
+
+from gpu_regress.kernels.language import (
+    LANES,
+    FloatMatrix,
+    IntMatrix,
+    LaneMatrix,
+    Lanes,
+    fma,
+    in_lane,
+    power_of_two_below,
+    sqrt,
+    with_lane,
+)
+
+USED_ROWS, OBSERVATIONS, LOG_WEIGHTS = range(3)
+COUNTS = 3
+
+
+def shift_at(j: int) -> int:
+    return COUNTS + j * (j + 3) // 2
+
+
+def entry_at(i: int, j: int) -> int:
+    return COUNTS + j * (j + 3) // 2 + 1 + i
+
+
+def gather(matrix: FloatMatrix, index: IntMatrix, which: int, at: int) -> Lanes:
+    """`matrix[row, at]` for each lane's row, `index[which, lane]`."""
+    values = 0.0
+    for lane in range(LANES):
+        values = with_lane(values, lane, matrix[index[which, lane], at])
+    return values
+
+
+def scatter(matrix: FloatMatrix, index: IntMatrix, which: int, at: int, values: Lanes) -> None:
+    for lane in range(LANES):
+        matrix[index[which, lane], at] = in_lane(values, lane)
+
+
+def normalizer(largest: Lanes) -> Lanes:
+    """The power of two that brings `largest` near 1. Scaling by it changes no digit."""
+    return 1.0 / power_of_two_below(min(max(largest, 1e-300), 1e300))
+
+
+def constant_norm(r: LaneMatrix, constant: int) -> Lanes:
+    """The weighted norm of a column of ones, which the first `constant` columns add up to."""
+    largest = 0.0
+    for i in range(min(constant, r.shape[0])):
+        largest = max(largest, r[i, i])
+    if constant <= 1:
+        return largest
+    scale = normalizer(largest)
+    squares = 0.0
+    for i in range(min(constant, r.shape[0])):
+        squares = fma(r[i, i] * scale, r[i, i] * scale, squares)
+    return sqrt(squares) / scale

@@ -1,0 +1,195 @@
+"""Reading blocks of rows from columns that stay where their owner put them."""
+
+from typing import NamedTuple
+
+from gpu_regress.kernels.language import (
+    LANES,
+    NAN,
+    IntMatrix,
+    Ints,
+    LaneMatrix,
+    any_lane,
+    isnan,
+    load,
+    load_lanes,
+    prefetch,
+    sqrt,
+    where,
+    with_lane,
+)
+
+# The fields of a column in a table. Its value in a row is the number at ADDRESS + row * STRIDE;
+# with a LEVEL, it is that number where the row's category code equals the level, and 0 elsewhere.
+ADDRESS, STRIDE, STORAGE, CODE_ADDRESS, CODE_STRIDE, CODE_STORAGE, LEVEL = range(7)
+COLUMN_FIELDS = 7
+FLOAT64 = 0
+ONES = -1  # a STORAGE: the column is all ones and has no address
+NO_LEVEL = -1
+
+# The rows of a cursor, which says what each lane is working on.
+FIRST_ROW, ROW_COUNT, TILE, PANEL, COLUMN, SOURCE, FIT = range(7)
+CURSOR_FIELDS = 7
+
+# The rows of a block's weights. The first three are also the columns of `Rows.side`.
+PRECISION, FREQUENCY, EXTRA, ROOT_WEIGHT = range(4)
+WEIGHT_FIELDS = 4
+
+
+class Rows(NamedTuple):
+    """The data and the list of work: each tile in `order`, with each panel of responses."""
+
+    table: IntMatrix  # the terms, then the responses, which share one stride and storage
+    side: IntMatrix  # a table of PRECISION, FREQUENCY and one EXTRA column for the kernel's use
+    edges: Ints  # tile t has rows edges[t] to edges[t + 1]
+    owner: Ints  # each tile's group
+    order: Ints
+    panels: IntMatrix  # responses that are read together
+    n_responses: int
+    weighted: int  # whether PRECISION or FREQUENCY is anything but ones
+
+
+def open_tiles(item: int, rows: Rows, cursor: IntMatrix) -> int:
+    """Give each lane its tile, and return the longest's length. Spare lanes repeat the last."""
+    n_panels = rows.panels.shape[0]
+    longest = 0
+    for lane in range(LANES):
+        slot = min(item * LANES + lane, rows.order.shape[0] * n_panels - 1)
+        position = slot if n_panels == 1 else slot // n_panels
+        tile = rows.order[position]
+        cursor[TILE, lane] = tile
+        cursor[PANEL, lane] = slot - position * n_panels
+        cursor[FIRST_ROW, lane] = rows.edges[tile]
+        cursor[ROW_COUNT, lane] = rows.edges[tile + 1] - rows.edges[tile]
+        longest = max(longest, cursor[ROW_COUNT, lane])
+    return longest
+
+
+def read_lane(
+    table: IntMatrix,
+    column: int,
+    first: int,
+    skipped: int,
+    count: int,
+    block: LaneMatrix,
+    j: int,
+    lane: int,
+) -> None:
+    """Copy rows `skipped` to `count` of a column of any kind into one lane of `block[j]`."""
+    stride, storage = table[column, STRIDE], table[column, STORAGE]
+    address = table[column, ADDRESS] + first * stride
+    for i in range(min(count, block.shape[1])):
+        if i >= skipped:
+            block[j, i, lane] = 1.0 if storage == ONES else load(address + i * stride, storage)
+    level = table[column, LEVEL]
+    if level != NO_LEVEL:
+        stride, storage = table[column, CODE_STRIDE], table[column, CODE_STORAGE]
+        address = table[column, CODE_ADDRESS] + first * stride
+        for i in range(min(count, block.shape[1])):
+            code = load(address + i * stride, storage)
+            value = block[j, i, lane]
+            value = where((code == level) | isnan(value), value, 0.0)
+            block[j, i, lane] = where(isnan(code), NAN, value)
+
+
+def read_float64(
+    cursor: IntMatrix, stride: int, n: int, ahead: int, block: LaneMatrix, j: int
+) -> bool:
+    """Copy `n` rows from each lane's SOURCE, all lanes at once; say whether any may be NaN."""
+    total = 0.0
+    for i in range(min(n, block.shape[1])):
+        prefetch(cursor[SOURCE, (i + j) & (LANES - 1)] + (i + ahead) * stride)
+        block[j, i] = values = load_lanes(cursor, SOURCE, i * stride)
+        total += values
+    return any_lane(isnan(total))
+
+
+def read_weights(rows: Rows, cursor: IntMatrix, done: int, n: int, weight: LaneMatrix) -> None:
+    """Set ROOT_WEIGHT, which is 0 past a tile's end; in a weighted fit, the other rows too."""
+    left = 0.0
+    for lane in range(LANES):
+        left = with_lane(left, lane, cursor[ROW_COUNT, lane] - done)
+    if not rows.weighted:
+        for i in range(min(n, weight.shape[1])):
+            weight[ROOT_WEIGHT, i] = where(left > i, 1.0, 0.0)
+        return
+    for lane in range(LANES):
+        first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
+        for j in range(2):
+            read_lane(rows.side, j, first, 0, count, weight, j, lane)
+    for i in range(min(n, weight.shape[1])):
+        product = weight[PRECISION, i] * weight[FREQUENCY, i]
+        weight[ROOT_WEIGHT, i] = sqrt(where((left > i) & (product > 0.0), product, 0.0))
+
+
+def read_block(
+    rows: Rows,
+    cursor: IntMatrix,
+    done: int,
+    n: int,
+    terms: int,
+    columns: int,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+) -> None:
+    """Read the `n` rows that follow the first `done` of each lane's tile, and weigh them.
+
+    Rows that are past the tile's end, incomplete or weightless get a ROOT_WEIGHT of 0; their
+    values and other weights are arbitrary.
+    """
+    read_weights(rows, cursor, done, n, weight)
+    shortest, longest = cursor[ROW_COUNT, 0], cursor[ROW_COUNT, 0]
+    for lane in range(LANES):
+        shortest = min(shortest, cursor[ROW_COUNT, lane])
+        longest = max(longest, cursor[ROW_COUNT, lane])
+    common = min(shortest - done, n)
+    # Prefetch this tile's next block, or else the tile that this lane will likely have next.
+    ahead = n if done + n < longest else LANES * longest - done
+    for j in range(columns):
+        storage, stride = rows.table[j, STORAGE], rows.table[j, STRIDE]
+        plain = rows.table[j, LEVEL] == NO_LEVEL
+        if plain and storage == ONES:
+            for i in range(min(n, block.shape[1])):
+                block[j, i] = 1.0
+            continue
+        for lane in range(LANES):
+            column = j if j < terms else terms + rows.panels[cursor[PANEL, lane], j - terms]
+            cursor[COLUMN, lane] = column
+            cursor[SOURCE, lane] = (
+                rows.table[column, ADDRESS] + (cursor[FIRST_ROW, lane] + done) * stride
+            )
+        together = common if plain and storage == FLOAT64 else 0
+        suspect = read_float64(cursor, stride, together, ahead, block, j)
+        if together < min(n, longest - done):
+            suspect = True
+            for lane in range(LANES):
+                first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
+                read_lane(rows.table, cursor[COLUMN, lane], first, together, count, block, j, lane)
+        if suspect:
+            for i in range(min(n, block.shape[1])):
+                weight[ROOT_WEIGHT, i] = where(isnan(block[j, i]), 0.0, weight[ROOT_WEIGHT, i])
+
+
+def read_extra(rows: Rows, cursor: IntMatrix, done: int, weight: LaneMatrix) -> None:
+    """Read the block's EXTRA column into `weight`."""
+    for lane in range(LANES):
+        first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
+        read_lane(rows.side, EXTRA, first, 0, count, weight, EXTRA, lane)
+
+
+def point_at_fit(rows: Rows, cursor: IntMatrix) -> None:
+    """Set FIT to the row of each lane's group and response in the per-fit arrays."""
+    for lane in range(LANES):
+        response = rows.panels[cursor[PANEL, lane], 0]
+        cursor[FIT, lane] = rows.owner[cursor[TILE, lane]] * rows.n_responses + response
+
+
+def point_at_tile(rows: Rows, cursor: IntMatrix, k: int) -> None:
+    """Set FIT to the row of each lane's tile and its panel's response k in the per-tile arrays."""
+    for lane in range(LANES):
+        response = rows.panels[cursor[PANEL, lane], k]
+        cursor[FIT, lane] = cursor[TILE, lane] * rows.n_responses + response
+
+
+def block_length(longest: int, done: int, height: int) -> int:
+    """How many rows the next block has: an even number, since `dot` takes two at a time."""
+    return min((longest - done + 1) // 2 * 2, height)

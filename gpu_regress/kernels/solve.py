@@ -1,0 +1,244 @@
+"""From a factor to its rank, estimates and classical standard errors."""
+
+from typing import Annotated, NamedTuple
+
+from gpu_regress.kernels.householder import make_reflector, reflect
+from gpu_regress.kernels.language import (
+    INFINITY,
+    LANES,
+    NAN,
+    FloatMatrix,
+    Floats,
+    IntMatrix,
+    Ints,
+    LaneMatrix,
+    Lanes,
+    Mask,
+    Scratch,
+    Size,
+    any_lane,
+    fma,
+    in_lane,
+    isnan,
+    kernel,
+    sqrt,
+    where,
+)
+from gpu_regress.kernels.packed import (
+    OBSERVATIONS,
+    USED_ROWS,
+    constant_norm,
+    entry_at,
+    gather,
+    normalizer,
+    scatter,
+    shift_at,
+)
+
+# What can be true of a fit. The lowest bit that is set names its status.
+NON_FINITE = 1
+TOO_FEW_ROWS = 2
+SEPARATED = 4
+NOT_CONVERGED = 8
+SATURATED = 16
+BASELINE_ABSENT = 32
+RANK_DEFICIENT = 64
+EXACT_FIT = 128
+NEEDS_REFINEMENT = 256
+
+# A column is uncertain by these shares of its shifted norm and of what the shift took away.
+SPREAD_ROUNDING = 1e-13
+OFFSET_ROUNDING = 1e-14
+CANCELLATION_TO_REFINE = 100.0
+
+FIT, RESPONSE = range(2)  # the rows of `index`
+# The rows of `column`. All but SCALE are in scaled units. A dropped column has no VARIANCE, and
+# keeps there the limit that it fell below.
+SCALE, SHIFT, NORM, MARGIN, PER_DIAGONAL, COEFFICIENT, VARIANCE = range(7)
+
+
+class Solved(NamedTuple):
+    estimate: FloatMatrix
+    std_error: FloatMatrix
+    rank: Ints
+    sigma: Floats
+    flags: Ints
+
+
+def load_scaled(
+    factors: FloatMatrix,
+    index: IntMatrix,
+    columns: int,
+    constant: int,
+    r: LaneMatrix,
+    column: LaneMatrix,
+) -> Lanes:
+    """Load a factor with each column scaled to about 1; return the norm of a column of ones."""
+    for j in range(columns):
+        for i in range(j + 1):
+            r[i, j] = gather(factors, index, FIT, entry_at(i, j))
+    ones = constant_norm(r, constant)
+    for j in range(columns):
+        shift = gather(factors, index, FIT, shift_at(j))
+        largest = abs(shift) * ones
+        for i in range(j + 1):
+            largest = max(largest, abs(r[i, j]))
+        scale = where(largest > 0.0, normalizer(largest), 1.0)
+        squares = 0.0
+        for i in range(j + 1):
+            r[i, j] *= scale
+            squares = fma(r[i, j], r[i, j], squares)
+        column[SCALE, j] = scale
+        column[SHIFT, j] = shift * scale
+        column[NORM, j] = sqrt(squares)
+    return ones
+
+
+def regress_on_earlier(r: LaneMatrix, j: int, column: LaneMatrix) -> None:
+    """Set the coefficients of column j on the kept columns before it."""
+    for back in range(j):
+        i = j - 1 - back
+        rest = r[i, j]
+        for later in range(back):
+            k = j - 1 - later
+            rest = fma(-r[i, k], column[COEFFICIENT, k], rest)
+        column[COEFFICIENT, i] = rest * column[PER_DIAGONAL, i]
+
+
+def unshift_coefficients(j: int, constant: int, column: LaneMatrix) -> None:
+    """Move what the shifts explain of column j into the constant terms' coefficients."""
+    offset = column[SHIFT, j]
+    for i in range(constant, j):
+        offset = fma(-column[SHIFT, i], column[COEFFICIENT, i], offset)
+    for i in range(min(constant, j)):
+        column[COEFFICIENT, i] += where(
+            column[PER_DIAGONAL, i] > 0.0, offset / column[SCALE, i], 0.0
+        )
+
+
+def unshifted_norm(r: LaneMatrix, j: int, constant: int, column: LaneMatrix) -> Lanes:
+    squares = 0.0
+    for i in range(j + 1):
+        entry = r[i, j]
+        if i < constant:
+            entry += column[SHIFT, j] * r[i, i] / column[SCALE, i]
+        squares = fma(entry, entry, squares)
+    return sqrt(squares)
+
+
+def drop_column(r: LaneMatrix, j: int, columns: int, drop: Mask, row: LaneMatrix) -> None:
+    """Empty row j in the lanes that drop it, absorbing what it says about the later columns."""
+    r[j, j] = where(drop, 0.0, r[j, j])
+    informative = False
+    for k in range(j + 1, columns):
+        row[0, k] = where(drop, r[j, k], 0.0)
+        r[j, k] = where(drop, 0.0, r[j, k])
+        informative |= row[0, k] != 0.0
+    if not any_lane(informative):
+        return
+    for h in range(j + 1, columns):
+        head = row[0, h]
+        r[h, h], cosine, per_norm, per_head = make_reflector(r[h, h], head * head)
+        for k in range(h + 1, columns):
+            r[h, k], step = reflect(r[h, k], head * row[0, k], cosine, per_norm, per_head)
+            row[0, k] = fma(step, head, row[0, k])
+
+
+@kernel
+def solve_factors(
+    item: int,
+    factors: FloatMatrix,
+    terms: Size,
+    constant: Size,
+    min_obs: int,
+    storage_rounding: FloatMatrix,
+    noise: FloatMatrix,
+    solved: Solved,
+    index: Annotated[IntMatrix, Scratch(2, "LANES")],
+    r: Annotated[LaneMatrix, Scratch("terms + 1", "terms + 1")],
+    column: Annotated[LaneMatrix, Scratch(7, "terms + 1")],
+    row: Annotated[LaneMatrix, Scratch(1, "terms + 1")],
+) -> None:
+    """Solve each fit, and reduce its factor to the terms that are kept.
+
+    A dropped term's row becomes zero, except that its diagonal holds minus the noise level at
+    which it was dropped. An exact fit's last entry becomes zero.
+
+    A column is dropped when what is new in it could be rounding error: its own, or that of the
+    earlier columns that explain the rest. The same test on the response finds an exact fit.
+    `storage_rounding[response, j]` is the relative precision of a column held in fewer bits.
+    `noise[fit, j]`, unless empty, is further absolute uncertainty; infinity forces the drop.
+    """
+    columns, n_responses = terms + 1, storage_rounding.shape[0]
+    for lane in range(LANES):
+        index[FIT, lane] = min(item * LANES + lane, factors.shape[0] - 1)
+        index[RESPONSE, lane] = index[FIT, lane] % n_responses if n_responses > 1 else 0
+    ones = load_scaled(factors, index, columns, constant, r, column)
+    used_rows = gather(factors, index, FIT, USED_ROWS)
+    observations = gather(factors, index, FIT, OBSERVATIONS)
+
+    rank = total = 0.0
+    drop = refine = changed = False
+    for j in range(columns):
+        total += column[NORM, j] + abs(column[SHIFT, j])
+        regress_on_earlier(r, j, column)
+        margin = SPREAD_ROUNDING * column[NORM, j] + OFFSET_ROUNDING * abs(column[SHIFT, j]) * ones
+        if noise.shape[0] > 0:
+            margin += gather(noise, index, FIT, j) * column[SCALE, j]
+        limit, cancelled = margin, column[NORM, j]
+        for i in range(j):
+            limit = fma(abs(column[COEFFICIENT, i]), column[MARGIN, i], limit)
+            cancelled = fma(abs(column[COEFFICIENT, i]), column[NORM, i], cancelled)
+        rounding = gather(storage_rounding, index, RESPONSE, j)
+        if any_lane(rounding > 0.0):
+            limit = max(limit, rounding * unshifted_norm(r, j, constant, column))
+        drop = (r[j, j] <= limit) | (rank >= used_rows)
+        refine |= (cancelled > CANCELLATION_TO_REFINE * r[j, j]) & (~drop | (j == terms))
+        if any_lane(drop):
+            drop_column(r, j, columns, drop, row)
+            changed |= drop
+        unshift_coefficients(j, constant, column)
+        if j < terms:
+            per_diagonal = where(drop, 0.0, 1.0 / r[j, j])
+            column[PER_DIAGONAL, j] = per_diagonal
+            column[MARGIN, j] = where(drop, 0.0, margin)
+            column[VARIANCE, j] = where(drop, limit, per_diagonal * per_diagonal)
+            for i in range(j):  # column j of R's inverse is (-coefficients, 1) / r[j, j]
+                entry = column[COEFFICIENT, i] * per_diagonal
+                column[VARIANCE, i] = fma(entry, entry, column[VARIANCE, i])
+            rank += where(drop, 0.0, 1.0)
+
+    if any_lane(changed):
+        for j in range(columns):
+            if j < terms:
+                r[j, j] = where(column[PER_DIAGONAL, j] > 0.0, r[j, j], -column[VARIANCE, j])
+            per_scale = 1.0 / column[SCALE, j]
+            for i in range(j + 1):
+                scatter(factors, index, FIT, entry_at(i, j), r[i, j] * per_scale)
+
+    non_finite = isnan(total) | (total == INFINITY)
+    too_few = observations < min_obs
+    failed = non_finite | too_few
+    saturated = observations <= rank
+    per_response = 1.0 / column[SCALE, terms]
+    sigma = where(failed | saturated, NAN, r[terms, terms] / sqrt(observations - rank))
+    for j in range(terms):
+        unit = where(failed | (column[PER_DIAGONAL, j] == 0.0), NAN, column[SCALE, j])
+        estimate = column[COEFFICIENT, j] * unit * per_response + 0.0  # never -0
+        scatter(solved.estimate, index, FIT, j, estimate)
+        scatter(
+            solved.std_error, index, FIT, j, sigma * sqrt(column[VARIANCE, j]) * unit * per_response
+        )
+    flags = (
+        where(saturated, SATURATED, 0.0)
+        + where(rank < terms, RANK_DEFICIENT, 0.0)
+        + where(drop, EXACT_FIT, 0.0)
+        + where(refine, NEEDS_REFINEMENT, 0.0)
+    )
+    flags = where(non_finite, NON_FINITE, where(too_few, TOO_FEW_ROWS, flags))
+    rank = where(failed, 0.0, rank)
+    for lane in range(LANES):
+        fit = index[FIT, lane]
+        solved.rank[fit] = int(in_lane(rank, lane))
+        solved.sigma[fit] = in_lane(sigma * per_response, lane)
+        solved.flags[fit] = int(in_lane(flags, lane))
