@@ -1,0 +1,1 @@
+"""Files and frames become columns; keys become groups of neighbouring rows."""

@@ -1,0 +1,100 @@
+"""The arrays of `lstsq`, seen as a frame."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpu_regress.backends import Array, as_array, backend_of
+from gpu_regress.data.frames import Frame, as_column
+from gpu_regress.data.values import Values
+from gpu_regress.data.variables import Variables
+from gpu_regress.errors import RegressError
+
+GROUP, RESPONSE, WEIGHTS, CLUSTER = "group", "y", "weights", "cluster"
+
+
+def numeric_array(name: str, given: Any) -> Array:
+    try:
+        array = as_array(given)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (ValueError, TypeError) as error:
+        raise RegressError(f"`{name}` must be a rectangular array of numbers. ({error})") from None
+    if array.dtype.kind not in "biuf":
+        raise RegressError(f"`{name}` must hold real numbers, not {array.dtype}.")
+    if isinstance(array, np.ma.MaskedArray):
+        return np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+    if isinstance(array, np.ndarray):
+        return np.asarray(
+            array, np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
+        )
+    return array
+
+
+def design_array(given: Any) -> Array:
+    x = numeric_array("X", given)
+    if x.ndim not in (2, 3):
+        hint = " For one regressor, pass X[:, None]." if x.ndim == 1 else ""
+        raise RegressError(
+            f"`X` must have shape (groups, n, p) or (rows, p), not {tuple(x.shape)}.{hint}"
+        )
+    return x
+
+
+def free_name(name: str, taken: Sequence[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:
+    """A column for each of X's, and one for each of `y`, `group`, `weights` and `cluster` given."""
+    if len(names) != x.shape[-1]:
+        raise RegressError(f"`X` has {x.shape[-1]} columns, but there are {len(names)} terms.")
+    row_shape = tuple(x.shape[:-1])
+    n_rows, stacked = int(np.prod(row_shape)), x.ndim == 3
+    if stacked and others.get(GROUP) is not None:
+        raise RegressError("A stacked `X` is grouped by its first axis, so leave out `groups`.")
+    matrix = Variables([x.reshape(n_rows, len(names))], {n: (0, j) for j, n in enumerate(names)})
+    columns = {
+        free_name(name, names): _by_row(name, given, row_shape)
+        for name, given in others.items()
+        if given is not None
+    }
+
+    def read(name: str) -> Values:
+        if name in matrix.places:
+            return matrix[name]
+        return columns[name] if name in columns else backend_of(x).xp.arange(n_rows) // x.shape[1]
+
+    def describe_row(row: int) -> str:
+        return "group {}, row {}".format(*divmod(row, x.shape[1])) if stacked else f"row {row}"
+
+    return Frame(
+        [*names, *columns, *[free_name(GROUP, names)] * stacked],
+        n_rows,
+        read,
+        describe_row=describe_row,
+        matrix=matrix if names else None,
+        group_size=x.shape[1] if stacked else None,
+    )
+
+
+def _by_row(name: str, given: Any, row_shape: tuple[int, ...]) -> Values:
+    label = "groups" if name == GROUP else name
+    if name in (RESPONSE, WEIGHTS):
+        given = numeric_array(name, given)
+    elif len(row_shape) == 2:
+        given = as_array(given)
+    else:
+        given = as_column(label, given)
+    shape = tuple(getattr(given, "shape", (len(given),) if hasattr(given, "__len__") else ()))
+    spare = shape[len(row_shape) :]
+    if shape[: len(row_shape)] != row_shape or len(spare) > (name == RESPONSE) or 0 in spare:
+        raise RegressError(
+            f"`{label}` has shape {shape}, but the rows of `X` have shape {row_shape}."
+        )
+    if len(row_shape) == 2:
+        given = given.reshape(row_shape[0] * row_shape[1], *spare)
+    return given if spare else as_column(label, given)

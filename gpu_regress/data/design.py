@@ -1,0 +1,214 @@
+"""What a model sees: the terms, responses and weights of some whole groups, on a backend."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpu_regress.backends import Array, Backend, items_for
+from gpu_regress.data.sorting import group_of_rows, sort_within_groups
+from gpu_regress.data.table import Column, ColumnTable
+from gpu_regress.data.tiles import Tiles
+from gpu_regress.data.variables import Variables
+from gpu_regress.kernels.language import Kernel
+from gpu_regress.kernels.merge import merge_totals
+from gpu_regress.kernels.rows import Rows
+from gpu_regress.kernels.summary import summarize_tiles
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some of a batch's rows, at hand on its backend."""
+
+    variables: Variables
+    start: int
+    stop: int
+    batch: "Batch"
+
+    @cached_property
+    def group(self) -> Array:
+        """Each row's group."""
+        backend = self.batch.backend
+        return group_of_rows(backend.xp.clip(self.batch.offsets, self.start, self.stop), backend)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Whole groups: group g has rows `offsets[g]` to `offsets[g + 1]`.
+
+    `read` yields the variables of each span of rows. A group that is too large to hold is read
+    `piece_rows` at a time, again for each pass; any other batch is read once.
+    """
+
+    backend: Backend
+    offsets: Array
+    n_rows: int
+    read: Callable[[Sequence[tuple[int, int]]], Iterator[Variables]]
+    piece_rows: int | None = None
+
+    @classmethod
+    def of(cls, variables: Variables, offsets: Array, backend: Backend) -> "Batch":
+        """Rows that are already on the backend."""
+        return cls(backend, offsets, variables.n_rows, lambda _: iter([variables]))
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def whole(self) -> Piece:
+        if self.piece_rows is not None:
+            raise MemoryError("this model needs all the rows of a group at once")
+        return Piece(next(self.read([(0, self.n_rows)])), 0, self.n_rows, self)
+
+    def sorted_by(self, name: str) -> "Batch":
+        """With each group's rows in the order of one variable."""
+        variables = sort_within_groups(self.whole.variables, self.offsets, name, self.backend)
+        return Batch.of(variables, self.offsets, self.backend)
+
+    def pieces(self, tiles: Tiles) -> Iterator[tuple[Piece, Array]]:
+        """Each piece and the tiles in it."""
+        if self.piece_rows is None:
+            yield self.whole, tiles.order
+            return
+        edges = self.backend.to_host(tiles.edges)
+        step = max(self.piece_rows // int(np.diff(edges).max()), 1)
+        cuts = [(tile, min(tile + step, len(tiles))) for tile in range(0, len(tiles), step)]
+        spans = [(int(edges[first]), int(edges[last])) for first, last in cuts]
+        for cut, span, variables in zip(cuts, spans, self.read(spans), strict=True):
+            yield Piece(variables, *span, self), self.backend.xp.arange(*cut)
+
+
+class Columns(NamedTuple):
+    """A design's values in one piece. `None` stands for ones."""
+
+    terms: Sequence[Column]
+    responses: Array  # 1-D, 2-D with a column for each, or a list of 1-D arrays
+    weights: Array = None
+    frequency: Array = None
+    extra: Array = None
+
+
+class Summary(NamedTuple):
+    """For each fit, and each term and the response, over the usable rows."""
+
+    minimum: Array
+    maximum: Array
+    sum: Array  # weighted
+
+
+@dataclass(frozen=True)
+class Design:
+    """A fit for each group and response, numbered `group * n_responses + response`."""
+
+    batch: Batch
+    build: Callable[[Piece], Columns]
+    n_terms: int
+    n_responses: int = 1
+    constant: int = 0  # how many leading terms add up to a column of ones
+    given_tiles: Tiles | None = field(default=None, repr=False)
+
+    @property
+    def backend(self) -> Backend:
+        return self.batch.backend
+
+    @property
+    def n_fits(self) -> int:
+        return self.batch.n_groups * self.n_responses
+
+    @property
+    def block_rows(self) -> int:
+        return self.backend.block_rows(self.n_terms + 1)
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        if self.given_tiles is not None:
+            return self.given_tiles
+        return Tiles.cut(self.batch.offsets, self.backend.tile_rows(self.n_terms + 1), self.backend)
+
+    @cached_property
+    def columns(self) -> Columns:
+        """All the rows' values at once."""
+        return self.build(self.batch.whole)
+
+    def with_columns(self, columns: Columns, **changes: Any) -> "Design":
+        """The same groups and tiles with other values."""
+        return replace(self, build=lambda _: columns, **{"given_tiles": self.tiles, **changes})
+
+    def derive(self, change: Callable[[Piece, Columns], Columns], **changes: Any) -> "Design":
+        """Like `with_columns`, for a design that may be read in pieces."""
+
+        def build(piece: Piece) -> Columns:
+            return change(piece, self._columns_in(piece))
+
+        return replace(self, build=build, **{"given_tiles": self.tiles, **changes})
+
+    def single_response(self, at: int) -> "Design":
+        responses = self.columns.responses
+        if isinstance(responses, list):
+            responses = responses[at]
+        elif responses.ndim == 2:
+            responses = responses[:, at]
+        return self.with_columns(self.columns._replace(responses=responses), n_responses=1)
+
+    def _columns_in(self, piece: Piece) -> Columns:
+        return self.columns if self.batch.piece_rows is None else self.build(piece)
+
+    def per_tile(self, width: int, zeroed: bool = False) -> Array:
+        """A matrix with a row for each tile and response."""
+        allocate = self.backend.xp.zeros if zeroed else self.backend.xp.empty
+        return allocate((len(self.tiles) * self.n_responses, width))
+
+    def launch(self, kernel: Kernel, *arguments: Any, panels: Array = None) -> None:
+        """Run a kernel of `(item, rows, *arguments)` on each tile with each panel of responses."""
+        backend, tiles = self.backend, self.tiles
+        if panels is None:
+            panels = backend.xp.arange(self.n_responses).reshape(-1, 1)
+        for piece, order in self.batch.pieces(tiles):
+            columns = self._columns_in(piece)
+            n_rows = piece.stop - piece.start
+            main = [*columns.terms, *_alike(columns.responses, backend)]
+            table = ColumnTable(main, n_rows, backend, piece.start)
+            if len(table.entries) != self.n_terms + self.n_responses:
+                raise TypeError("the design's columns do not match its size")
+            side = ColumnTable([Column(c) for c in columns[2:]], n_rows, backend, piece.start)
+            weighted = columns.weights is not None or columns.frequency is not None
+            rows = Rows(
+                table.entries,
+                side.entries,
+                tiles.edges,
+                tiles.owner,
+                order,
+                panels,
+                self.n_responses,
+                weighted,
+            )
+            n_items = items_for(len(order) * len(panels), backend)
+            backend.launch(kernel, n_items, rows, *arguments, work=n_rows * len(table.entries))
+
+    def merge_totals(self, totals: Array, n_minima: int = 0, n_pairs: int = 0) -> Array:
+        """From a row for each tile to one for each fit, as the kernel of this name says."""
+
+        def merge(targets: Array, distance: int) -> None:
+            arguments = (totals, targets, distance, n_minima, n_pairs)
+            self.backend.launch(merge_totals, len(targets), *arguments)
+
+        return self.tiles.merge(totals, self.n_responses, merge)
+
+    def summarize(self) -> Summary:
+        columns = self.n_terms + 1
+        totals = self.per_tile(3 * columns)
+        self.launch(summarize_tiles, self.n_terms, self.block_rows, totals)
+        totals = self.merge_totals(totals, n_minima=2 * columns).reshape(-1, 3, columns)
+        return Summary(totals[:, 0], -totals[:, 1], totals[:, 2])
+
+
+def _alike(responses: Array, backend: Backend) -> list[Column]:
+    """The responses with one stride and storage, since lanes read different ones together."""
+    if not isinstance(responses, list):
+        return [Column(responses)]
+    if len({(response.dtype, response.strides) for response in responses}) > 1:
+        responses = [backend.xp.ascontiguousarray(each, np.float64) for each in responses]
+    return [Column(response) for response in responses]

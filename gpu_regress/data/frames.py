@@ -1,0 +1,223 @@
+"""pandas, Polars and PyArrow frames and dicts: columns out of them, and tables back into them."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sized
+from dataclasses import dataclass, field
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import as_array, is_on_device
+from gpu_regress.data.values import Values, from_arrow, from_sequence, to_arrow
+from gpu_regress.data.variables import Variables
+from gpu_regress.errors import RegressError, unknown
+
+_LABELLED = ("period", "interval")  # pandas types that Arrow cannot sort: they travel as text
+
+
+@dataclass(frozen=True)
+class Flavor:
+    """The kind of frame that results come back as, and the types that its keys had."""
+
+    library: str = "pandas"
+    key_types: Mapping[str, Any] = field(default_factory=dict)
+
+    def frame(self, table: pa.Table, index: Any = None) -> Any:
+        """Convert a table of results. Only pandas has a use for the input's `index`."""
+        types = {
+            name: self.key_types[name] for name in table.column_names if name in self.key_types
+        }
+        if self.library == "pyarrow":
+            for name, kind in types.items():
+                at = table.column_names.index(name)
+                table = table.set_column(at, name, table[name].cast(kind))
+            return table
+        if self.library == "polars":
+            return nw.from_arrow(table, backend="polars").to_native().cast(types)
+        frame = table.to_pandas(ignore_metadata=True, split_blocks=table.num_columns <= 50)
+        for name, kind in types.items():
+            if frame[name].dtype != kind or kind == "category":
+                frame[name] = _as_pandas_type(table[name], kind)
+        return frame if index is None else frame.set_axis(index)
+
+
+def _as_pandas_type(column: pa.ChunkedArray, kind: Any) -> Any:
+    import pandas as pd
+
+    if isinstance(kind, pd.CategoricalDtype):
+        labels = kind.categories
+        labels = labels.astype(str) if labels.dtype.name.startswith(_LABELLED) else labels
+        found = column.to_pandas().astype("category").array
+        codes = np.append(labels.get_indexer(found.categories), -1)[found.codes]
+        return pd.Categorical.from_codes(codes, dtype=kind)
+    if kind.name.startswith("period"):
+        return column.to_pandas().astype(object).astype(kind)
+    if kind.name.startswith(("interval", "Sparse")):
+        return column.to_pandas()
+    if hasattr(kind, "__from_arrow__"):  # keeps large nullable integers exact
+        return kind.__from_arrow__(column)
+    return column.to_pandas(integer_object_nulls=True).astype(kind)
+
+
+@dataclass
+class Frame:
+    """Named columns of one length, each converted when it is first asked for."""
+
+    names: list[str]
+    n_rows: int
+    read: Callable[[str], Values]
+    library: str = "pandas"
+    native_type: Callable[[str], Any] | None = None
+    index: Any = None
+    describe_row: Callable[[int], str] = "row {} (counting from 0)".format
+    matrix: Variables | None = None  # columns that are known to share a block
+    group_size: int | None = None  # known of a stack of equal groups, keyed 0, 1, ...
+    _columns: dict[str, Values] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._known = set(self.names)
+        self._repeated = len(self._known) < len(self.names)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._known
+
+    def __getitem__(self, name: str) -> Values:
+        if name not in self._columns:
+            self.require([name])
+            self._columns[name] = self.read(name)
+        return self._columns[name]
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self:
+                raise unknown("column", name, self.names)
+            if self._repeated and self.names.count(name) > 1:
+                raise RegressError(f"The data has more than one column called {name!r}.")
+
+    def flavor(self, keys: Iterable[str]) -> Flavor:
+        types = {key: self.native_type(key) for key in keys} if self.native_type else {}
+        return Flavor(self.library, types)
+
+
+def as_frame(data: Any) -> Frame:
+    """Wrap whatever the caller passed, without copying or changing it."""
+    if isinstance(data, Mapping):
+        return _from_mapping(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return from_table(pa.table(data), "pyarrow")
+    if nw.dependencies.is_pandas_dataframe(data):
+        return _from_pandas(data)
+    if nw.dependencies.is_polars_dataframe(data):
+        return _from_polars(data)
+    raise RegressError(
+        "`data` must be a pandas, Polars or PyArrow frame, a dict of columns or a path, "
+        f"not {type(data).__name__}."
+    )
+
+
+def from_table(table: pa.Table, library: str) -> Frame:
+    described = json.loads((table.schema.metadata or {}).get(b"pandas", "{}")).get("columns", [])
+    ranked = {entry["field_name"] for entry in described if entry["pandas_type"] == "categorical"}
+
+    def read(name: str) -> Values:
+        return _with_meaningful_order(table[name]) if name in ranked else from_arrow(table[name])
+
+    native_type = (lambda name: table[name].type) if library == "pyarrow" else None
+    return Frame(table.column_names, table.num_rows, read, library, native_type)
+
+
+def _with_meaningful_order(column: Values) -> Values:
+    """Mark a pandas category as ordered. Other dictionaries merely list values as they came."""
+    if not (isinstance(column, pa.ChunkedArray) and pa.types.is_dictionary(column.type)):
+        return column
+    chunks = [
+        pa.DictionaryArray.from_arrays(chunk.indices, chunk.dictionary, ordered=True, safe=False)
+        for chunk in column.chunks
+    ]
+    return pa.chunked_array(chunks) if chunks else column
+
+
+def _from_series(name: str, series: Any) -> Values:
+    if isinstance(series.dtype, np.dtype):
+        return from_sequence(name, series.to_numpy())
+    if series.dtype.name.startswith("Sparse"):
+        return from_sequence(name, np.asarray(series))
+    if series.dtype.name.startswith(_LABELLED):
+        series = series.astype("category")
+    if series.dtype.name != "category":
+        return from_sequence(name, series)
+    categorical = series.array
+    labels = categorical.categories
+    if labels.dtype.name.startswith(_LABELLED):
+        labels = labels.astype(str)
+    codes = pa.array(categorical.codes, mask=categorical.codes < 0)
+    levels = to_arrow(_from_series(name, labels)).combine_chunks()
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, levels, ordered=True)])
+
+
+def _from_pandas(data: Any) -> Frame:
+    names = [str(name) for name in data.columns]
+    position = {name: at for at, name in enumerate(names)}
+    levels = [name for name in data.index.names if isinstance(name, str) and name not in position]
+
+    def series(name: str) -> Any:
+        return (
+            data.iloc[:, position[name]] if name in position else data.index.get_level_values(name)
+        )
+
+    return Frame(
+        names + levels,
+        len(data),
+        read=lambda name: _from_series(name, series(name)),
+        native_type=lambda name: series(name).dtype,
+        index=data.index,
+    )
+
+
+def _from_polars(data: Any) -> Frame:
+    def read(name: str) -> Values:
+        try:
+            return from_arrow(pa.chunked_array(data[name]))
+        except pa.ArrowException:
+            raise RegressError(
+                f"Column {name!r} has the type {data[name].dtype}, which no model can use."
+            ) from None
+
+    return Frame(data.columns, data.height, read, "polars", lambda name: data[name].dtype)
+
+
+def as_column(name: str, given: Any) -> Values:
+    """One column, from any library's array or series, or from a list."""
+    if isinstance(given, pa.Array | pa.ChunkedArray):
+        return from_arrow(given)
+    if nw.dependencies.is_pandas_series(given) or nw.dependencies.is_pandas_index(given):
+        return _from_series(name, given)
+    if nw.dependencies.is_polars_series(given):
+        return from_arrow(pa.chunked_array(given))
+    if hasattr(given, "codes") and hasattr(given, "categories"):
+        import pandas as pd
+
+        return _from_series(name, pd.Series(given))
+    if hasattr(given, "__dlpack__"):
+        given = as_array(given)
+    if getattr(given, "ndim", 1) != 1 or isinstance(given, str) or not isinstance(given, Iterable):
+        raise RegressError(f"{name!r} must be one-dimensional, with a value for each row.")
+    return given if is_on_device(given) else from_sequence(name, given)
+
+
+def _from_mapping(data: Mapping[Any, Any]) -> Frame:
+    columns = {str(name): column for name, column in data.items()}
+    lengths = {
+        name: len(c)
+        for name, c in columns.items()
+        if getattr(c, "ndim", 1) and isinstance(c, Sized)
+    }
+    first = next(iter(lengths), "")
+    for name, length in lengths.items():
+        if length != lengths[first]:
+            raise RegressError(
+                f"Column {name!r} has {length:,} rows, but {first!r} has {lengths[first]:,}."
+            )
+    return Frame(list(columns), lengths.get(first, 0), lambda name: as_column(name, columns[name]))

@@ -1,0 +1,98 @@
+"""One column's values, whoever holds them, and their conversion to numbers."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_regress.backends import Array, backend_of
+from gpu_regress.errors import RegressError
+from gpu_regress.kernels.language import STORAGE_TYPES
+
+# A NumPy or CuPy array of numbers or booleans; anything else is a `pa.ChunkedArray`.
+Values: TypeAlias = Any
+
+_PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+
+
+def is_arrow(values: Values) -> bool:
+    return isinstance(values, pa.ChunkedArray)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_categorical(values: Values) -> bool:
+    """Whether a formula codes the column as a category without being told to."""
+    return is_arrow(values) and (is_text(values.type) or pa.types.is_dictionary(values.type))
+
+
+def from_arrow(column: pa.Array | pa.ChunkedArray) -> Values:
+    """A NumPy view of the column if that takes no copy, else the column."""
+    column = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
+    plain = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    if plain and column.num_chunks == 1 and column.null_count == 0:
+        return column.chunk(0).to_numpy()
+    return column
+
+
+def to_arrow(values: Values) -> pa.ChunkedArray:
+    """The column in Arrow, with NaN as null."""
+    if is_arrow(values):
+        return values
+    return pa.chunked_array([pa.array(backend_of(values).to_host(values), from_pandas=True)])
+
+
+def from_sequence(name: str, given: Any) -> Values:
+    """Read a host array, a masked array, a pandas column or a list."""
+    if isinstance(given, np.ndarray) and not np.ma.is_masked(given) and given.dtype.kind in "biuf":
+        native = np.float64 if given.dtype.itemsize > 8 else given.dtype.newbyteorder("=")
+        return np.asarray(given, dtype=native)
+    try:
+        return from_arrow(pa.array(given, from_pandas=True))
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise RegressError(
+            f"Column {name!r} must hold values of one type: numbers, text or dates. ({error})"
+        ) from None
+
+
+def check_numeric(name: str, values: Values) -> None:
+    """Refuse a column that `to_numbers` cannot convert."""
+    if not is_arrow(values):
+        return
+    tests = ("integer", "floating", "boolean", "decimal", "null", "date", "time", "timestamp")
+    if any(getattr(pa.types, f"is_{test}")(values.type) for test in (*tests, "duration")):
+        return
+    holds = "text or categories" if is_categorical(values) else f"values of type {values.type}"
+    raise RegressError(f"Column {name!r} holds {holds}, but the model needs numbers there.")
+
+
+def storage_rounding(values: Values) -> float:
+    """The relative precision of a column of short floats; 0 for any other."""
+    kind = values.type if is_arrow(values) else pa.from_numpy_dtype(values.dtype)
+    return {pa.float32(): 1e-7, pa.float16(): 1e-3}.get(kind, 0.0)
+
+
+def to_numbers(values: Values) -> Array:
+    """An array that kernels can read, with NaN for a missing value and days for time."""
+    if is_arrow(values):
+        values = _arrow_to_numbers(values)
+    if values.dtype == bool:
+        return values.view(np.uint8)
+    aligned = getattr(values.flags, "aligned", True)
+    if values.dtype.name in STORAGE_TYPES and aligned:
+        return values
+    return values.astype(np.float64)
+
+
+def _arrow_to_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    kind = column.type
+    if pa.types.is_temporal(kind):
+        unit = getattr(kind, "unit", "ms" if kind == pa.date64() else None)
+        ticks = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64()).to_numpy()
+        return ticks / _PER_DAY[unit] if unit else ticks
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        column = pc.cast(column, pa.float64(), safe=False)
+    return column.to_numpy()

@@ -1,0 +1,97 @@
+"""Reading from a frame the variables that a formula needs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.data.codes import Codes, encode
+from gpu_regress.data.frames import Frame
+from gpu_regress.data.labels import plain, positions
+from gpu_regress.data.sorting import count_rows
+from gpu_regress.data.values import Values, check_numeric, is_categorical, to_numbers
+from gpu_regress.errors import RegressError
+from gpu_regress.formula.coding import Category
+from gpu_regress.formula.evaluate import Evaluator, text_test_variable
+from gpu_regress.formula.expression import TESTS, Factor, Node
+
+MOST_LEVELS = 500
+UNSEEN_LEVEL = -1
+
+
+def is_category(factor: Factor, frame: Frame) -> bool:
+    return factor.category or (factor.column == factor.name and is_categorical(frame[factor.name]))
+
+
+def numeric_variables(nodes: Iterable[Node], frame: Frame, backend: Backend) -> dict[str, Values]:
+    """What evaluating the nodes will look up."""
+    variables = {}
+    for leaf in (leaf for node in nodes for leaf in node.walk()):
+        if leaf.operation == "column":
+            variables[leaf.value] = frame[leaf.value]
+            check_numeric(leaf.value, variables[leaf.value])
+        elif leaf.operation == "text_test":
+            name, text = leaf.value
+            if not is_categorical(frame[name]):
+                raise RegressError(f"Column {name!r} is not text, so it never equals {text!r}.")
+            seen = SeenLevels.of(name, frame[name], backend)
+            variables[text_test_variable(leaf)] = seen.look_up(
+                np.array([str(label) == text for label in seen.labels.to_pylist()])
+            )
+    return variables
+
+
+@dataclass(frozen=True)
+class SeenLevels:
+    """The labels that occur in a column, in order, and their codes."""
+
+    codes: Codes
+    present: np.ndarray
+    labels: pa.Array
+
+    @classmethod
+    def of(cls, name: str, values: Values, backend: Backend) -> "SeenLevels":
+        codes = encode(name, values, backend)
+        home = backend_of(codes.values, backend.threads)
+        present = np.flatnonzero(home.to_host(count_rows(codes, home)))
+        labels = codes.labels(present)[0]
+        return cls(codes, present[: len(labels) - labels.null_count], labels.drop_null())
+
+    def look_up(self, value_of_label: np.ndarray, dtype: type = np.float32) -> Array:
+        """Each row's value, or NaN where its label is missing."""
+        table: np.ndarray = np.full(self.codes.size, np.nan, dtype)
+        table[self.present] = value_of_label
+        return backend_of(self.codes.values).to_device(table)[self.codes.from_zero()]
+
+    def recode(self, category: Category) -> Array:
+        """Each row's code in a model's category."""
+        found = positions(category.factor.name, self.labels, category.levels)
+        return self.look_up(np.append(category.codes, UNSEEN_LEVEL)[found])
+
+
+def see_levels(factor: Factor, frame: Frame, backend: Backend) -> SeenLevels:
+    if factor.column is not None:
+        return SeenLevels.of(factor.column, frame[factor.column], backend)
+    columns = numeric_variables([factor.node], frame, backend)
+    numbers = {name: to_numbers(values) for name, values in columns.items()}
+    xp = backend_of(next(iter(numbers.values()))).xp
+    seen = SeenLevels.of(factor.name, Evaluator(numbers, xp).values(factor.node), backend)
+    labels, found = seen.labels, seen.labels.to_numpy()
+    if factor.node.operation in TESTS.values():
+        labels = labels.cast(pa.bool_())
+    elif (np.abs(found) < 2**53).all() and (found == found.round()).all():
+        labels = labels.cast(pa.int64())
+    return SeenLevels(seen.codes, seen.present, labels)
+
+
+def checked_levels(labels: Mapping[Factor, pa.Array]) -> dict[Factor, pa.Array]:
+    for factor, levels in labels.items():
+        if len(levels) > MOST_LEVELS:
+            raise RegressError(
+                f"{factor.name!r} is a category with {len(levels):,} levels; the limit is "
+                f"{MOST_LEVELS}. Use `absorb` for its effects, or `by` for a fit in each level. "
+                "If it should be a number, convert the column."
+            )
+    return {factor: plain(levels) for factor, levels in labels.items()}

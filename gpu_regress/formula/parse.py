@@ -1,0 +1,170 @@
+"""Formula text to terms. formulaic supplies the grammar, but only ever sees placeholders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from gpu_regress.errors import RegressError
+from gpu_regress.formula.expression import Factor, parse_factor
+
+MOST_TERMS = 2_000
+_MOST_PRODUCTS = 50_000  # that expanding the operators may try, repeats included
+_MOST_CHARACTERS = 200_000
+_MOST_INTERACTING = 10
+
+
+@dataclass(frozen=True)
+class Formula:
+    responses: tuple[Factor, ...]
+    terms: tuple[tuple[Factor, ...], ...]  # each the product of its factors
+    intercept: bool
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """The distinct factors on the right."""
+        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @cached_property
+    def columns(self) -> list[str]:
+        used = (name for factor in (*self.responses, *self.factors) for name in factor.node.columns)
+        return list(dict.fromkeys(used))
+
+
+def parse_formula(text: str, responses: Sequence[str] = (), others: Sequence[str] = ()) -> Formula:
+    """Read `y ~ x`, or `~ x` with `responses`. A dot stands for `others`, less the responses."""
+    if len(text) > _MOST_CHARACTERS:
+        raise RegressError(f"A formula can have at most {_MOST_CHARACTERS:,} characters.")
+    left, right = _sides(text)
+    if bool(left) == bool(responses):
+        problem = "has a response, so leave out `responses`" if left else "has no response"
+        raise RegressError(f"The formula {text!r} {problem}. Write it as 'y ~ x'.")
+    left = left or tuple(Factor.of_column(name) for name in responses)
+    if "." in right:
+        taken = {name for response in left for name in response.node.columns}
+        rest = [t for name in others if name not in taken for t in ("+", Factor.of_column(name))]
+        if not rest:
+            raise RegressError(f"No column is left for the '.' in the formula {text!r}.")
+        right = tuple(
+            t for token in right for t in (["(", *rest[1:], ")"] if token == "." else [token])
+        )
+    terms, intercept = _expand(text, right)
+    if not (terms or intercept):
+        raise RegressError(f"The formula {text!r} has no terms.")
+    alone = {term[0].node for term in terms if len(term) == 1}
+    for response in left:
+        if response.node in alone:
+            raise RegressError(f"{response.name!r} is on both sides of the formula.")
+    return Formula(left, terms, intercept)
+
+
+def _mistake(text: str, problem: object) -> RegressError:
+    shown = text if len(text) <= 200 else text[:200] + "…"
+    return RegressError(f"Cannot read the formula {shown!r}: {str(problem).splitlines()[0]}")
+
+
+@lru_cache(maxsize=256)
+def _sides(text: str) -> tuple[tuple[Factor, ...], tuple[Factor | str, ...]]:
+    """The responses, and the tokens of the right side."""
+    from formulaic.errors import FormulaicError
+    from formulaic.parser.algos.tokenize import tokenize
+
+    tokens: list[Factor | str] = []
+    try:
+        for token in tokenize(text):
+            kind = token.kind.value if token.kind else ""
+            if kind == "name":
+                tokens.append(Factor.of_column(token.token))
+            elif kind == "python":
+                tokens.append(parse_factor(token.token))
+            elif token.token.startswith("~") and token.token != "~":
+                tokens += ["~", token.token[1:]]
+            else:
+                tokens.append("%in%" if token.token == "in" else token.token)
+    except FormulaicError as error:
+        raise _mistake(text, error) from None
+    except (RecursionError, MemoryError):
+        raise _mistake(text, "an expression in it is nested too deeply.") from None
+    if tokens.count("~") != 1:
+        raise _mistake(text, "it needs one '~' between the response and the terms, as in 'y ~ x'.")
+    left, right = tokens[: tokens.index("~")], tokens[tokens.index("~") + 1 :]
+    responses = tuple(token for token in left[::2] if isinstance(token, Factor))
+    if left and (len(left) != 2 * len(responses) - 1 or set(left[1::2]) - {"+"}):
+        raise _mistake(text, "join responses with '+', and put arithmetic in I(), as in I(y / n).")
+    if any(response.category for response in responses):
+        raise _mistake(text, "a response must be a number, not a category.")
+    if not right:
+        raise _mistake(text, "nothing follows the '~'. For a mean alone, write 'y ~ 1'.")
+    if "|" in right:
+        raise _mistake(text, "'|' has no meaning here. Use `by` for groups, `absorb` for effects.")
+    return tuple(dict.fromkeys(responses)), tuple(right)
+
+
+@lru_cache(maxsize=256)
+def _expand(
+    text: str, tokens: tuple[Factor | str, ...]
+) -> tuple[tuple[tuple[Factor, ...], ...], bool]:
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
+    distinct = dict.fromkeys(token for token in tokens if isinstance(token, Factor))
+    if len(distinct) > MOST_TERMS:
+        raise too_many_terms(len(distinct))
+    placeholders = {factor: f"f{at}" for at, factor in enumerate(distinct)}
+    factors = {name: factor for factor, name in placeholders.items()}
+    source = " ".join(placeholders[t] if isinstance(t, Factor) else t for t in tokens)
+    parser = DefaultFormulaParser()
+    try:
+        tree = parser.get_ast(source)
+        if _count_products(text, tree, factors) > _MOST_PRODUCTS:
+            raise _mistake(text, f"it expands to too many terms; the limit is {MOST_TERMS:,}.")
+        expanded = tree.to_terms()
+    except FormulaicError as error:
+        problem = str(error)
+        for name in reversed(factors):
+            problem = problem.replace(name, factors[name].name)
+        raise _mistake(text, problem) from None
+    except RecursionError:
+        raise _mistake(text, "it is nested too deeply.") from None
+    names = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in expanded]
+    if len(names) > MOST_TERMS:
+        raise too_many_terms(len(names))
+    if any(len(term) > _MOST_INTERACTING for term in names):
+        raise _mistake(text, f"at most {_MOST_INTERACTING} factors can interact.")
+    terms = sorted((tuple(factors[name] for name in term) for term in names if term), key=len)
+    return tuple(terms), [] in names
+
+
+def too_many_terms(count: int) -> RegressError:
+    return RegressError(
+        f"The model has {count:,} terms; the limit is {MOST_TERMS:,}. "
+        "A category with many levels belongs in `absorb` or `by`."
+    )
+
+
+def _count_products(text: str, tree: Any, factors: dict[str, Factor]) -> int:
+    """Bound the work of expanding, and refuse operators that look like arithmetic."""
+    count = 0
+    while hasattr(tree, "operator") and tree.operator.symbol in "+-":  # long sums lean left
+        count += sum(_count_products(text, part, factors) for part in tree.args[1:])
+        tree = tree.args[0]
+    if not hasattr(tree, "operator"):
+        if tree.token not in factors and tree.token != "1":
+            raise _mistake(
+                text, f"{tree.token} is no term. Arithmetic goes in I(), as in I(2 * x)."
+            )
+        return count + 1
+    first = _count_products(text, tree.args[0], factors)
+    if tree.operator.symbol not in ("**", "^"):
+        second = _count_products(text, tree.args[1], factors)
+        return count + first * second + (0 if tree.operator.symbol == ":" else first + second)
+    power = getattr(tree.args[1], "token", "2")
+    if first == 1:
+        base = factors.get(getattr(tree.args[0], "token", ""))
+        name = base.name if base else "x"
+        raise _mistake(
+            text, f"outside I() a power only crosses terms. Write I({name}**{power}) instead."
+        )
+    if not power.isdigit():
+        raise _mistake(text, "terms can only be crossed to a whole power, as in (a + b + c)**2.")
+    return count + first ** min(int(power), 20)
