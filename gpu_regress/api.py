@@ -1,0 +1,280 @@
+"""The functions that users call."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeAlias
+
+from gpu_regress.data import arrays
+from gpu_regress.errors import RegressError, unknown
+from gpu_regress.execution.opening import open_source
+from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.sources import MemorySource, Source
+from gpu_regress.fit.fit import Fit
+from gpu_regress.formula.expression import Factor
+from gpu_regress.formula.parse import MOST_TERMS, Formula, too_many_terms
+from gpu_regress.spec import Spec, column_names
+
+Names: TypeAlias = str | Sequence[str] | None
+Memory: TypeAlias = int | str | None
+
+
+Parameters = ParamSpec("Parameters")
+
+
+def _naming_wrong_options(model: Callable[Parameters, Fit]) -> Callable[Parameters, Fit]:
+    """Make an option that the model lacks a `RegressError`, like any other mistake."""
+    known = inspect.signature(model).parameters
+
+    @wraps(model)
+    def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Fit:
+        for name in options:
+            if name not in known:
+                raise unknown(f"{model.__name__}() option", name, known)
+        return model(*arguments, **options)
+
+    return checked
+
+
+def fit_source(spec: Spec, source: Source) -> Fit:
+    return Fit(*source.fit(spec), source)
+
+
+@_naming_wrong_options
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    by: Names = None,
+    weights: str | None = None,
+    frequency: str | None = None,
+    min_obs: int | None = None,
+    responses: Names = None,
+    absorb: Names = None,
+    cov: str = "classical",
+    cluster: str | None = None,
+    lags: int | None = None,
+    order: str | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+    temp_dir: Any = None,
+) -> Fit:
+    """Fit a least-squares regression to each group.
+
+    Args:
+        formula: such as "log(units) ~ log(price) + promo".
+        data: a pandas, Polars, PyArrow or Dask frame, a dict of columns, or a path or glob.
+        by: the column or columns whose values make a group; `None` for a single regression.
+        weights: a column of precision weights.
+        frequency: a column of repeat counts.
+        min_obs: groups with fewer observations are not estimated.
+        responses: columns to regress in turn, with a formula such as "~ x".
+        absorb: columns whose fixed effects are removed within each group.
+        cov: "classical", "HC0" to "HC3", "cluster" (with `cluster`) or "HAC" (with `lags`).
+        cluster: the column that labels the clusters.
+        lags: how many earlier rows Newey-West errors look at.
+        order: the column that orders rows in time, for "HAC"; else they are taken as given.
+        backend: "auto", "cpu", "gpu" or "gpu:1".
+        threads: CPU threads to use; by default, all that the process may.
+        memory: a cap such as "2GB" on working memory. Larger files are spilled to `temp_dir`.
+        temp_dir: where to spill; by default, the system's folder for temporary files.
+
+    Example:
+        >>> fit = ols("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]})
+        >>> fit.estimate.round(6).tolist()
+        [[0.5, 0.8]]
+    """
+    return _fit("ols", **locals())
+
+
+@_naming_wrong_options
+def glm(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "gaussian",
+    link: str | None = None,
+    offset: str | None = None,
+    by: Names = None,
+    weights: str | None = None,
+    frequency: str | None = None,
+    min_obs: int | None = None,
+    responses: Names = None,
+    cov: str = "classical",
+    cluster: str | None = None,
+    lags: int | None = None,
+    order: str | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+    temp_dir: Any = None,
+) -> Fit:
+    """Fit a generalised linear model to each group. The other options are those of `ols`.
+
+    Args:
+        family: "gaussian", "binomial", "poisson" or "gamma". A binomial response is the share of
+            successes, and `weights` are its numbers of trials.
+        link: by default R's. Also "probit" for binomial, "log" for gamma, and "log" or "inverse"
+            for gaussian.
+        offset: a column that is added to the linear predictor, such as the log of an exposure.
+
+    Example:
+        >>> fit = glm("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]}, family="poisson")
+        >>> fit.estimate.round(4).tolist()
+        [[0.6931, 0.6931]]
+    """
+    return _fit("glm", **locals())
+
+
+@_naming_wrong_options
+def penalized(
+    formula: str,
+    data: Any,
+    *,
+    penalty: float | None = None,
+    l1_ratio: float = 1.0,
+    positive: bool = False,
+    by: Names = None,
+    weights: str | None = None,
+    frequency: str | None = None,
+    min_obs: int | None = None,
+    responses: Names = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+    temp_dir: Any = None,
+) -> Fit:
+    """Fit a lasso, ridge, elastic net or non-negative regression to each group.
+
+    It minimises RSS / 2n + penalty * (l1_ratio * |b|₁ + (1 - l1_ratio) / 2 * |b|²), with the
+    intercept free. The other options are those of `ols`.
+
+    Args:
+        penalty: the penalty's strength. Write `scale(x)` in the formula to standardise a term.
+        l1_ratio: 1 for the lasso, 0 for ridge.
+        positive: keep every coefficient but the intercept at 0 or above.
+
+    Example:
+        >>> fit = penalized("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]}, penalty=0.5)
+        >>> fit.estimate.round(6).tolist()
+        [[1.5, 0.4]]
+    """
+    return _fit("penalized", **locals())
+
+
+@_naming_wrong_options
+def rolling(
+    formula: str,
+    data: Any,
+    *,
+    order: str | None = None,
+    window: int | None = None,
+    span: float | timedelta | None = None,
+    by: Names = None,
+    weights: str | None = None,
+    frequency: str | None = None,
+    min_obs: int | None = None,
+    responses: Names = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+    temp_dir: Any = None,
+) -> Fit:
+    """Fit least squares to the window that ends at each row, within its group.
+
+    With neither `window` nor `span`, the window expands. The other options are those of `ols`.
+
+    Args:
+        order: the column that orders rows in time; else they are taken as given.
+        window: how many rows a window has, usable or not.
+        span: how far back a window reaches, in the units of `order` (days for dates).
+        min_obs: by default `window`, or else one more than the number of terms.
+
+    Example:
+        >>> fit = rolling("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]}, window=3)
+        >>> fit.estimate[:, 1].round(6).tolist()
+        [nan, nan, 0.5, 0.5]
+    """
+    return _fit("rolling", **locals())
+
+
+def _fit(
+    kind: str, data: Any, backend: Any, threads: Any, memory: Any, temp_dir: Any, **options: Any
+) -> Fit:
+    spec = Spec(kind=kind, **options)
+    return fit_source(
+        spec, open_source(data, Resources.checked(backend, threads, memory, temp_dir))
+    )
+
+
+def load(path: Any) -> Fit:
+    """Open a model that `Fit.save` or `gpu-regress fit -o` wrote."""
+    from gpu_regress.fit.saving import load_model
+
+    return Fit(*load_model(path))
+
+
+@_naming_wrong_options
+def lstsq(
+    X: Any,  # noqa: N803
+    y: Any,
+    *,
+    groups: Any = None,
+    intercept: bool = False,
+    names: Sequence[str] | None = None,
+    weights: Any = None,
+    min_obs: int | None = None,
+    cov: str = "classical",
+    cluster: Any = None,
+    lags: int | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+) -> Fit:
+    """Least squares on arrays, which come back on the device that they came from.
+
+    The shapes are `X (groups, n, p)` with `y (groups, n)`; `X (rows, p)` with `y (rows,)` and
+    `groups (rows,)`, labels in any order; or `X (n, p)` with many responses `y (n, k)`.
+    `weights` and `cluster` have a value for each row. The other options are those of `ols`.
+
+    Example:
+        >>> fit = lstsq([[1], [2], [3], [4]], [1, 3, 2, 4], intercept=True)
+        >>> fit.terms, fit.estimate.round(6).tolist()
+        (['Intercept', 'x0'], [[0.5, 0.8]])
+    """
+    x = arrays.design_array(X)
+    if x.shape[-1] > MOST_TERMS:
+        raise too_many_terms(x.shape[-1])
+    terms = column_names("names", names) or tuple(f"x{at}" for at in range(x.shape[-1]))
+    if len(terms) != x.shape[-1]:
+        raise RegressError(f"`X` has {x.shape[-1]} columns, but `names` has {len(terms)}.")
+    if not (terms or intercept):
+        raise RegressError("`X` has no columns.")
+    if y is None:
+        raise RegressError("`y` must be an array of responses.")
+    given = {
+        arrays.RESPONSE: y,
+        arrays.GROUP: groups,
+        arrays.WEIGHTS: weights,
+        arrays.CLUSTER: cluster,
+    }
+    called = {name: arrays.free_name(name, terms) for name in given}
+    spec = Spec(
+        f"y ~ {int(bool(intercept))} + {' + '.join(terms)}".removesuffix(" + ").replace(
+            "~ 1 + ", "~ "
+        ),
+        by=(called[arrays.GROUP],) if x.ndim == 3 or groups is not None else (),
+        weights=None if weights is None else called[arrays.WEIGHTS],
+        min_obs=min_obs,
+        cov=cov,
+        cluster=None if cluster is None else called[arrays.CLUSTER],
+        lags=lags,
+    )
+    response = Factor.of_column(called[arrays.RESPONSE])
+    formula = Formula((response,), tuple((Factor.of_column(n),) for n in terms), bool(intercept))
+    frame = partial(arrays.frame_of_arrays, x, terms, **given)
+    return fit_source(
+        spec, MemorySource(frame, Resources.checked(backend, threads, memory), formula)
+    )

@@ -1,0 +1,87 @@
+"""Feeding groups that are in memory to a backend, in batches that fit its working memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from gpu_regress.backends import Backend
+from gpu_regress.data.design import Batch
+from gpu_regress.data.groups import Groups
+from gpu_regress.data.variables import Variables
+from gpu_regress.errors import RegressError
+
+Result = TypeVar("Result")
+_SMALLEST_BUDGET = 2**16
+
+
+@dataclass(frozen=True)
+class Job(Generic[Result]):
+    """Work to do on each batch, and the memory that it takes beyond the batch's variables."""
+
+    run: Callable[[Batch, slice], Result]  # also gets which of the stored groups these are
+    bytes_per_row: int
+    bytes_per_group: int
+    can_stream: bool = False
+
+
+def run_in_batches(
+    job: Job[Result], groups: Groups, home: Backend, backend: Backend
+) -> Iterator[Result]:
+    """Run on `backend` the groups that live on `home`, halving the batches if memory runs out."""
+    variables = groups.variables
+    copied = home.name != backend.name or variables.needs_conversion
+    bytes_per_row = job.bytes_per_row + 8 * variables.width * copied
+    budget, done = backend.batch_bytes(bytes_per_row), 0
+
+    def read(spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
+        blocks = (variables.rows(start, stop, home).blocks for start, stop in spans)
+        return map(variables.with_blocks, backend.upload(blocks))
+
+    if bytes_per_row == 0:
+        yield job.run(Batch(backend, groups.offsets, variables.n_rows, read), slice(0, len(groups)))
+        return
+    offsets = home.to_host(groups.offsets)
+    cost = offsets * bytes_per_row + np.arange(len(offsets)) * job.bytes_per_group
+    while done < len(groups):
+        cuts = _cut(cost, done, budget)
+        streamed = [job.can_stream and cost[last] - cost[first] > budget for first, last in cuts]
+        spans = [(int(offsets[first]), int(offsets[last])) for first, last in cuts]
+        whole = read([span for span, alone in zip(spans, streamed, strict=True) if not alone])
+        try:
+            for (first, last), (start, stop), in_pieces in zip(cuts, spans, streamed, strict=True):
+
+                def read_own(
+                    spans: Sequence[tuple[int, int]], start: int = start
+                ) -> Iterator[Variables]:
+                    return read([(start + a, start + b) for a, b in spans])
+
+                own = backend.to_device(offsets[first : last + 1] - start)
+                if in_pieces:
+                    batch = Batch(
+                        backend, own, stop - start, read_own, max(budget // bytes_per_row, 1)
+                    )
+                else:
+                    batch = Batch.of(next(whole), own, backend)
+                yield job.run(batch, slice(first, last))
+                done = last
+                del batch  # before the next one is allocated
+        except MemoryError:
+            budget //= 2
+            if budget < _SMALLEST_BUDGET:
+                rows = int(offsets[done + 1] - offsets[done])
+                raise RegressError(
+                    f"Out of memory on {backend.name}: a group of {rows:,} rows needs about "
+                    f"{(cost[done + 1] - cost[done]) / 1e6:,.0f} MB for this model."
+                ) from None
+
+
+def _cut(cost: np.ndarray, first: int, budget: int) -> list[tuple[int, int]]:
+    """Runs of groups that each cost at most `budget`, or are a single group."""
+    cuts = [first]
+    while cuts[-1] < len(cost) - 1:
+        fitting = int(np.searchsorted(cost, cost[cuts[-1]] + budget, side="right")) - 1
+        cuts.append(max(fitting, cuts[-1] + 1))
+    return list(pairwise(cuts))

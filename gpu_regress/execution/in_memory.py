@@ -1,0 +1,175 @@
+"""Fitting, and working out per-row results, for a frame that is in memory."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Array, Backend, backend_of, is_on_device
+from gpu_regress.backends.choice import choose_backend, home_of
+from gpu_regress.data.design import Batch
+from gpu_regress.data.frames import Frame
+from gpu_regress.data.groups import INPUT_ROW, Groups, group_rows
+from gpu_regress.data.labels import row_positions
+from gpu_regress.data.values import Values, to_arrow, to_numbers
+from gpu_regress.data.variables import Variables
+from gpu_regress.execution.batches import Job, run_in_batches
+from gpu_regress.execution.memory import check_results_fit
+from gpu_regress.execution.resources import Resources
+from gpu_regress.formula.expression import Factor
+from gpu_regress.formula.parse import Formula
+from gpu_regress.models.binding import bind, read_variables
+from gpu_regress.models.kinds import KINDS
+from gpu_regress.models.model import Model
+from gpu_regress.models.per_row import UNSEEN_GROUP, Rows
+from gpu_regress.models.solution import Solution, fits_of_groups
+from gpu_regress.spec import Spec
+
+_PER_ROW_BYTES = 200  # for each response: the results and the steps towards them
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A solved model. Fit f belongs to row `f // n_responses` of the keys."""
+
+    model: Model
+    keys: pa.Table
+    solution: Solution
+    backend: str  # that did the work
+
+
+@dataclass(frozen=True)
+class RowTask:
+    """A computation that gives some columns of shape (rows, responses)."""
+
+    run: Callable[[Rows], dict[str, Array]]
+    with_response: bool
+    columns: Sequence[str]
+
+
+@contextmanager
+def _working_on(*backends: Backend) -> Iterator[None]:
+    with np.errstate(all="ignore"), backends[0].active(), backends[-1].active():
+        yield
+
+
+def _home(frame: Frame, names: list[str], resources: Resources) -> Backend:
+    return home_of(
+        [frame[name] for name in names if name in frame], resources.threads, resources.memory
+    )
+
+
+def _group(
+    spec: Spec, columns: Mapping[str, Values], frame: Frame, home: Backend, track_rows: bool = False
+) -> Groups:
+    # A block of zero width stands for the rows themselves when the model reads nothing else.
+    variables = Variables.of(columns or {"": np.empty((frame.n_rows, 0))}, frame.matrix)
+    if any(map(is_on_device, variables.blocks)) or home.name != "cpu":
+        variables = variables.with_blocks([home.to_device(to_numbers(b)) for b in variables.blocks])
+    if frame.group_size is None:
+        return group_rows(variables, {name: frame[name] for name in spec.by}, home, track_rows)
+    n_groups = frame.n_rows // frame.group_size
+    keys = pa.table({spec.by[0]: np.arange(n_groups)})
+    return Groups(variables, home.xp.arange(0, frame.n_rows + 1, frame.group_size), keys)
+
+
+def _worker(model: Model, groups: Groups, home: Backend, resources: Resources) -> Backend:
+    variables, n_terms = groups.variables, len(model.columns)
+    passes = KINDS[model.spec.kind].passes + 2 * (model.spec.cov != "classical")
+    operations = passes * (n_terms + 1) * (n_terms + 1 + 2 * model.n_responses)
+    moved = variables.n_rows * variables.width * 8 + len(groups) * model.bytes_per_group
+    return choose_backend(
+        resources.backend, home, moved, variables.n_rows * operations, resources.memory
+    )
+
+
+def fit_frame(
+    spec: Spec,
+    formula: Formula,
+    frame: Frame,
+    resources: Resources,
+    levels: Mapping[Factor, pa.Array] | None = None,
+) -> Fitted:
+    """The solution is left where the data is."""
+    home = _home(frame, [*formula.columns, *spec.option_columns[len(spec.by) :]], resources)
+    with _working_on(home):
+        model, columns = bind(spec, formula, frame, home, levels)
+        groups = _group(spec, columns, frame, home)
+    del columns
+    check_results_fit(len(groups) * model.bytes_per_group, len(groups), len(model.columns))
+    backend = _worker(model, groups, home, resources)
+
+    def fit(batch: Batch, _: slice) -> Solution:
+        return KINDS[spec.kind].fit(model, batch).moved(lambda array: _move(array, home))
+
+    job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
+    with _working_on(home, backend):
+        solution = Solution.concatenate(list(run_in_batches(job, groups, home, backend)))
+        if groups.order is not None:
+            solution = solution.take(fits_of_groups(groups.order, model.n_responses))
+    return Fitted(model, groups.keys, solution, backend.name)
+
+
+def _move(array: Array, target: Backend) -> Array:
+    return target.to_device(array if target.name != "cpu" else backend_of(array).to_host(array))
+
+
+def compute_rows(
+    fitted: Fitted, task: RowTask, frame: Frame, resources: Resources
+) -> dict[str, np.ndarray]:
+    """Run a task on any rows, which need not be whole groups. Results are in the frame's order."""
+    model, spec, k = fitted.model, fitted.model.spec, fitted.model.n_responses
+    needed = model.columns_needed(task.with_response)
+    frame.require(needed)
+    if frame.n_rows == 0:
+        return _no_rows(fitted, task)
+    home = _home(frame, needed[len(spec.by) :], resources)
+    with _working_on(home):
+        columns = read_variables(model, frame, home, with_response=task.with_response)
+        groups = _group(spec, columns, frame, home, track_rows=True)
+    known = np.zeros(1, np.int64)
+    if spec.by:
+        known = row_positions(groups.keys, fitted.keys, resources.host)
+    if groups.order is not None:
+        known = known[np.argsort(home.to_host(groups.order))]
+    backend, owner = _worker(model, groups, home, resources), backend_of(fitted.solution.flags)
+    results: dict[str, np.ndarray] = {}
+
+    def compute(batch: Batch, span: slice) -> None:
+        fits = owner.to_device(fits_of_groups(known[span], k))
+        solution = fitted.solution.take(fits).moved(lambda array: _move(array, backend))
+        computed = task.run(Rows(model, batch, solution))
+        if INPUT_ROW in batch.whole.variables:
+            place = backend.to_host(batch.whole.variables[INPUT_ROW]).astype(np.int64)
+        else:
+            place = slice(int(groups.offsets[span.start]), int(groups.offsets[span.stop]))
+        unseen = None
+        if known[span].min() < 0:
+            unseen = known[span][backend.to_host(batch.whole.group)] < 0
+        for name, values in computed.items():
+            values = backend.to_host(values)
+            if unseen is not None:
+                values[unseen] = UNSEEN_GROUP if name == "status" else np.nan
+            if name not in results:
+                results[name] = np.empty((frame.n_rows, k), values.dtype)
+            results[name][place] = values
+
+    job = Job(compute, model.bytes_per_row + _PER_ROW_BYTES * k, model.bytes_per_group)
+    with _working_on(home, backend):
+        for _ in run_in_batches(job, groups, home, backend):
+            pass
+    return results
+
+
+def _no_rows(fitted: Fitted, task: RowTask) -> dict[str, np.ndarray]:
+    k = fitted.model.n_responses
+    return {
+        name: np.empty((0, k), np.uint8 if name == "status" else np.float64)
+        for name in task.columns
+    }
+
+
+def key_columns(spec: Spec, frame: Frame) -> dict[str, pa.ChunkedArray]:
+    return {name: to_arrow(frame[name]) for name in spec.by}

@@ -1,0 +1,34 @@
+"""How much memory there is."""
+
+from pathlib import Path
+
+import psutil
+
+from gpu_regress.errors import RegressError
+
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def free_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """What the machine has free, or its container if that has less."""
+    free = int(psutil.virtual_memory().available)
+    for limit, usage, cache in _CGROUP_FILES:
+        try:
+            words = (cgroup / limit).with_name("memory.stat").read_text().split()
+            used = int((cgroup / usage).read_text()) - int(words[words.index(cache) + 1])
+            free = min(free, int((cgroup / limit).read_text()) - used)
+        except (OSError, ValueError):  # not in such a container, or the limit is "max"
+            continue
+    return free
+
+
+def check_results_fit(n_bytes: int, n_fits: int, n_terms: int) -> None:
+    if n_bytes > 2**28 and n_bytes > free_bytes():
+        raise RegressError(
+            f"{n_fits:,} fits of {n_terms:,} terms need {n_bytes / 1e9:,.1f} GB for their results, "
+            f"but {free_bytes() / 1e9:,.1f} GB is free. A category with many levels belongs in "
+            "`absorb`; otherwise fit the groups in parts."
+        )

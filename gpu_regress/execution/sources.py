@@ -1,0 +1,57 @@
+"""The one interface through which models reach data, wherever it is."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from gpu_regress.data.frames import Flavor, Frame
+from gpu_regress.execution.in_memory import Fitted, fit_frame
+from gpu_regress.execution.resources import Resources
+from gpu_regress.formula.parse import Formula
+from gpu_regress.models.binding import formula_of
+from gpu_regress.spec import Spec
+
+# Makes the per-row table of any run of rows.
+RowMapper = Callable[[Frame, Resources], pa.Table]
+
+
+class Source(Protocol):
+    @property
+    def resources(self) -> Resources: ...
+
+    def fit(self, spec: Spec) -> tuple[Fitted, Flavor]: ...
+
+    def row_tables(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+    ) -> Iterator[pa.Table]:
+        """The per-row table in parts, in input order."""
+
+    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
+        """The per-row table, as the kind of frame that went in."""
+
+
+@dataclass(frozen=True)
+class MemorySource:
+    """A frame or arrays. `open` wraps them anew each time, so nothing stale is kept."""
+
+    open: Callable[[], Frame]
+    resources: Resources
+    formula: Formula | None = None  # if the model has no text to parse
+
+    def fit(self, spec: Spec) -> tuple[Fitted, Flavor]:
+        frame = self.open()
+        formula = self.formula or formula_of(spec, frame.names)
+        return fit_frame(spec, formula, frame, self.resources), frame.flavor(spec.by)
+
+    def row_tables(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+    ) -> Iterator[pa.Table]:
+        yield mapper(self.open(), self.resources)
+
+    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
+        frame, k = self.open(), fitted.model.n_responses
+        table = mapper(frame, self.resources)
+        index = frame.index if frame.index is None or k == 1 else frame.index.repeat(k)
+        return frame.flavor(fitted.model.spec.by).frame(table, index)

@@ -1,0 +1,232 @@
+"""The result of fitting."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Array
+from gpu_regress.data.arrays import GROUP, design_array, frame_of_arrays
+from gpu_regress.data.frames import Flavor
+from gpu_regress.errors import RegressError
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.opening import open_source
+from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.sources import MemorySource, Source
+from gpu_regress.fit.presenting import Presenting
+from gpu_regress.fit.rows import RowTable
+from gpu_regress.fit.statistics import Statistics
+from gpu_regress.fit.tables import Tables
+from gpu_regress.models.status import STATUS_NAMES
+from gpu_regress.spec import MOST_LAGS, whole_number
+
+
+def _read_only(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+class Fit(Presenting):
+    """One regression for each group. Whatever is costly is computed on first use.
+
+    Arrays have a row for each of `keys`, and live where the input did. Tables come back as the
+    kind of frame that went in. Per-group results never depend on later changes to the input.
+    """
+
+    def __init__(self, fitted: Fitted, flavor: Flavor, source: Source | None = None) -> None:
+        self._fitted, self._flavor, self._source = fitted, flavor, source
+        self._resources = source.resources if source else Resources()
+        self._model, self._solution = fitted.model, fitted.solution
+        self._stats = Statistics(fitted.model, fitted.solution, self._resources.threads)
+        self._tables = Tables(fitted, self._stats)
+
+    def __len__(self) -> int:
+        return len(self._solution)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, (self._fitted, self._flavor)  # the input stays behind
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the arrays' columns."""
+        return list(self._model.terms)
+
+    @cached_property
+    def keys(self) -> Any:
+        """The labels of the arrays' rows: a pandas `Index`, or a `MultiIndex` for several keys."""
+        import pandas as pd
+
+        keys = self._tables.keys
+        if keys.num_columns == 0:
+            return pd.RangeIndex(len(self))
+        frame = (self._flavor if self._flavor.library == "pandas" else Flavor()).frame(keys)
+        return (
+            pd.Index(frame.iloc[:, 0]) if keys.num_columns == 1 else pd.MultiIndex.from_frame(frame)
+        )
+
+    @property
+    def backend(self) -> str:
+        """What did the fitting: `cpu`, `gpu:0` and so on."""
+        return self._fitted.backend
+
+    @property
+    def estimate(self) -> Array:
+        """(groups, terms); NaN for a dropped term."""
+        return _read_only(self._solution.estimate)
+
+    @property
+    def std_error(self) -> Array:
+        """(groups, terms), by the fit's `cov`."""
+        return _read_only(self._solution.std_error)
+
+    @property
+    def statistic(self) -> Array:
+        """(groups, terms): the estimate over its standard error."""
+        return _read_only(self._stats.statistic)
+
+    @property
+    def p_value(self) -> Array:
+        """(groups, terms), two-sided."""
+        return _read_only(self._stats.p_value)
+
+    @property
+    def vcov(self) -> Array:
+        """(groups, terms, terms), by the fit's `cov`."""
+        self._require("vcov", "ols", "glm")
+        return _read_only(self._stats.vcov)
+
+    @property
+    def n_obs(self) -> Array:
+        """(groups,): the usable rows, each counted `frequency` times."""
+        return _read_only(self._stats.n_obs)
+
+    @property
+    def rank(self) -> Array:
+        """(groups,): the terms kept, and the absorbed effects."""
+        return _read_only(self._solution.rank)
+
+    @property
+    def df_resid(self) -> Array:
+        """(groups,)"""
+        return _read_only(self._stats.df_resid)
+
+    @property
+    def r_squared(self) -> Array:
+        """(groups,); uncentred without an intercept."""
+        self._require("r_squared", "ols", "penalized", "rolling")
+        return _read_only(self._stats.r_squared)
+
+    @property
+    def sigma(self) -> Array:
+        """(groups,): the residual standard deviation; for `glm`, the root of the dispersion."""
+        return _read_only(self._solution.sigma)
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        """(groups,): names such as `ok` and `rank_deficient`, always on the host."""
+        return _read_only(np.array(STATUS_NAMES, object)[self._stats.status_codes])
+
+    def _require(self, method: str, *kinds: str) -> None:
+        kind = self._model.spec.kind
+        if kind not in kinds:
+            raise RegressError(
+                f"{method} has no meaning for a {kind} fit; it is for {' and '.join(kinds)}."
+            )
+
+    def _frame(self, make: Any, *arguments: Any) -> Any:
+        return self._flavor.frame(self._table(make, *arguments))
+
+    def _table(self, make: Any, *arguments: Any) -> pa.Table:
+        with np.errstate(all="ignore"), self._stats.backend.active():
+            return make(*arguments)
+
+    def coefficients(
+        self, level: float = 0.95, adjust: str | None = None, *, wide: bool = False
+    ) -> Any:
+        """A row for each group and term or, if `wide`, for each group.
+
+        `adjust` is "bh", "holm" or "bonferroni", and adds `p_adjusted`, within each term.
+        """
+        if adjust is not None:
+            self._require("`adjust`", "ols", "glm", "rolling")
+        if not wide:
+            return self._frame(self._tables.coefficients, level, adjust)
+        if adjust is not None or level != 0.95:
+            raise RegressError("`adjust` and `level` do not apply to the wide table.")
+        return self._frame(self._tables.wide_coefficients)
+
+    def metrics(self) -> Any:
+        """A row for each group: its counts, measures of fit and status."""
+        return self._frame(self._tables.metrics)
+
+    def anova(self) -> Any:
+        """Sequential sums of squares: a row for each group and formula term, and `Residuals`."""
+        self._require("anova()", "ols")
+        return self._frame(self._tables.anova)
+
+    def test(
+        self, hypothesis: Any, adjust: str | None = None, *, value: Any = None, level: float = 0.95
+    ) -> Any:
+        """A Wald test in each group, using the fit's `cov`.
+
+        `hypothesis` is text such as "log(x) = -1, a = b", or a matrix C for C b = `value`.
+        """
+        self._require("test()", "ols", "glm")
+        return self._frame(self._tables.test, hypothesis, value, level, adjust)
+
+    def optimum(self) -> Any:
+        """Each group's stationary point, if the terms are a quadratic surface."""
+        self._require("optimum()", "ols")
+        return self._frame(self._tables.optimum)
+
+    def fama_macbeth(self, lags: int = 0) -> Any:
+        """Each term's mean across groups, with Newey-West errors over `lags` earlier groups."""
+        self._require("fama_macbeth()", "ols")
+        if not self._model.spec.by:
+            raise RegressError("fama_macbeth() averages over groups, so the fit needs `by`.")
+        if whole_number("lags", lags, 0) > MOST_LAGS:
+            raise RegressError(f"`lags` can be at most {MOST_LAGS:,}.")
+        table = self._table(self._tables.fama_macbeth, int(lags))
+        return Flavor(self._flavor.library).frame(table)
+
+    def _input(self, method: str) -> Source:
+        if self._source is None:
+            raise RegressError(
+                f"A loaded fit does not have its input, so pass the rows to {method}."
+            )
+        return self._source
+
+    def _open(self, data: Any, groups: Any = None) -> Source:
+        if not (hasattr(data, "__dlpack__") or isinstance(data, list | tuple)):
+            if groups is not None:
+                raise RegressError("`groups` goes with an array; a frame has its own key columns.")
+            return open_source(data, self._resources)
+        names = [column.name for column in self._model.columns if column.term >= 0]
+        x = design_array(data)
+        return MemorySource(lambda: frame_of_arrays(x, names, **{GROUP: groups}), self._resources)
+
+    def predict(self, new: Any = None, level: float = 0.95, *, groups: Any = None) -> Any:
+        """Fitted values and intervals for each row of `new`, or of the input, which is read again.
+
+        After `lstsq`, `new` is an array like `X`, with `groups` if it is ragged.
+        """
+        self._require("predict()", "ols", "glm", "penalized")
+        source = self._input("predict()") if new is None else self._open(new, groups)
+        return source.row_frame(self._fitted, RowTable.predictions(self._fitted, level), False)
+
+    def diagnostics(self, data: Any = None) -> Any:
+        """Residuals and influence for each row of the input, which is read again.
+
+        A loaded fit has no input: pass the data that it was fitted to.
+        """
+        source = self._input("diagnostics()") if data is None else self._open(data)
+        return source.row_frame(self._fitted, RowTable.diagnostics(self._fitted), True)
+
+    def save(self, path: Any) -> None:
+        """Write the model to a folder, as Parquet and JSON, for `gpu_regress.load`."""
+        from gpu_regress.fit.saving import save_model
+
+        save_model(self._fitted, self._flavor, path)

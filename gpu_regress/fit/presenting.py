@@ -1,0 +1,5 @@
+"""The methods of `Fit` that show it: text, plots and HTML."""
+
+
+class Presenting:
+    pass

@@ -1,0 +1,138 @@
+"""The per-fit arrays that follow from a solution, each computed on first use where it lives."""
+
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any
+
+import numpy as np
+
+from gpu_regress.backends import Array, backend_of
+from gpu_regress.inference import goodness
+from gpu_regress.inference.covariance import covariances, inverse_factors
+from gpu_regress.inference.distributions import t_p_values
+from gpu_regress.kernels.packed import OBSERVATIONS
+from gpu_regress.models.model import Model
+from gpu_regress.models.per_row import inference_df
+from gpu_regress.models.solution import Solution
+from gpu_regress.models.status import FAILED, status_codes
+
+
+def _lazy(compute: Callable[["Statistics"], Array]) -> Any:
+    @wraps(compute)
+    def on_backend(self: "Statistics") -> Array:
+        with self.backend.active():
+            return compute(self)
+
+    return cached_property(on_backend)
+
+
+class Statistics:
+    def __init__(self, model: Model, solution: Solution, threads: int | None) -> None:
+        self.model, self.solution = model, solution
+        self.backend = backend_of(solution.flags, threads)
+        self.xp, self.n_terms = self.backend.xp, len(model.terms)
+
+    def host(self, array: Array) -> np.ndarray:
+        return self.backend.to_host(array)
+
+    @cached_property
+    def status_codes(self) -> np.ndarray:
+        return status_codes(self.host(self.solution.flags))
+
+    @_lazy
+    def failed(self) -> Array:
+        return self.solution.flags & FAILED != 0
+
+    @_lazy
+    def n_obs(self) -> Array:
+        return self.solution.n_obs
+
+    @_lazy
+    def df_resid(self) -> Array:
+        return self.xp.where(self.failed, 0, self.n_obs - self.solution.rank)
+
+    @_lazy
+    def inference_df(self) -> Array:
+        return inference_df(self.model, self.solution)
+
+    @_lazy
+    def statistic(self) -> Array:
+        std_error = self.solution.std_error
+        statistic = self.solution.estimate / std_error
+        statistic[std_error == 0] = np.nan
+        return statistic
+
+    @_lazy
+    def p_value(self) -> Array:
+        return t_p_values(self.statistic, self.inference_df, self.backend)
+
+    @_lazy
+    def inverse(self) -> Array:
+        return inverse_factors(
+            self.solution.factors, self.n_terms, self.model.constant, self.backend
+        )
+
+    @_lazy
+    def vcov(self) -> Array:
+        solution = self.solution
+        return covariances(self.inverse, solution.sigma, solution.meat, solution.std_error, self.xp)
+
+    @_lazy
+    def residual_norm(self) -> Array:
+        norm = goodness.residual_norm(self.solution.factors, self.n_terms)
+        return self.xp.where(self.failed, np.nan, norm)
+
+    @_lazy
+    def within_r_squared(self) -> Array:
+        return self._share_explained(self._explained_by_terms)
+
+    @_lazy
+    def _explained_by_terms(self) -> Array:
+        model = self.model
+        centred = model.has_intercept and not model.spec.absorb
+        return goodness.explained_norm(
+            self.solution.factors, self.n_terms, model.constant, centred, self.xp
+        )
+
+    @_lazy
+    def explained_norm(self) -> Array:
+        total = self.solution.total_norm
+        if total is None:
+            return self._explained_by_terms
+        share = self.xp.maximum(1 - (self.residual_norm / total) ** 2, 0.0)
+        return total * self.xp.sqrt(share)
+
+    def _share_explained(self, explained: Array) -> Array:
+        return 1 / (1 + (self.residual_norm / explained) ** 2)
+
+    @_lazy
+    def r_squared(self) -> Array:
+        return self._share_explained(self.explained_norm)
+
+    @_lazy
+    def adj_r_squared(self) -> Array:
+        spent = (self.n_obs - self.model.has_intercept) / self.df_resid
+        return self.xp.where(self.df_resid > 0, 1 - (1 - self.r_squared) * spent, np.nan)
+
+    @_lazy
+    def df_model(self) -> Array:
+        return self.solution.rank - self.model.has_intercept
+
+    @_lazy
+    def f_statistic(self) -> Array:
+        sigma = self.solution.sigma
+        ratio = (self.explained_norm / sigma) ** 2 / self.df_model
+        return self.xp.where((sigma > 0) & (self.df_model > 0), ratio, np.nan)
+
+    @_lazy
+    def log_likelihood(self) -> Array:
+        value = self.solution.log_likelihood
+        if value is None:
+            value = goodness.gaussian_log_likelihood(self.solution.factors, self.n_terms, self.xp)
+        return self.xp.where(self.failed, np.nan, value)
+
+    def information_criterion(self, bayesian: bool) -> Array:
+        with self.backend.active():
+            penalty = self.xp.log(self.solution.factors[:, OBSERVATIONS]) if bayesian else 2
+            n_parameters = self.solution.rank + (not self.model.spec.fixed_dispersion)
+            return penalty * n_parameters - 2 * self.log_likelihood

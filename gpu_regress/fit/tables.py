@@ -1,0 +1,211 @@
+"""The per-group tables, in Arrow. docs/python.md defines their columns."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.data.arrays import free_name
+from gpu_regress.errors import RegressError
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.fit.assembly import labels, table
+from gpu_regress.fit.statistics import Statistics
+from gpu_regress.formula.surface import find_surface
+from gpu_regress.inference import goodness, optimum
+from gpu_regress.inference.adjust import adjust_p_values
+from gpu_regress.inference.constraints import read_constraints
+from gpu_regress.inference.distributions import f_p_values, t_multipliers, t_p_values
+from gpu_regress.inference.fama_macbeth import average_over_groups
+from gpu_regress.inference.wald import wald_test
+from gpu_regress.models.model import Model
+from gpu_regress.models.status import STATUS_NAMES
+
+
+def response_column(model: Model, n_keys: int) -> dict[str, pa.Array]:
+    """The `response` key, for a table with a row for each key and response; or nothing."""
+    if not model.keyed_by_response:
+        return {}
+    codes = np.tile(np.arange(model.n_responses), n_keys)
+    if model.responses_are_numbered:
+        return {"response": pa.array(codes)}
+    return {"response": labels([each.name for each in model.coding.formula.responses], codes)}
+
+
+class Tables:
+    def __init__(self, fitted: Fitted, statistics: Statistics) -> None:
+        self._fitted, self._stats = fitted, statistics
+        self._model, self._solution = fitted.model, fitted.solution
+        self._host, self._xp = statistics.host, statistics.xp
+
+    @cached_property
+    def keys(self) -> pa.Table:
+        """A row for each fit."""
+        k = self._model.n_responses
+        return table(self._fitted.keys, response_column(self._model, len(self._solution) // k), k)
+
+    def _status(self, times: int = 1) -> pa.Array:
+        return labels(STATUS_NAMES, np.repeat(self._stats.status_codes, times))
+
+    def _terms(self, names: list[str], n_fits: int) -> pa.Array:
+        return labels(names, np.tile(np.arange(len(names), dtype=np.int32), n_fits))
+
+    def _interval(
+        self, estimate: np.ndarray, std_error: np.ndarray, level: float
+    ) -> dict[str, Any]:
+        reach = std_error * t_multipliers(level, self._host(self._stats.inference_df))[:, None]
+        return {"conf_low": estimate - reach, "conf_high": np.add(estimate, reach, out=reach)}
+
+    def coefficients(self, level: float, adjust: str | None) -> pa.Table:
+        terms = self._model.terms
+        estimate, std_error = (
+            self._host(self._solution.estimate),
+            self._host(self._solution.std_error),
+        )
+        columns = {
+            "term": self._terms(terms, len(estimate)),
+            "estimate": estimate,
+            "std_error": std_error,
+            "statistic": self._host(self._stats.statistic),
+            "p_value": self._host(self._stats.p_value),
+            **self._interval(estimate, std_error, level),
+            "status": self._status(len(terms)),
+        }
+        if adjust is not None:
+            columns["p_adjusted"] = adjust_p_values(columns["p_value"], adjust)
+        return table(self.keys, columns, len(terms))
+
+    def wide_coefficients(self) -> pa.Table:
+        terms, columns = self._model.terms, {}
+        estimate, std_error = (
+            self._host(self._solution.estimate),
+            self._host(self._solution.std_error),
+        )
+        for at, term in enumerate(terms):
+            columns[term] = estimate[:, at]
+            columns[free_name(f"{term}_se", [*terms, *columns])] = std_error[:, at]
+        closing = {"n_obs": self._host(self._stats.n_obs)}
+        if self._model.spec.kind == "glm":
+            closing["deviance"] = self._host(self._solution.deviance)
+        else:
+            closing["r_squared"] = self._host(self._stats.r_squared)
+        # The table's own columns keep their names; a term that shares one gives way.
+        closing["status"] = self._status()
+        taken = [*closing, *columns]
+        renamed = {free_name(n, taken) if n in closing else n: v for n, v in columns.items()}
+        return table(self.keys, renamed | closing)
+
+    def metrics(self) -> pa.Table:
+        stats, solution, spec = self._stats, self._solution, self._model.spec
+        with stats.backend.active():
+            columns = {"n_obs": stats.n_obs, "n_dropped": solution.n_dropped}
+        columns |= {"rank": solution.rank, "df_resid": stats.df_resid}
+        if spec.kind == "glm":
+            columns |= {"deviance": solution.deviance, "null_deviance": solution.null_deviance}
+        else:
+            columns |= {"r_squared": stats.r_squared, "adj_r_squared": stats.adj_r_squared}
+            if spec.absorb:
+                columns["within_r_squared"] = stats.within_r_squared
+            columns |= {"sigma": solution.sigma, "f_statistic": stats.f_statistic}
+        found = {name: self._host(values) for name, values in columns.items()}
+        if "f_statistic" in found:
+            df_model = self._host(stats.df_model)
+            found["f_p_value"] = f_p_values(found["f_statistic"], df_model, found["df_resid"])
+        found["log_likelihood"] = self._host(stats.log_likelihood)
+        found["aic"] = self._host(stats.information_criterion(bayesian=False))
+        found["bic"] = self._host(stats.information_criterion(bayesian=True))
+        return table(self.keys, {**found, "status": self._status()})
+
+    def anova(self) -> pa.Table:
+        model, stats, xp = self._model, self._stats, self._xp
+        names = [":".join(factor.name for factor in term) for term in model.coding.formula.terms]
+        effects = goodness.term_effects(self._solution.factors, stats.n_terms, model.constant, xp)
+        kept, term_of = ~xp.isnan(self._solution.estimate), [c.term for c in model.columns]
+        df, norms = goodness.sequential_sums(effects, kept, term_of, len(names), xp)
+        df = self._host(xp.concatenate([df, stats.df_resid[:, None]], axis=1))
+        norms = self._host(xp.concatenate([norms, stats.residual_norm[:, None]], axis=1))
+        norms[self._host(stats.failed)] = np.nan
+        sigma = self._host(self._solution.sigma)[:, None]
+        per_df = np.where(df > 0, 1 / df, np.nan)
+        f_statistic = np.where(sigma > 0, (norms / sigma) ** 2 * per_df, np.nan)
+        f_statistic[:, -1] = np.nan
+        columns = {
+            "term": self._terms([*names, "Residuals"], len(df)),
+            "df": df,
+            "sum_sq": norms**2,
+            "mean_sq": norms**2 * per_df,
+            "f_statistic": f_statistic,
+            "p_value": f_p_values(f_statistic, df, df[:, -1:]),
+        }
+        return table(self.keys, columns, len(names) + 1)
+
+    def test(self, hypothesis: Any, value: Any, level: float, adjust: str | None) -> pa.Table:
+        stats, solution = self._stats, self._solution
+        matrix, right = read_constraints(hypothesis, self._model.terms, value)
+        contrasts, values = map(stats.backend.to_device, (matrix, right.copy()))
+        estimate, sigma, meat = solution.estimate, solution.sigma, solution.meat
+        result = wald_test(contrasts, values, estimate, stats.inverse, sigma, meat, self._xp)
+        f_statistic, difference, std_error = map(self._host, result)
+        df = np.maximum(np.where(self._host(stats.failed), 0, self._host(stats.inference_df)), 0)
+        columns = {
+            "f_statistic": f_statistic,
+            "df": np.full(len(df), len(matrix)),
+            "df_resid": df if self._model.spec.fixed_dispersion else df.astype(np.int64),
+            "p_value": f_p_values(f_statistic, np.array(len(matrix)), df),
+        }
+        if len(matrix) == 1:
+            columns |= {"estimate": difference, "std_error": std_error}
+            columns |= self._interval(difference[:, None], std_error[:, None], level)
+        if adjust is not None:
+            columns["p_adjusted"] = adjust_p_values(columns["p_value"][:, None], adjust)
+        return table(self.keys, columns)
+
+    def optimum(self) -> pa.Table:
+        model, solution, xp = self._model, self._solution, self._xp
+        surface = find_surface(model.coding)
+        if surface is None:
+            raise RegressError(
+                "optimum() needs a quadratic surface, such as "
+                "'y ~ a + b + I(a**2) + I(b**2) + a:b', to which only categories may be added."
+            )
+        place = {name: at for at, name in enumerate(model.terms)}
+        terms = {key: solution.estimate[:, place[name]] for key, name in surface.terms.items()}
+        best = optimum.stationary_points(terms, solution.bounds, xp)
+        # Categories are held at the group's baseline: the first constant term that it has.
+        base = xp.full(len(solution), np.nan if model.constant or model.spec.absorb else 0.0)
+        for at in range(model.constant):
+            base = xp.where(xp.isnan(base), solution.estimate[:, at], base)
+        point, kind = self._host(best.point), self._host(best.kind)
+        closing = {
+            "fitted": self._host(base + best.gain),
+            "kind": labels(optimum.KINDS, kind),
+            "inside": pa.array(self._host(best.inside), mask=kind < 0),
+            "status": self._status(),
+        }
+        columns = {
+            free_name(v.name, list(closing)): point[:, at] for at, v in enumerate(surface.variables)
+        }
+        return table(self.keys, columns | closing)
+
+    def fama_macbeth(self, lags: int) -> pa.Table:
+        model, stats, xp = self._model, self._stats, self._xp
+        n_terms, k = stats.n_terms, model.n_responses
+        usable = (stats.df_resid > 0)[:, None] & ~xp.isnan(self._solution.estimate)
+        for at, affected in enumerate(model.baseline_dependence()):
+            changed = self._solution.first_level[:, at, None] > 0
+            usable &= ~(changed & stats.backend.to_device(affected))
+        estimates = xp.where(usable, self._solution.estimate, np.nan).reshape(-1, k * n_terms)
+        average = average_over_groups(estimates, lags, xp)
+        statistic = xp.where(average.std_error > 0, average.mean / average.std_error, np.nan)
+        r_squared = xp.where(usable, stats.r_squared[:, None], np.nan).reshape(estimates.shape)
+        columns = {
+            "estimate": average.mean,
+            "std_error": average.std_error,
+            "statistic": statistic,
+            "p_value": t_p_values(statistic[:, None], average.count - 1, stats.backend),
+            "n_groups": average.count,
+            "mean_r_squared": average_over_groups(r_squared, 0, xp).mean,
+        }
+        found = {name: self._host(values) for name, values in columns.items()}
+        keys = pa.table(response_column(model, 1))
+        return table(keys, {"term": self._terms(model.terms, k), **found}, n_terms)

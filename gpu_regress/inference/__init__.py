@@ -1,0 +1,1 @@
+"""Covariances, tests and intervals, written against either array namespace."""

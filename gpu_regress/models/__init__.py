@@ -1,0 +1,1 @@
+"""The models: arrays in, arrays out, on whichever backend holds the design."""

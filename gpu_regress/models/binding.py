@@ -1,0 +1,171 @@
+"""Binding a specification to a frame: checking the data, and reading the model's variables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.data.frames import Frame
+from gpu_regress.data.labels import plain, positions
+from gpu_regress.data.values import (
+    Values,
+    check_numeric,
+    is_categorical,
+    storage_rounding,
+    to_numbers,
+)
+from gpu_regress.errors import RegressError
+from gpu_regress.formula.coding import code_terms
+from gpu_regress.formula.expression import Factor
+from gpu_regress.formula.inputs import (
+    UNSEEN_LEVEL,
+    SeenLevels,
+    checked_levels,
+    is_category,
+    numeric_variables,
+    see_levels,
+)
+from gpu_regress.formula.parse import Formula, parse_formula
+from gpu_regress.models.model import CLUSTER, FREQUENCY, ORDER, WEIGHTS, Model, effect_variable
+from gpu_regress.spec import Spec
+
+
+def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
+    taken = set(spec.option_columns)
+    others = [name for name in column_names if name not in taken]
+    formula = parse_formula(spec.formula, spec.responses, others)
+    if spec.absorb and not formula.terms:
+        raise RegressError("With `absorb`, the formula needs a term besides the intercept.")
+    return replace(formula, intercept=True) if spec.absorb else formula
+
+
+def bind(
+    spec: Spec,
+    formula: Formula,
+    frame: Frame,
+    backend: Backend,
+    levels: Mapping[Factor, pa.Array] | None = None,
+) -> tuple[Model, dict[str, Values]]:
+    """The model and its variables. The categories have `levels`, or those seen in the frame."""
+    frame.require([*formula.columns, *spec.option_columns])
+    if frame.n_rows == 0:
+        raise RegressError("The data has no rows.")
+    seen = {f: see_levels(f, frame, backend) for f in formula.factors if is_category(f, frame)}
+    levels = levels or {factor: each.labels for factor, each in seen.items()}
+    coding = code_terms(formula, checked_levels(levels))
+    if len(coding.columns) == bool(spec.absorb):
+        raise RegressError("The model has no terms: its categories have one level in this data.")
+    effects = [SeenLevels.of(name, frame[name], backend) for name in spec.absorb]
+
+    def rounding(factors: Sequence[Factor]) -> float:
+        bare = factors[0].column if len(factors) == 1 else None
+        return 0.0 if bare is None else storage_rounding(frame[bare])
+
+    first_response = frame[formula.responses[0].node.columns[0]]
+    numbered = getattr(first_response, "ndim", 1) == 2
+    n_responses = first_response.shape[1] if numbered else len(formula.responses)
+    listed = coding.columns[bool(spec.absorb) :]
+    table = np.empty((n_responses, len(listed) + 1))
+    table[:, :-1] = [rounding(column.numeric) for column in listed]
+    table[:, -1] = [rounding([response]) for response in formula.responses]
+    model = Model(
+        spec, coding, n_responses, table, [plain(each.labels) for each in effects], numbered
+    )
+    return model, read_variables(model, frame, backend, seen=seen, effects=effects)
+
+
+def read_variables(
+    model: Model,
+    frame: Frame,
+    backend: Backend,
+    *,
+    with_response: bool = True,
+    seen: Mapping[Factor, SeenLevels] | None = None,
+    effects: Sequence[SeenLevels] | None = None,
+) -> dict[str, Values]:
+    """What the model's design reads from a frame. Without the response: what prediction needs."""
+    spec, formula, categories = model.spec, model.coding.formula, model.coding.categories
+    numeric = [factor for factor in formula.factors if factor not in categories]
+    nodes = [factor.node for factor in (*numeric, *(formula.responses if with_response else ()))]
+    variables = numeric_variables(nodes, frame, backend)
+    for factor, category in categories.items():
+        levels = seen[factor] if seen else see_levels(factor, frame, backend)
+        variables[category.variable] = levels.recode(category)
+    for at, name in enumerate(spec.absorb):
+        levels = effects[at] if effects else SeenLevels.of(name, frame[name], backend)
+        codes = positions(name, levels.labels, model.effect_levels[at])
+        variables[effect_variable(at)] = levels.look_up(
+            np.where(codes < 0, UNSEEN_LEVEL, codes), np.float64
+        )
+    if spec.weights is not None and (with_response or spec.weights in frame):
+        variables[WEIGHTS] = _weights("weights", spec.weights, frame)
+    if with_response:
+        _read_fitting_options(model, frame, backend, variables)
+    return variables
+
+
+def _read_fitting_options(
+    model: Model, frame: Frame, backend: Backend, variables: dict[str, Values]
+) -> None:
+    spec = model.spec
+    if spec.frequency is not None:
+        variables[FREQUENCY] = _weights("frequency", spec.frequency, frame)
+    if spec.cluster is not None:
+        variables[CLUSTER] = _ranks(spec.cluster, frame[spec.cluster], backend)
+    if spec.order is not None:
+        variables[ORDER] = _ordering(spec.order, frame[spec.order], backend)
+    # A missing value drops its row even where no design column would show it.
+    shown = {i.category.variable for column in model.columns for i in column.indicators}
+    hidden = [c.variable for c in model.coding.categories.values() if c.variable not in shown]
+    for name in (*hidden, CLUSTER, ORDER, *map(effect_variable, range(len(spec.absorb)))):
+        values = variables.get(name)
+        if values is not None and values.dtype.kind == "f":
+            home = backend_of(values)
+            missing = home.xp.isnan(values)
+            if bool(missing.any()):
+                repeats = variables.get(FREQUENCY)
+                repeats = 1.0 if repeats is None else home.to_device(repeats)
+                variables[FREQUENCY] = home.xp.where(missing, 0.0, repeats)
+
+
+def _ranks(name: str, values: Values, backend: Backend) -> Array:
+    """Numbers that are equal, and ordered, as the labels are."""
+    if getattr(values, "dtype", None) in (np.int16, np.int32):
+        return values
+    if (
+        getattr(values, "dtype", None) == np.int64
+        and max(-int(values.min()), int(values.max())) < 2**53
+    ):
+        return values
+    levels = SeenLevels.of(name, values, backend)
+    return levels.look_up(np.arange(len(levels.labels)), np.float64)
+
+
+def _ordering(name: str, values: Values, backend: Backend) -> Array:
+    if is_categorical(values) and not getattr(values.type, "ordered", False):
+        raise RegressError(
+            f"`order` column {name!r} holds text, which has no reliable order in time. "
+            "Convert it to dates or numbers."
+        )
+    return _ranks(name, values, backend)
+
+
+def _weights(option: str, name: str, frame: Frame) -> Array:
+    check_numeric(name, frame[name])
+    values = to_numbers(frame[name])
+    refuse_rows(values < 0, values, frame, f"`{option}` column {name!r} cannot be negative")
+    if option == "frequency" and values.dtype.kind == "f":
+        broken = (values != values.round()) & (values == values) | (values >= 2**53)
+        refuse_rows(broken, values, frame, f"`frequency` column {name!r} must hold whole numbers")
+    return values
+
+
+def refuse_rows(bad: Array, values: Array, frame: Frame, rule: str) -> None:
+    """Raise if any row is bad, naming the first."""
+    if bool(bad.any()):
+        row = int(bad.argmax())
+        raise RegressError(
+            f"{rule}, but it is {float(values[row]):g} in {frame.describe_row(row)}."
+        )

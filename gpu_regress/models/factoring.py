@@ -1,0 +1,122 @@
+"""From a design to each fit's factor, and from factors to least-squares solutions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpu_regress.backends import Array, Backend, items_for
+from gpu_regress.data.design import Design
+from gpu_regress.kernels.factor import factor_tiles
+from gpu_regress.kernels.merge import merge_factors
+from gpu_regress.kernels.packed import shift_at
+from gpu_regress.kernels.refine import correct_estimates, sum_residual_products
+from gpu_regress.kernels.solve import NEEDS_REFINEMENT, Solved, solve_factors
+
+
+def factor_width(n_terms: int) -> int:
+    """The length of a stored factor."""
+    return shift_at(n_terms + 1)
+
+
+def factor(design: Design) -> Array:
+    backend, terms, constant = design.backend, design.n_terms, design.constant
+    factors = design.per_tile(factor_width(terms))
+    for panels in _response_panels(design):
+        width = panels.shape[1]
+        arguments = (terms, constant, width, backend.block_rows(terms + width), factors)
+        design.launch(factor_tiles, *arguments, panels=backend.to_device(panels))
+
+    def merge(targets: Array, distance: int) -> None:
+        arguments = (factors, targets, distance, terms + 1, constant)
+        backend.launch(merge_factors, items_for(len(targets), backend), *arguments)
+
+    return design.tiles.merge(factors, design.n_responses, merge)
+
+
+def _missing_patterns(design: Design) -> np.ndarray:
+    """A number for each response, equal for those that are missing in the same rows."""
+    if design.n_responses == 1 or design.batch.piece_rows is not None:
+        return np.arange(design.n_responses)
+    backend, responses = design.backend, design.columns.responses
+    xp = backend.xp
+    if isinstance(responses, list):
+        totals = xp.stack([response.sum() for response in responses])
+    else:
+        totals = responses.sum(axis=0)
+    suspects = np.flatnonzero(backend.to_host(xp.isnan(totals)))
+    patterns = np.zeros(design.n_responses, np.int64)
+    if len(suspects):
+        if isinstance(responses, list):
+            missing = xp.stack([xp.isnan(responses[at]) for at in suspects])
+        else:
+            missing = xp.isnan(responses).T[backend.to_device(suspects)]
+        bits = np.ascontiguousarray(np.packbits(backend.to_host(missing), axis=1))
+        patterns[suspects] = (
+            1 + np.unique(bits.view(f"V{bits.shape[1]}")[:, 0], return_inverse=True)[1]
+        )
+    return patterns
+
+
+def _response_panels(design: Design) -> Iterator[np.ndarray]:
+    """Matrices whose rows list responses that can share a factorisation; one for each width."""
+    if design.n_responses == 1:
+        yield np.zeros((1, 1), np.int64)
+        return
+    patterns = _missing_patterns(design)
+    responses = np.argsort(patterns, kind="stable")
+    _, starts, counts = np.unique(patterns[responses], return_index=True, return_counts=True)
+    widest = design.backend.panel_width(design.n_terms)
+    widths = np.minimum(2 ** np.ceil(np.log2(counts)).astype(np.int64), widest)
+    position = np.arange(len(responses)) - np.repeat(starts, counts)
+    last, width_of = np.repeat(starts + counts - 1, counts), np.repeat(widths, counts)
+    for width in np.unique(widths):
+        first = np.flatnonzero((width_of == width) & (position % width == 0))
+        # A short panel repeats its last response.
+        yield responses[np.minimum(first[:, None] + np.arange(width), last[first, None])]
+
+
+def solve(
+    factors: Array,
+    n_terms: int,
+    constant: int,
+    backend: Backend,
+    *,
+    min_obs: int = 1,
+    storage_rounding: np.ndarray | None = None,
+    noise: Array = None,
+) -> Solved:
+    """Run the kernel `solve_factors`, which explains the options and changes `factors`."""
+    xp, n_fits = backend.xp, len(factors)
+    solved = Solved(
+        estimate=xp.empty((n_fits, n_terms)),
+        std_error=xp.empty((n_fits, n_terms)),
+        rank=xp.empty(n_fits, np.int64),
+        sigma=xp.empty(n_fits),
+        flags=xp.empty(n_fits, np.int64),
+    )
+    backend.launch(
+        solve_factors,
+        items_for(n_fits, backend),
+        factors,
+        n_terms,
+        constant,
+        min_obs,
+        backend.to_device(
+            np.zeros((1, n_terms + 1)) if storage_rounding is None else storage_rounding
+        ),
+        xp.empty((0, n_terms + 1)) if noise is None else noise,
+        solved,
+    )
+    return solved
+
+
+def refine(design: Design, factors: Array, solved: Solved) -> None:
+    """Polish, in place, the fits that `solve` flagged."""
+    if not int(solved.flags.max()) & NEEDS_REFINEMENT:
+        return
+    backend, terms = design.backend, design.n_terms
+    sums = design.per_tile(2 * terms + 1, zeroed=True)
+    design.launch(sum_residual_products, terms, design.block_rows, factors, solved, sums)
+    sums = design.merge_totals(sums, n_pairs=terms)
+    arguments = (factors, sums, terms, design.constant, solved)
+    backend.launch(correct_estimates, items_for(len(factors), backend), *arguments)

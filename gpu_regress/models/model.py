@@ -1,0 +1,188 @@
+"""A specification bound to data: its terms and levels, and how to build its design."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Array
+from gpu_regress.data.design import Batch, Columns, Design, Piece
+from gpu_regress.data.table import Column
+from gpu_regress.formula.coding import Category, Coding, DesignColumn
+from gpu_regress.formula.evaluate import Evaluator
+from gpu_regress.formula.expression import GROUP_FUNCTIONS, Factor, Node
+from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
+from gpu_regress.models.factoring import factor, factor_width
+from gpu_regress.spec import Spec
+
+# Names for the variables that options supply. No column of a user's can have them.
+WEIGHTS, FREQUENCY, CLUSTER, ORDER = "\0weights", "\0frequency", "\0cluster", "\0order"
+
+
+def effect_variable(at: int) -> str:
+    return f"\0effect {at}"
+
+
+@dataclass(frozen=True)
+class Model:
+    spec: Spec
+    coding: Coding
+    n_responses: int
+    storage_rounding: np.ndarray  # for each response: of each term, then of the response
+    effect_levels: Sequence[pa.Array] = ()
+    responses_are_numbered: bool = False  # the columns of one matrix
+
+    @cached_property
+    def columns(self) -> Sequence[DesignColumn]:
+        """Absorbed effects take the intercept's place."""
+        return self.coding.columns[bool(self.spec.absorb) :]
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def constant(self) -> int:
+        return 0 if self.spec.absorb else self.coding.constant
+
+    @property
+    def keyed_by_response(self) -> bool:
+        return self.n_responses > 1 or self.responses_are_numbered or bool(self.spec.responses)
+
+    def columns_needed(self, with_response: bool) -> list[str]:
+        """What a frame must have for diagnostics or, without the response, for prediction."""
+        spec, formula = self.spec, self.coding.formula
+        if with_response:
+            return [*spec.option_columns, *formula.columns]
+        used = (name for factor in formula.factors for name in factor.node.columns)
+        return [*spec.by, *spec.absorb, *used]
+
+    def baseline_dependence(self) -> list[np.ndarray]:
+        """For each of `contrasted`: which terms change their meaning with its baseline."""
+
+        def factors(column: DesignColumn, only_contrasts: bool) -> set[Factor]:
+            return {
+                i.category.factor for i in column.indicators if i.contrast or not only_contrasts
+            }
+
+        masks = []
+        for category in self.contrasted:
+            compared = {
+                (frozenset(column.numeric), frozenset(factors(column, False)))
+                for column in self.columns
+                if category.factor in factors(column, True)
+            }
+            masks.append(
+                np.array(
+                    [
+                        any(
+                            set(c.numeric) == numeric and factors(c, True) <= within
+                            for numeric, within in compared
+                        )
+                        for c in self.columns
+                    ]
+                )
+            )
+        return masks
+
+    @property
+    def min_obs(self) -> int:
+        return max(self.spec.min_obs or 0, 1)
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.coding.formula.intercept
+
+    @cached_property
+    def contrasted(self) -> list[Category]:
+        """The categories that some term measures against a baseline."""
+        found = (i.category.factor for c in self.columns for i in c.indicators if i.contrast)
+        return [self.coding.categories[factor] for factor in dict.fromkeys(found)]
+
+    @cached_property
+    def group_nodes(self) -> list[Node]:
+        """The `center` and `scale` calls, inner ones first."""
+        formula = self.coding.formula
+        nodes = (node for f in (*formula.factors, *formula.responses) for node in f.node.walk())
+        return list(dict.fromkeys(node for node in nodes if node.operation in GROUP_FUNCTIONS))
+
+    @cached_property
+    def bytes_per_row(self) -> int:
+        """Working memory beyond the variables themselves."""
+        formula, spec = self.coding.formula, self.spec
+        computed = sum(f.column is None for f in (*formula.factors, *formula.responses))
+        crossed = sum(len(term) > 1 for term in formula.terms)
+        copies = 3 * bool(spec.absorb) + (spec.cov in ("cluster", "HAC")) + (spec.kind == "glm")
+        return 8 * (2 * (computed + crossed) + copies * (len(self.columns) + self.n_responses + 3))
+
+    @property
+    def bytes_per_group(self) -> int:
+        n_terms = len(self.columns)
+        robust = 4 * n_terms**2 * (self.spec.cov != "classical")
+        return 8 * self.n_responses * (factor_width(n_terms) + 2 * n_terms + robust + 8)
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether a group can be fitted without holding all its rows at once."""
+        spec = self.spec
+        return (
+            spec.kind in ("ols", "penalized")
+            and not spec.absorb
+            and spec.cov not in ("cluster", "HAC")
+        )
+
+    def evaluator(self, piece: Piece, moments: Array) -> Evaluator:
+        """`moments[group, node]` is the mean and the divisor of each of `group_nodes`."""
+
+        def moments_of_rows(node: Node) -> tuple[Array, Array]:
+            at = self.group_nodes.index(node)
+            return moments[:, at, 0][piece.group], moments[:, at, 1][piece.group]
+
+        return Evaluator(piece.variables, piece.batch.backend.xp, moments_of_rows)
+
+    def design(self, batch: Batch, moments: Array, with_response: bool = True) -> Design:
+        def build(piece: Piece) -> Columns:
+            evaluator, variables = self.evaluator(piece, moments), piece.variables
+            terms = [evaluator.column(column) for column in self.columns]
+            if not with_response:
+                xp, shape = batch.backend.xp, (piece.stop - piece.start, self.n_responses)
+                return Columns(terms, xp.broadcast_to(xp.zeros(1), shape))
+            responses = [evaluator.values(each.node) for each in self.coding.formula.responses]
+            return Columns(
+                terms,
+                responses[0] if len(responses) == 1 else responses,
+                *(variables.get(name) for name in (WEIGHTS, FREQUENCY, CLUSTER)),
+            )
+
+        return Design(batch, build, len(self.columns), self.n_responses, self.constant)
+
+    def find_moments(self, batch: Batch) -> Array:
+        """Each group's mean and divisor for `group_nodes`, over the rows that have that value."""
+        if not self.group_nodes:
+            return None
+        xp = batch.backend.xp
+        moments = xp.empty((batch.n_groups, len(self.group_nodes), 2))
+        for at, node in enumerate(self.group_nodes):
+
+            def build(piece: Piece, node: Node = node) -> Columns:
+                values = self.evaluator(piece, moments).values(node.arguments[0])
+                return Columns([Column()], values, frequency=piece.variables.get(FREQUENCY))
+
+            r = factor(Design(batch, build, n_terms=1, constant=1))
+            mean = r[:, shift_at(1)] + r[:, entry_at(0, 1)] / r[:, entry_at(0, 0)]
+            deviation = r[:, entry_at(1, 1)] / xp.sqrt(r[:, OBSERVATIONS] - 1)
+            # An infinite mean must fail its group; a constant becomes zeros, and so is dropped.
+            moments[:, at, 0] = xp.where(xp.isfinite(mean), mean, 0.0)
+            varies = (deviation > 1e-14 * xp.abs(mean)) & xp.isfinite(deviation)
+            moments[:, at, 1] = (
+                xp.where(varies, deviation, 1.0) if node.operation == "scale" else 1.0
+            )
+        return moments
+
+
+def per_fit(per_group: Array, design: Design) -> Array:
+    if per_group is None or design.n_responses == 1:
+        return per_group
+    return design.backend.xp.repeat(per_group, design.n_responses, axis=0)

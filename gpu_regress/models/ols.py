@@ -1,0 +1,129 @@
+"""Ordinary and weighted least squares."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpu_regress.backends import Array
+from gpu_regress.data.design import Batch, Design
+from gpu_regress.inference.covariance import inverse_factors, robust_meat, robust_ratios
+from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
+from gpu_regress.kernels.solve import NON_FINITE, NOT_CONVERGED, SATURATED, TOO_FEW_ROWS
+from gpu_regress.models.absorbing import absorb_effects
+from gpu_regress.models.factoring import factor, refine, solve
+from gpu_regress.models.model import CLUSTER, ORDER, Model, per_fit
+from gpu_regress.models.ranges import find_ranges
+from gpu_regress.models.solution import Solution
+from gpu_regress.models.status import FAILED
+
+# Fits a design, given the columns that must be dropped as `noise` for `solve`.
+DesignFitter = Callable[[Model, Design, Array], Solution]
+
+
+def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = True) -> Solution:
+    """The steps that all per-group models share. Unless `jointly`, responses take turns."""
+    xp = batch.backend.xp
+    for name in (CLUSTER, ORDER):
+        if not model.can_stream and name in batch.whole.variables:
+            batch = batch.sorted_by(name)
+    moments = model.find_moments(batch)
+    design = model.design(batch, moments)
+    ranges = find_ranges(model, design, moments)
+    drops, k = ranges.forced_drops(model, batch.backend), design.n_responses
+    if jointly or k == 1:
+        solution = fitter(model, design, drops)
+    else:
+        parts = [
+            fitter(
+                replace(model, storage_rounding=model.storage_rounding[at : at + 1]),
+                design.single_response(at),
+                None if drops is None else drops[at::k].copy(),
+            )
+            for at in range(k)
+        ]
+        solution = Solution.concatenate(parts).take(
+            xp.arange(design.n_fits).reshape(k, -1).T.ravel()
+        )
+    ranges.add_flags(solution.flags)
+    return replace(solution, moments=per_fit(moments, design), **ranges._asdict())
+
+
+def fit_ols(model: Model, batch: Batch) -> Solution:
+    if model.spec.absorb:
+        return fit_batch(model, batch, _fit_with_effects, jointly=False)
+    return fit_batch(model, batch, _fit_plainly)
+
+
+def _fit_plainly(model: Model, design: Design, drops: Array) -> Solution:
+    return add_covariance(model, design, least_squares(model, design, factor(design), drops))
+
+
+def least_squares(model: Model, design: Design, factors: Array, noise: Array) -> Solution:
+    solved = solve(
+        factors,
+        design.n_terms,
+        design.constant,
+        design.backend,
+        min_obs=model.min_obs,
+        storage_rounding=model.storage_rounding,
+        noise=noise,
+    )
+    refine(design, factors, solved)
+    return Solution(factors, *solved, per_fit(design.backend.xp.diff(design.batch.offsets), design))
+
+
+def _fit_with_effects(model: Model, design: Design, drops: Array) -> Solution:
+    xp = design.backend.xp
+    absorbed = absorb_effects(model, design)
+    factors = factor(absorbed.design)
+    enough = factors[:, OBSERVATIONS] >= model.min_obs
+    # The solver sees only the rows that the effects leave over.
+    counts = factors[:, [USED_ROWS, OBSERVATIONS]]
+    left = xp.maximum(counts - absorbed.rank[:, None], 0.0)
+    factors[:, USED_ROWS], factors[:, OBSERVATIONS] = left[:, 0], left[:, 1]
+    noise = absorbed.noise if drops is None else absorbed.noise + drops
+    solved = solve(factors, design.n_terms, 0, design.backend, min_obs=0, noise=noise)
+    refine(absorbed.design, factors, solved)
+    factors[:, USED_ROWS], factors[:, OBSERVATIONS] = counts[:, 0], counts[:, 1]
+    solution = Solution(factors, *solved, xp.diff(design.batch.offsets))
+    solution.rank[:] += absorbed.rank
+    fail(solution, (solution.flags & NON_FINITE) != 0, NON_FINITE)
+    fail(solution, ~enough, TOO_FEW_ROWS)
+    fail(solution, absorbed.unconverged, NOT_CONVERGED)
+    solution = replace(solution, total_norm=absorbed.total_norm, effects=absorbed.effects)
+    return add_covariance(model, absorbed.design, solution)
+
+
+def fail(solution: Solution, failed: Array, flag: int) -> None:
+    """Give some fits a failing status, and take away their numbers."""
+    solution.flags[failed] = solution.flags[failed] & FAILED | flag
+    solution.rank[failed] = 0
+    for array in (solution.estimate, solution.std_error, solution.sigma):
+        array[failed] = np.nan
+
+
+def add_covariance(model: Model, design: Design, solution: Solution) -> Solution:
+    """Replace the classical standard errors by those that the model asks for."""
+    spec, backend = model.spec, design.backend
+    xp = backend.xp
+    if spec.cov == "classical":
+        return solution
+    factors, sigma = solution.factors, solution.sigma
+    n_obs = factors[:, OBSERVATIONS]
+    meat, n_clusters = robust_meat(
+        design, factors, sigma, n_obs, solution.rank, spec.cov, spec.lags or 0
+    )
+    ratios = robust_ratios(
+        inverse_factors(factors, design.n_terms, design.constant, backend), meat, xp
+    )
+    # One cluster, or a leverage of 1, leaves no degrees of freedom where they are needed.
+    undefined = xp.isnan(meat[:, 0, 0]) & (solution.flags & FAILED == 0)
+    exact = ((sigma == 0) & ~undefined)[:, None]
+    return replace(
+        solution,
+        std_error=solution.std_error * xp.where(exact, 1.0, ratios),
+        flags=solution.flags | undefined * SATURATED,
+        meat=meat,
+        n_clusters=n_clusters if spec.cov == "cluster" else None,
+    )

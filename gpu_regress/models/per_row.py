@@ -1,0 +1,136 @@
+"""Predictions and diagnostics for the rows of a batch, from fits that are already solved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpu_regress.backends import Array
+from gpu_regress.data.design import Batch, Design
+from gpu_regress.inference.distributions import t_multipliers
+from gpu_regress.kernels.influence import DIAGNOSTICS, measure_influence
+from gpu_regress.kernels.whiten import project_rows
+from gpu_regress.models.absorbing import remove_known_effects
+from gpu_regress.models.model import WEIGHTS, Model, effect_variable
+from gpu_regress.models.solution import Solution
+from gpu_regress.models.status import FAILED
+
+PREDICTIONS = ("fitted", "se_fit", "conf_low", "conf_high", "pred_low", "pred_high", "status")
+ROW_STATUSES = ["ok", "not_estimable", "missing_input", "unseen_level", "unseen_group"]
+_OK, _NOT_ESTIMABLE, _MISSING_INPUT, _UNSEEN_LEVEL, UNSEEN_GROUP = range(5)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A batch, with the fits of its groups in the batch's order."""
+
+    model: Model
+    batch: Batch
+    solution: Solution
+
+    def design(self, with_response: bool) -> Design:
+        moments = self.solution.moments
+        moments = None if moments is None else moments[:: self.model.n_responses]
+        return self.model.design(self.batch, moments, with_response)
+
+    def spread(self, per_fit: Array) -> Array:
+        """A value for each fit, repeated for each of its rows: shape (rows, responses)."""
+        return per_fit.reshape(-1, self.model.n_responses)[self.batch.whole.group]
+
+    def project(self, design: Design, meat: Array = None) -> Array:
+        """The fitted value, residual and variance, as `project_rows` defines them."""
+        if not self.model.spec.absorb:
+            return _project(design, self.solution, meat)
+        xp, k = design.backend.xp, design.n_responses
+        projection = xp.empty((3, design.batch.n_rows, k))
+        for at in range(k):
+            solution = self.solution.take(xp.arange(at, len(self.solution), k))
+            assert solution.effects is not None
+            left, offset, known = remove_known_effects(
+                design.single_response(at), solution.effects, self.model
+            )
+            fitted, residual, variance = _project(left, solution, None)[..., 0]
+            projection[0, :, at] = xp.where(known, fitted + offset, np.nan)
+            projection[1, :, at] = xp.where(known, residual, np.nan)
+            projection[2, :, at] = xp.where(known | xp.isnan(variance), variance, np.inf)
+        return projection
+
+    def row_statuses(self, variance: Array) -> Array:
+        """Each prediction's place in `ROW_STATUSES`, given the projection's variance."""
+        xp, model, variables = self.batch.backend.xp, self.model, self.batch.whole.variables
+        impossible = xp.isinf(variance) | self.spread(self.solution.flags & FAILED != 0)
+        for at, category in enumerate(model.contrasted):
+            assert self.solution.first_level is not None
+            first = self.spread(self.solution.first_level[:, at])
+            impossible |= variables[category.variable][:, None] < first
+        missing, unseen = xp.isnan(variance), xp.zeros(variance.shape, bool)
+        labelled = [category.variable for category in model.coding.categories.values()]
+        for name in (*labelled, *map(effect_variable, range(len(model.spec.absorb)))):
+            missing |= xp.isnan(variables[name])[:, None]
+            unseen |= (variables[name] < 0)[:, None]
+        status = xp.where(missing, _MISSING_INPUT, xp.where(impossible, _NOT_ESTIMABLE, _OK))
+        return xp.where(unseen, _UNSEEN_LEVEL, status).astype(np.uint8)
+
+
+def _project(design: Design, solution: Solution, meat: Array) -> Array:
+    xp = design.backend.xp
+    projection = xp.empty((3, design.batch.n_rows * design.n_responses))
+    meat = xp.empty((0, 1)) if meat is None else meat.reshape(len(meat), -1)
+    has_extra = solution.effects is not None
+    arguments = (design.n_terms, design.block_rows, solution.factors, meat, has_extra, projection)
+    design.launch(project_rows, *arguments)
+    return projection.reshape(3, -1, design.n_responses)
+
+
+def inference_df(model: Model, solution: Solution) -> Array:
+    """The degrees of freedom of t statistics and intervals."""
+    if solution.n_clusters is not None and not model.spec.fixed_dispersion:
+        return solution.n_clusters - 1.0
+    df = (solution.n_obs - solution.rank).astype(np.float64)
+    return df * 0.0 + np.inf if model.spec.fixed_dispersion else df
+
+
+def predict(rows: Rows, level: float) -> dict[str, Array]:
+    model, solution, backend = rows.model, rows.solution, rows.batch.backend
+    xp, spec = backend.xp, model.spec
+    fitted, _, variance = rows.project(rows.design(with_response=False), solution.meat)
+    status = rows.row_statuses(variance)
+    fitted = xp.where(status == _OK, fitted, np.nan)
+    sigma = rows.spread(solution.sigma)
+    se_fit = xp.where(status == _OK, sigma * xp.sqrt(variance), np.nan)
+    if len(spec.absorb) > 1 or (spec.absorb and spec.cov != "classical"):
+        se_fit[:] = np.nan  # the uncertainty of the effects themselves is not known
+    df = backend.to_host(inference_df(model, solution))
+    multiplier = rows.spread(backend.to_device(t_multipliers(level, df)))
+    weights = rows.batch.whole.variables.get(WEIGHTS)
+    noise = sigma if weights is None else sigma / xp.sqrt(weights.astype(np.float64))[:, None]
+    near, far = multiplier * se_fit, multiplier * xp.hypot(se_fit, noise)
+    far = xp.where(xp.isnan(near), np.nan, far)  # hypot(NaN, inf) is inf
+    intervals = (fitted - near, fitted + near, fitted - far, fitted + far)
+    return dict(zip(PREDICTIONS, (fitted, se_fit, *intervals, status), strict=True))
+
+
+def diagnose(rows: Rows) -> dict[str, Array]:
+    model, solution, batch = rows.model, rows.solution, rows.batch
+    backend, design = batch.backend, rows.design(with_response=True)
+    xp, k, weights = backend.xp, model.n_responses, design.columns.weights
+    projection = rows.project(design).reshape(3, -1)
+    influence = xp.empty((3, projection.shape[1]))
+    backend.launch(
+        measure_influence,
+        len(design.tiles) * k,
+        design.tiles.edges,
+        design.tiles.owner,
+        k,
+        xp.empty(0) if weights is None else xp.ascontiguousarray(weights, np.float64),
+        solution.sigma,
+        solution.rank,
+        solution.n_obs,
+        projection,
+        influence,
+    )
+    if len(model.spec.absorb) > 1:
+        projection[2], influence[:] = np.nan, np.nan  # leverages are not known
+    return {
+        name: v.reshape(-1, k)
+        for name, v in zip(DIAGNOSTICS, [*projection, *influence], strict=True)
+    }

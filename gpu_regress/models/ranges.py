@@ -1,0 +1,72 @@
+"""What a fit must remember about the values in its usable rows: first levels and ranges."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_regress.backends import Array, Backend
+from gpu_regress.data.design import Columns, Design, Piece
+from gpu_regress.data.table import Column
+from gpu_regress.formula.surface import find_surface
+from gpu_regress.kernels.solve import BASELINE_ABSENT
+from gpu_regress.models.model import Model
+from gpu_regress.models.status import FAILED
+
+
+class Ranges(NamedTuple):
+    first_level: Array = None  # of each of `Model.contrasted`
+    bounds: Array = None  # of each variable of a quadratic surface
+
+    def forced_drops(self, model: Model, backend: Backend) -> Array:
+        """`noise` for `solve`: infinite for the terms of a level that stands in as the baseline."""
+        if self.first_level is None or not bool((self.first_level > 0).any()):
+            return None
+        xp = backend.xp
+        noise = xp.zeros((len(self.first_level), len(model.columns) + 1))
+        for at, category in enumerate(model.contrasted):
+            codes = [
+                next((i.code for i in c.indicators if i.contrast and i.category is category), -1)
+                for c in model.columns
+            ]
+            stands_in = self.first_level[:, at, None] == backend.to_device(np.array([*codes, -1]))
+            noise = xp.where(stands_in, np.inf, noise)
+        return noise
+
+    def add_flags(self, flags: Array) -> None:
+        if self.first_level is not None:
+            flags |= ((self.first_level > 0).any(axis=1) & (flags & FAILED == 0)) * BASELINE_ABSENT
+
+
+def find_ranges(model: Model, design: Design, moments: Array) -> Ranges:
+    surface = find_surface(model.coding)
+    variables = surface.variables if surface else []
+    if not (model.contrasted or variables):
+        return Ranges()
+    categories = [*model.contrasted]
+    categories += [
+        c for c in model.coding.categories.values() if not any(c is d for d in categories)
+    ]
+    # The distinct sources, rather than all the dummies, suffice to tell which rows are usable.
+    products = list(dict.fromkeys(column.numeric for column in model.columns if column.numeric))
+
+    def sources(piece: Piece, columns: Columns) -> Columns:
+        evaluator = model.evaluator(piece, moments)
+        by_product = {
+            c.numeric: each.values for c, each in zip(model.columns, columns.terms, strict=True)
+        }
+        arrays = [
+            *(piece.variables[category.variable] for category in categories),
+            *(evaluator.values(variable.node) for variable in variables),
+            *(by_product[product] for product in products),
+        ]
+        return columns._replace(terms=[Column(array) for array in arrays])
+
+    n_terms = len(categories) + len(variables) + len(products)
+    summary = design.derive(sources, n_terms=n_terms).summarize()
+    xp, spanned = design.backend.xp, slice(len(categories), len(categories) + len(variables))
+    return Ranges(
+        summary.minimum[:, : len(model.contrasted)].copy() if model.contrasted else None,
+        xp.stack([summary.minimum[:, spanned], summary.maximum[:, spanned]], 2)
+        if variables
+        else None,
+    )

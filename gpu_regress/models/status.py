@@ -1,0 +1,67 @@
+"""The statuses that a fit can have, in order of precedence."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_regress.kernels import solve
+
+
+class Status(NamedTuple):
+    flag: int
+    meaning: str
+    advice: str
+
+
+STATUSES = {
+    "non_finite": Status(
+        solve.NON_FINITE,
+        "An infinite value, such as log(0). Nothing is estimated.",
+        "Find the value and correct it, or make it missing so that its row is dropped.",
+    ),
+    "too_few_rows": Status(
+        solve.TOO_FEW_ROWS,
+        "No usable row, or fewer than min_obs. Nothing is estimated.",
+        "Look at n_dropped: missing values and zero weights drop rows.",
+    ),
+    "separated": Status(
+        solve.SEPARATED,
+        "The terms predict some responses perfectly, so no finite estimates exist.",
+        "Remove or merge the terms that do so, or pool the group with others.",
+    ),
+    "not_converged": Status(
+        solve.NOT_CONVERGED,
+        "The iterations did not reach a solution. Nothing is estimated.",
+        "Look for outliers and nearly collinear terms, or try another link or penalty.",
+    ),
+    "saturated": Status(
+        solve.SATURATED,
+        "No residual degrees of freedom: estimates, but no inference.",
+        "Use fewer terms, or set min_obs to leave such groups out.",
+    ),
+    "baseline_absent": Status(
+        solve.BASELINE_ABSENT,
+        "A category's first level is absent, so its terms compare with another level.",
+        "Choose a baseline that every group has, with C(x, contr.treatment(...)).",
+    ),
+    "rank_deficient": Status(
+        solve.RANK_DEFICIENT,
+        "A term is constant or collinear here, and was dropped.",
+        "The remaining terms also carry the dropped term's effect; compare them with care.",
+    ),
+    "exact_fit": Status(
+        solve.EXACT_FIT,
+        "The residuals are rounding noise: estimates, but no tests.",
+        "Check whether the response is constant or was computed from the terms.",
+    ),
+    "ok": Status(0, "Everything is estimated.", ""),
+}
+STATUS_NAMES = list(STATUSES)
+FAILED = solve.NON_FINITE | solve.TOO_FEW_ROWS | solve.SEPARATED | solve.NOT_CONVERGED
+
+
+def status_codes(flags: np.ndarray) -> np.ndarray:
+    """Each fit's place in `STATUS_NAMES`."""
+    every = np.arange(2 * solve.NEEDS_REFINEMENT)
+    applies = [(every & status.flag) == status.flag for status in STATUSES.values()]
+    return np.argmax(applies, axis=0).astype(np.uint8)[flags]
