@@ -1,0 +1,223 @@
+"""The facts and small tables that the terminal, the notebook and the report all show."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_regress.models.status import STATUSES
+from gpu_regress.report.results import Coefficient, Results, on_host
+from gpu_regress.report.wording import counted, number, printable, share
+from gpu_regress.spec import Spec
+
+SIGNIFICANCE = 0.05
+FIRST_FITS = 5
+_QUANTILES = {"5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95%": 0.95}
+_MOST_TERMS_BESIDE_KEYS = 6
+_METRICS = {
+    "n_obs": "observations",
+    "n_dropped": "rows dropped",
+    "df_resid": "residual df",
+    "r_squared": "R-squared",
+    "adj_r_squared": "adjusted R-squared",
+    "within_r_squared": "within R-squared",
+    "sigma": "sigma",
+    "f_statistic": "F",
+    "f_p_value": "p of F",
+    "deviance": "deviance",
+    "null_deviance": "null deviance",
+    "aic": "AIC",
+}
+
+
+class Grid(NamedTuple):
+    """A table of printable text."""
+
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: Sequence[int] = (0,)  # the others hold numbers
+    note: str = ""
+
+
+class Regression(NamedTuple):
+    """One fit, as people know it from other tools."""
+
+    name: str
+    status: str
+    meaning: str
+    advice: str
+    coefficients: Grid
+    metrics: list[tuple[str, str]]
+
+
+def method(spec: Spec) -> str:
+    if spec.kind == "glm":
+        return f"{str(spec.family).capitalize()} GLM, {spec.link} link"
+    if spec.kind == "penalized":
+        name = {1.0: "lasso", 0.0: "ridge"}.get(spec.l1_ratio or 0.0, "elastic net")
+        name = name if spec.penalty else "least squares"
+        return f"{'non-negative ' * spec.positive}{name}".capitalize()
+    if spec.kind == "rolling":
+        return f"{'Rolling' if spec.window or spec.span else 'Expanding'} least squares"
+    return "Least squares"
+
+
+def title(results: Results) -> str:
+    return f"{method(results.model.spec)}: {formula(results)}"
+
+
+def formula(results: Results) -> str:
+    return printable(" ".join(results.model.spec.formula.split()))
+
+
+def options(spec: Spec) -> list[tuple[str, str]]:
+    """Those that shaped the numbers."""
+    given = {
+        "absorb": ", ".join(spec.absorb) or None,
+        "weights": spec.weights,
+        "frequency": spec.frequency,
+        "offset": spec.offset,
+        "penalty": spec.penalty,
+        "l1_ratio": spec.l1_ratio if spec.penalty else None,
+        "order": spec.order,
+        "window": spec.window,
+        "span": spec.span,
+        "min_obs": spec.min_obs,
+        "cov": None if spec.cov == "classical" else spec.cov,
+        "cluster": spec.cluster,
+        "lags": spec.lags,
+    }
+    return [
+        (name, f"{value:g}" if isinstance(value, float) else printable(str(value)))
+        for name, value in given.items()
+        if value is not None
+    ]
+
+
+def extent(results: Results) -> str:
+    """Such as "142 groups by country"."""
+    model, by = results.model, printable(", ".join(results.model.spec.by))
+    noun = "window" if results.is_rolling else "group"
+    groups = counted(len(results) // model.n_responses, noun) + f" by {by}" * bool(by)
+    if not model.keyed_by_response:
+        return groups
+    responses = counted(model.n_responses, "response")
+    return f"{groups}, {responses}" if by or results.is_rolling else responses
+
+
+def row_counts(results: Results) -> tuple[str, str]:
+    """The rows used and dropped; a range if that depends on the response. Not for windows."""
+    solution = results.fitted.solution
+    dropped = on_host(results.statistic("n_dropped"))
+
+    def total(per_fit: np.ndarray) -> str:
+        sums = per_fit.reshape(-1, results.model.n_responses).sum(axis=0)
+        return " to ".join(f"{each:,}" for each in sorted({int(sums.min()), int(sums.max())}))
+
+    return total(on_host(solution.n_rows) - dropped), total(dropped)
+
+
+def scope(results: Results) -> str:
+    if results.is_rolling:
+        return extent(results)
+    return "{}; rows: {} used, {} dropped".format(extent(results), *row_counts(results))
+
+
+def statuses(results: Results) -> Grid:
+    rows = [
+        [name, f"{count:,}", share(count, len(results))]
+        for name, count in results.status_counts.items()
+    ]
+    return Grid(["status", f"{results.unit}s", "share"], rows)
+
+
+def quantiles(values: np.ndarray, levels: Sequence[float]) -> list[float]:
+    """Of the values that are not missing. One sort is quicker than several selections."""
+    ordered = np.sort(values[np.isfinite(values)])
+    if len(ordered) == 0:
+        return [np.nan] * len(levels)
+    place = np.multiply(levels, len(ordered) - 1)
+    below, above = ordered[np.floor(place).astype(int)], ordered[np.ceil(place).astype(int)]
+    return (below + (above - below) * (place % 1)).tolist()
+
+
+def _spread(name: str, values: np.ndarray) -> list[str]:
+    found = quantiles(values, list(_QUANTILES.values()))
+    return [name, f"{np.isfinite(values).sum():,}", *map(number, found)]
+
+
+def across_fits(results: Results, most: int) -> Grid:
+    """Each term's quantiles, and then those of the measure of fit."""
+    coefficients, rows = results.coefficients, []
+    for coefficient in coefficients[:most]:
+        fits = results.comparable(coefficient)
+        rows.append(_spread(coefficient.name, results.estimate[fits, coefficient.term]))
+        rows[-1].append(_share_notable(results, coefficient, fits))
+    for response in results.responses_apart:
+        name = results.qualified(f"({results.goodness_name})", response)
+        rows.append([*_spread(name, results.goodness[results.of_response(response)]), ""])
+    last = f"p<{SIGNIFICANCE}" if results.has_inference else "not 0"
+    note = left_out(len(coefficients) - most, "term")
+    return Grid(["term", f"{results.unit}s", *_QUANTILES, last], rows, note=note)
+
+
+def _share_notable(results: Results, coefficient: Coefficient, fits: np.ndarray) -> str:
+    if not results.has_inference:
+        return share(int(np.count_nonzero(results.estimate[fits, coefficient.term])), len(fits))
+    p_value = results.p_value[fits, coefficient.term]
+    return share(int((p_value < SIGNIFICANCE).sum()), int(np.isfinite(p_value).sum()))
+
+
+def left_out(count: int, noun: str) -> str:
+    return f"and {counted(count, f'more {noun}')}" if count > 0 else ""
+
+
+def key_heading(results: Results) -> str:
+    return printable(", ".join(results.keys.column_names)) or results.unit
+
+
+def first_fits(results: Results, most_terms: int = _MOST_TERMS_BESIDE_KEYS) -> Grid:
+    """For windows, the last: the first have too few rows."""
+    everything = range(len(results))
+    fits = everything[-FIRST_FITS:] if results.is_rolling else everything[:FIRST_FITS]
+    terms = [printable(term) for term in results.model.terms[:most_terms]]
+    rows = [
+        [
+            results.name(fit),
+            *map(number, results.estimate[fit, :most_terms].tolist()),
+            number(int(results.n_obs[fit])),
+            results.status(fit),
+        ]
+        for fit in fits
+    ]
+    more = [
+        left_out(len(results) - len(fits), results.unit),
+        left_out(len(results.model.terms) - len(terms), "term"),
+    ]
+    header = [key_heading(results), *terms, "n_obs", "status"]
+    return Grid(header, rows, (0, len(header) - 1), " ".join(filter(None, more)))
+
+
+def regression(results: Results, fit: int, most_terms: int | None = None) -> Regression:
+    columns = {"estimate": ("estimate", 6)}
+    if results.has_inference:
+        statistic = "z" if results.model.spec.fixed_dispersion else "t"
+        columns |= {"std_error": ("std_error", 6), "statistic": (statistic, 4)}
+        columns |= {"p_value": ("p_value", 3), "conf_low": ("2.5%", 4), "conf_high": ("97.5%", 4)}
+    records = results.records(fit, "coefficients", 0.95, None)
+    rows = [
+        [printable(row["term"]), *(number(row[name], n) for name, (_, n) in columns.items())]
+        for row in records[:most_terms]
+    ]
+    header = ["term", *(heading for heading, _ in columns.values())]
+    (metrics,) = results.records(fit, "metrics")
+    status = results.status(fit)
+    pairs = zip(results.keys.column_names, results.key_labels(fit), strict=True)
+    return Regression(
+        ", ".join(f"{printable(name)} = {value}" for name, value in pairs),
+        status,
+        STATUSES[status].meaning,
+        STATUSES[status].advice,
+        Grid(header, rows, note=left_out(len(records) - len(rows), "term")),
+        [(text, number(metrics[m])) for m, text in _METRICS.items() if metrics.get(m) is not None],
+    )

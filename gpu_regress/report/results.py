@@ -1,0 +1,194 @@
+"""What there is to show of a fit, on the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Array, backend_of
+from gpu_regress.data.labels import plain
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.models.model import Model
+from gpu_regress.models.status import STATUS_NAMES
+from gpu_regress.report.wording import label, printable
+
+OK = STATUS_NAMES.index("ok")
+_MOST_RESPONSES_APART = 6
+
+
+def on_host(array: Array) -> np.ndarray:
+    return backend_of(array).to_host(array)
+
+
+class Coefficient(NamedTuple):
+    """One term across the fits of one response, or of all if `response` is `None`."""
+
+    term: int
+    response: int | None
+    name: str
+
+
+@dataclass(frozen=True)
+class Results:
+    fitted: Fitted
+    keys: pa.Table  # a row for each fit
+    status_codes: np.ndarray
+    statistic: Callable[[str], Array]  # a per-fit array by its name, such as "p_value"
+    tabulate: Callable[..., pa.Table]  # given a `Fitted`, a table's name and its arguments
+
+    def __len__(self) -> int:
+        return len(self.status_codes)
+
+    @property
+    def model(self) -> Model:
+        return self.fitted.model
+
+    @property
+    def is_rolling(self) -> bool:
+        return self.model.spec.kind == "rolling"
+
+    @property
+    def has_inference(self) -> bool:
+        return self.model.spec.kind != "penalized"
+
+    @property
+    def unit(self) -> str:
+        """What one fit is called."""
+        if self.is_rolling:
+            return "window"
+        if not self.model.keyed_by_response:
+            return "group"
+        return "fit" if self.model.spec.by else "response"
+
+    @cached_property
+    def estimate(self) -> np.ndarray:
+        return on_host(self.fitted.solution.estimate)
+
+    @cached_property
+    def std_error(self) -> np.ndarray:
+        return on_host(self.fitted.solution.std_error)
+
+    @cached_property
+    def p_value(self) -> np.ndarray:
+        return on_host(self.statistic("p_value"))
+
+    @cached_property
+    def inference_df(self) -> np.ndarray:
+        return on_host(self.statistic("inference_df"))
+
+    @cached_property
+    def n_obs(self) -> np.ndarray:
+        return on_host(self.statistic("n_obs"))
+
+    @property
+    def goodness_name(self) -> str:
+        return "deviance explained" if self.model.spec.kind == "glm" else "R-squared"
+
+    @cached_property
+    def goodness(self) -> np.ndarray:
+        """The share of the response's variation that each fit explains."""
+        if self.model.spec.kind != "glm":
+            return on_host(self.statistic("r_squared"))
+        solution = self.fitted.solution
+        left, total = on_host(solution.deviance), on_host(solution.null_deviance)
+        return 1 - left / np.where(total > 0, total, np.nan)
+
+    @cached_property
+    def status_counts(self) -> dict[str, int]:
+        """Of the statuses that occur, from the best to the worst."""
+        counts = np.bincount(self.status_codes, minlength=len(STATUS_NAMES)).tolist()
+        return {name: n for name, n in zip(STATUS_NAMES[::-1], counts[::-1], strict=True) if n}
+
+    def status(self, fit: int) -> str:
+        return STATUS_NAMES[self.status_codes[fit]]
+
+    def key_labels(self, fit: int) -> list[str]:
+        return [label(column[fit].as_py()) for column in self.keys.columns]
+
+    def name(self, fit: int) -> str:
+        """The fit's key as text."""
+        return ", ".join(self.key_labels(fit)) or (f"row {fit}" if self.is_rolling else "all rows")
+
+    def key_column(self, at: int) -> pa.ChunkedArray:
+        column = plain(self.keys.column(at))
+        return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+    def response_name(self, response: int) -> str:
+        responses = self.model.coding.formula.responses
+        if self.model.responses_are_numbered:
+            return f"{responses[0].name}[{response}]"
+        return printable(responses[response].name)
+
+    @property
+    def responses_apart(self) -> list[int | None]:
+        """A few responses are each summarised across groups. Many are a population themselves."""
+        k = self.model.n_responses
+        return [*range(k)] if 1 < k <= _MOST_RESPONSES_APART and len(self) > k else [None]
+
+    def of_response(self, response: int | None) -> slice:
+        """Its fits."""
+        return (
+            slice(0, None, 1) if response is None else slice(response, None, self.model.n_responses)
+        )
+
+    def qualified(self, name: str, response: int | None) -> str:
+        return name if response is None else f"{self.response_name(response)}: {name}"
+
+    def coefficient(self, term: int, response: int | None) -> Coefficient:
+        name = self.qualified(printable(self.model.terms[term]), response)
+        return Coefficient(term, response, name)
+
+    @property
+    def coefficients(self) -> list[Coefficient]:
+        terms = range(len(self.model.terms))
+        return [self.coefficient(term, each) for each in self.responses_apart for term in terms]
+
+    @cached_property
+    def _baselines(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each category: the fits that lack its baseline, and the terms that this affects."""
+        first_level = self.fitted.solution.first_level
+        if first_level is None or "baseline_absent" not in self.status_counts:
+            return []
+        return list(zip(on_host(first_level).T > 0, self.model.baseline_dependence(), strict=True))
+
+    def comparable(self, coefficient: Coefficient) -> np.ndarray:
+        """The fits that estimate a term, and against the usual baseline."""
+        fits = self.of_response(coefficient.response)
+        usable = np.isfinite(self.estimate[fits, coefficient.term])
+        for changed, affected in self._baselines:
+            if affected[coefficient.term]:
+                usable &= ~changed[fits]
+        return np.flatnonzero(usable) * fits.step + fits.start
+
+    def alone(self, fit: int) -> Fitted:
+        """One fit as a model of its own, with no keys and one response."""
+        model, solution = self.model, self.fitted.solution
+        formula, response = model.coding.formula, fit % model.n_responses
+        responses = (formula.responses[0 if model.responses_are_numbered else response],)
+        single = replace(
+            model,
+            spec=replace(model.spec, by=(), responses=(), order=self._order_kept),
+            coding=replace(model.coding, formula=replace(formula, responses=responses)),
+            n_responses=1,
+            storage_rounding=model.storage_rounding[response : response + 1],
+            responses_are_numbered=False,
+        )
+        owner = backend_of(solution.flags)
+        with owner.active():
+            solution = solution.take(owner.to_device(np.array([fit]))).moved(on_host)
+        if solution.moments is not None:
+            kept = [model.group_nodes.index(node) for node in single.group_nodes]
+            solution = replace(solution, moments=solution.moments[:, kept])
+        return Fitted(single, pa.table({}), solution, "cpu")
+
+    @property
+    def _order_kept(self) -> str | None:
+        """Errors that are already computed have no more use for the rows' order."""
+        return self.model.spec.order if self.is_rolling else None
+
+    def records(self, fit: int, table: str, *arguments: Any) -> list[dict[str, Any]]:
+        """One fit's rows of a table, at a cost that does not grow with the other fits."""
+        return self.tabulate(self.alone(fit), table, *arguments).to_pylist()

@@ -1,0 +1,63 @@
+"""Numbers and users' text, made fit to show."""
+
+import math
+import re
+from datetime import datetime, time
+
+from rich.cells import cell_len, set_cell_size
+
+MISSING_KEY = "(missing)"
+# Control codes, line separators, direction overrides, and what UTF-8 or XML cannot hold.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CUT = "..."
+
+
+def escape(character: str) -> str:
+    return character.encode("unicode_escape").decode()
+
+
+def printable(text: str) -> str:
+    """With every character that would act on a terminal or a page written as its escape."""
+    return _UNSAFE.sub(lambda found: escape(found[0]), text)
+
+
+def shorten(text: str, width: int) -> str:
+    """Cut out the middle, since long keys and terms tend to differ at their ends."""
+    if cell_len(text) <= width:
+        return text
+    tail = (width - len(_CUT)) // 2
+    head = set_cell_size(text, width - len(_CUT) - tail).rstrip()
+    return head + _CUT + set_cell_size(text[::-1], tail)[::-1].lstrip()
+
+
+def label(value: object) -> str:
+    """One value of a key or a category."""
+    if value is None:
+        return MISSING_KEY
+    if isinstance(value, datetime) and value.tzinfo is None and value.time() == time():
+        value = value.date()
+    return printable(str(value)) or '""'
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None or math.isnan(value):
+        return "-"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if 10**digits - 0.5 <= abs(value) < 1e7:
+        return f"{value:.0f}"
+    return f"{value + 0.0:.{digits}g}"  # adding 0 turns -0.0 into 0.0
+
+
+def share(part: int, whole: int) -> str:
+    """A percentage that is 0% or 100% only if exactly so."""
+    if whole == 0:
+        return "-"
+    if part in (0, whole):
+        return f"{part / whole:.0%}"
+    percent = 100 * part / whole
+    return "<0.1%" if percent < 0.1 else ">99.9%" if percent > 99.9 else f"{percent:.1f}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
