@@ -1,12 +1,18 @@
 """Choosing the source for whatever was passed as `data`."""
 
+import os
 from functools import partial
 from typing import Any
 
+from gpu_regress.data.files.options import Files
 from gpu_regress.data.frames import as_frame
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import MemorySource, Source
 
 
 def open_source(data: Any, resources: Resources) -> Source:
+    if isinstance(data, str | os.PathLike | Files):
+        from gpu_regress.execution.files import FileSource
+
+        return FileSource(data if isinstance(data, Files) else Files(data), resources)
     return MemorySource(partial(as_frame, data), resources)

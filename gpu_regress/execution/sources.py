@@ -1,6 +1,6 @@
 """The one interface through which models reach data, wherever it is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,6 +17,10 @@ from gpu_regress.spec import Spec
 RowMapper = Callable[[Frame, Resources], pa.Table]
 
 
+class FileFrame(Frame):
+    """Rows of a file, where 7 and "7" are the same key."""
+
+
 class Source(Protocol):
     @property
     def resources(self) -> Resources: ...
@@ -25,7 +29,7 @@ class Source(Protocol):
 
     def row_tables(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool
-    ) -> Iterator[pa.Table]:
+    ) -> Iterable[pa.Table]:
         """The per-row table in parts, in input order."""
 
     def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:

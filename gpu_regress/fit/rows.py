@@ -1,13 +1,16 @@
 """The per-row tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from gpu_regress.data.frames import Frame
+from gpu_regress.data.values import is_categorical
 from gpu_regress.execution.in_memory import Fitted, RowTask, compute_rows, key_columns
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.sources import FileFrame
 from gpu_regress.fit.assembly import labels, table
 from gpu_regress.fit.tables import response_column
 from gpu_regress.inference.distributions import check_level
@@ -31,10 +34,25 @@ class RowTable:
     def diagnostics(cls, fitted: Fitted) -> "RowTable":
         return cls(fitted, RowTask(per_row.diagnose, True, DIAGNOSTICS))
 
-    def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
-        model = self.fitted.model
-        columns = dict(compute_rows(self.fitted, self.task, frame, resources))
+    def results(self, frame: Frame, resources: Resources) -> dict[str, Any]:
+        """The columns after the keys. Numbers have the shape (rows, responses)."""
+        fitted = (
+            _with_text_keys(self.fitted, frame) if isinstance(frame, FileFrame) else self.fitted
+        )
+        columns: dict[str, Any] = compute_rows(fitted, self.task, frame, resources)
         if "status" in columns:
             columns["status"] = labels(per_row.ROW_STATUSES, columns["status"].ravel())
-        keys = pa.table(key_columns(model.spec, frame))
-        return table(keys, response_column(model, frame.n_rows) | columns, model.n_responses)
+        return response_column(fitted.model, frame.n_rows) | columns
+
+    def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
+        model, columns = self.fitted.model, self.results(frame, resources)
+        return table(pa.table(key_columns(model.spec, frame)), columns, model.n_responses)
+
+
+def _with_text_keys(fitted: Fitted, frame: Frame) -> Fitted:
+    """A new key such as `A7` turns a file's integer keys into text; the old ones still match."""
+    keys = fitted.keys
+    for at, field in enumerate(keys.schema):
+        if pa.types.is_integer(field.type) and is_categorical(frame[field.name]):
+            keys = keys.set_column(at, field.name, keys[at].cast(pa.large_string()))
+    return replace(fitted, keys=keys)

@@ -1,0 +1,3 @@
+from gpu_regress.cli import main
+
+main()

@@ -1,0 +1,134 @@
+"""The commands, and their help."""
+
+from collections.abc import Callable
+from dataclasses import MISSING, Field, fields
+from inspect import Parameter, Signature
+from typing import Annotated, Any
+
+import typer
+
+from gpu_regress import __version__
+from gpu_regress.cli.job import Job, Prediction, Settings, flag
+from gpu_regress.cli.messages import messages
+
+_FIT = "gpu-regress fit sales.parquet 'log(units) ~ log(price)' --by sku -o out/"
+_SHORT_FLAGS = {"output": ["-o"], "quiet": ["-q"]}
+_PREDICT = "gpu-regress predict out/ next_week.csv -o forecast.csv"
+
+
+def _examples(*lines: str) -> str:
+    return "\n\n".join(["Examples:", *lines])
+
+
+app = typer.Typer(
+    help="Thousands to millions of independent regressions at once, on a CUDA GPU or the CPU.",
+    epilog=_examples(_FIT, _PREDICT, "gpu-regress run jobs.toml", "gpu-regress devices"),
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+
+
+def _parameter(field: Field[Any]) -> Parameter:
+    if field.default is MISSING:
+        default = typer.Argument(**field.metadata)
+    else:
+        flags = [flag(field.name), *_SHORT_FLAGS.get(field.name, ())]
+        default = typer.Option(field.default, *flags, **field.metadata)
+    return Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=field.type)
+
+
+def _options_from(options: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the fields of a dataclass as its options, the shared settings last."""
+
+    def decorate(command: Any) -> Any:
+        listed = sorted(fields(options), key=lambda field: field in fields(Settings))
+        command.__signature__ = Signature(list(map(_parameter, listed)))
+        command.__annotations__ = {field.name: field.type for field in listed}
+        return command
+
+    return decorate
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gpu-regress {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command(
+    epilog=_examples(
+        "gpu-regress fit examples/gapminder.csv 'lifeExp ~ year' --by country",
+        _FIT,
+        "gpu-regress fit 'trials/*.csv' 'cured ~ dose' --by site --family binomial",
+        "gpu-regress fit prices/ 'ret ~ market' --by stock --order day --window 252",
+    )
+)
+@_options_from(Job)
+def fit(**options: Any) -> None:
+    """Fit a regression to each group.
+
+    Without -o, a terminal gets a table, and a pipe gets the coefficients as CSV.
+    """
+    job = Job(**options)
+    with messages(job.quiet) as say:
+        job.spec()  # a mistake in the options need not wait for the libraries
+        from gpu_regress.cli.fitting import fit_command
+
+        fit_command(job, say)
+
+
+@app.command(epilog=_examples(_PREDICT, "gpu-regress predict out/ - --level 0.8 < new.csv"))
+@_options_from(Prediction)
+def predict(**options: Any) -> None:
+    """Predict new rows from a saved model.
+
+    Each row keeps its own columns, and gains its fitted value, intervals and status.
+    """
+    prediction = Prediction(**options)
+    with messages(prediction.quiet) as say:
+        from gpu_regress.cli.predicting import predict_command
+
+        predict_command(prediction, say)
+
+
+@app.command(epilog=_examples("gpu-regress run jobs.toml", "gpu-regress run jobs.toml --resume"))
+def run(
+    file: Annotated[str, typer.Argument(help="A TOML file: defaults, then a table for each job.")],
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Skip finished jobs whose inputs and options are unchanged."),
+    ] = False,
+    quiet: Annotated[
+        bool,
+        typer.Option("--quiet", "-q", help="Print only warnings, errors and the table of jobs."),
+    ] = False,
+) -> None:
+    """Run the models of a job file, whose keys are the flags of `fit`."""
+    with messages(quiet) as say:
+        from gpu_regress.cli.running import run_command
+
+        status = run_command(file, resume, say)
+    raise typer.Exit(status)
+
+
+@app.command(epilog=_examples("gpu-regress devices"))
+def devices() -> None:
+    """List what this machine can compute on."""
+    with messages(quiet=False):
+        from gpu_regress.backends.devices import list_devices
+
+        for device in list_devices():
+            state = "usable" if device.usable else "not usable"
+            print(f"{device.backend:<7}{state:<12}{device.description}")

@@ -1,0 +1,218 @@
+"""`gpu-regress fit`."""
+
+import json
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress import __version__
+from gpu_regress.cli.job import Job
+from gpu_regress.cli.messages import Messages
+from gpu_regress.cli.opening import placed, resources_of
+from gpu_regress.cli.terminal import print_table, print_text
+from gpu_regress.data.files.replacing import check_folder, replacing_folder
+from gpu_regress.data.files.writing import check_sheet, csv_writer, require_xlsx, table_writer
+from gpu_regress.data.frames import Flavor
+from gpu_regress.errors import RegressError
+from gpu_regress.execution.files import FileSource
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.joining import concatenate, slices
+from gpu_regress.execution.progress import Stage
+from gpu_regress.execution.roles import named_columns
+from gpu_regress.fit.fit import Fit
+from gpu_regress.fit.rows import RowTable
+from gpu_regress.fit.saving import model_files, model_writer
+from gpu_regress.inference.adjust import adjust_p_values
+from gpu_regress.inference.distributions import check_level
+from gpu_regress.models.status import STATUS_NAMES, status_codes
+from gpu_regress.spec import Spec
+
+RECORD, _REPORT = "run.json", "report.html"
+_TABLE_ROWS = 2**19  # of coefficients, made at a time
+
+
+@dataclass
+class Tally:
+    backends: set[str] = field(default_factory=set)
+    statuses: Counter[str] = field(default_factory=Counter)
+
+    def add(self, part: Fitted) -> None:
+        self.backends.update(part.backend.split(", "))
+        counts = np.bincount(status_codes(part.solution.flags)).tolist()
+        self.statuses += Counter(dict(zip(STATUS_NAMES, counts, strict=False)))
+
+
+def check_job(job: Job) -> Spec:
+    """Refuse all that can be refused without looking at any file."""
+    spec = job.spec()
+    named_columns(spec)
+    job.files(job.data)
+    resources_of(job)
+    check_level(job.level)
+    if job.adjust is not None:
+        adjust_p_values(np.ones((1, 1)), job.adjust)
+    if job.file_format == "xlsx":
+        require_xlsx()
+    return spec
+
+
+def fit_command(job: Job, say: Messages) -> None:
+    spec = check_job(job)
+    source = FileSource(job.files(job.data), resources_of(job))
+    run_job(job, source, [spec] if job.diagnostics or job.report else [], say)
+
+
+def fingerprint(job: Job, source: FileSource) -> dict[str, Any]:
+    """What a job's results depend on, as JSON holds it."""
+    stats = [(entry.path, entry.path.stat()) for entry in source.listing.entries]
+    return {
+        "version": __version__,
+        "options": asdict(job),
+        "inputs": [
+            {"path": str(path), "bytes": stat.st_size, "modified_ns": stat.st_mtime_ns}
+            for path, stat in stats
+        ],
+    }
+
+
+def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) -> Tally:
+    """Rows that are read are kept for the models in `sharing`."""
+    started, spec, record = time.perf_counter(), job.spec(), fingerprint(job, source)
+    if job.output:
+        _check_output(job, source)
+    if sharing:
+        source.share(sharing)
+    with placed(source, job) as source:
+        if not job.output:
+            tally = _print(job, source, say)
+        else:
+            with replacing_folder(Path(job.output).expanduser(), RECORD) as folder:
+                tally = _write(job, source, folder)
+                record |= {
+                    "model": spec.kind,
+                    "backend": ", ".join(sorted(tally.backends)),
+                    "n_fits": tally.statuses.total(),
+                    "status_counts": dict(tally.statuses.most_common()),
+                    "warnings": say.warnings,
+                    "files": {path.name: path.stat().st_size for path in sorted(folder.iterdir())},
+                    "seconds": round(time.perf_counter() - started, 3),
+                }
+                (folder / RECORD).write_text(json.dumps(record, indent=1) + "\n")
+    n_fits, unit = tally.statuses.total(), "window" if spec.kind == "rolling" else "group"
+    say(
+        f"Fitted {n_fits:,} {unit}{'s' * (n_fits != 1)} on {', '.join(sorted(tally.backends))} "
+        f"in {time.perf_counter() - started:.1f} s: {describe_counts(tally.statuses)}."
+        + (f"\nThe results are in {job.output}" if job.output else "")
+    )
+    return tally
+
+
+def describe_counts(statuses: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
+
+
+def _check_output(job: Job, source: FileSource) -> None:
+    folder, given = Path(job.output or "").expanduser(), Path(job.data).expanduser()
+    if folder.is_dir() and given.is_dir() and folder.samefile(given):
+        raise RegressError(f"{job.output!r} is the input folder. Write the results elsewhere.")
+    names = [f"{name}.{job.file_format}" for name in job.tables()]
+    names += [*model_files(bool(job.absorb)), RECORD, *[_REPORT] * job.report]
+    check_folder(folder, names, [entry.path for entry in source.listing.entries])
+
+
+def _whole(job: Job, parts: Iterable[Fitted]) -> Fitted:
+    held: list[Fitted] = []
+    for part in parts:
+        held.append(part)
+        if job.file_format == "xlsx":
+            _check_sheets(job, held)
+    return held[0] if len(held) == 1 else concatenate(held)
+
+
+def _check_sheets(job: Job, parts: list[Fitted]) -> None:
+    model, n_fits = parts[0].model, sum(len(part.solution) for part in parts)
+    check_sheet("coefficients", n_fits * (1 if job.wide else len(model.terms)))
+    if job.anova:
+        check_sheet("anova", n_fits * (len(model.coding.formula.terms) + 1))
+    if job.diagnostics and model.spec.kind != "rolling":
+        check_sheet("diagnostics", int(parts[0].solution.n_rows.sum()))
+
+
+def _in_slices(job: Job, parts: Iterable[Fitted]) -> Iterable[Fitted]:
+    """Adjusting p-values and averaging over groups need every fit at once."""
+    if job.adjust is not None or job.fama_macbeth:
+        return [_whole(job, parts)]
+    return (each for part in parts for each in slices(part, _TABLE_ROWS // len(part.model.terms)))
+
+
+def _table(part: Fitted, name: str, arguments: dict[str, Any]) -> pa.Table:
+    return getattr(Fit(part, Flavor("pyarrow")), name)(**arguments)
+
+
+def _print(job: Job, source: FileSource, say: Messages) -> Tally:
+    tally, parts, arguments = Tally(), source.fit_parts(job.spec()), job.tables()["coefficients"]
+    if sys.stdout.isatty() and job.format is None:
+        tally.add(fitted := _whole(job, parts))
+        say.clear()
+        if job.wide or job.adjust is not None or job.level != 0.95:
+            print_table(_table(fitted, "coefficients", arguments))
+        else:
+            print_text(Fit(fitted, Flavor(), source).summary())
+        return tally
+    append = csv_writer(sys.stdout.buffer)
+    for part in _in_slices(job, parts):
+        append(_table(part, "coefficients", arguments))
+        tally.add(part)
+    return tally
+
+
+def _write(job: Job, source: FileSource, folder: Path) -> Tally:
+    spec, tables = job.spec(), job.tables()
+    parts = source.fit_parts(spec)
+    if spec.kind == "rolling" and not (job.report or job.file_format == "xlsx"):
+        return source.near_rows(partial(_write_fits, job, parts, tables, folder))
+    fitted = _whole(job, parts)
+    by_row = spec.kind != "rolling" and tables.pop("diagnostics", None) is not None
+    Stage("Writing", 0)
+    tally = _write_fits(job, [fitted], tables, folder)
+    if by_row:
+        rows = source.row_tables(fitted, RowTable.diagnostics(fitted), True)
+        path = folder / f"diagnostics.{job.file_format}"
+        source.near_rows(partial(write_rows, rows, path, job.file_format))
+    if job.report:
+        Stage("Drawing the report", 0)
+        Fit(fitted, Flavor(), source).report(folder / _REPORT)
+    return tally
+
+
+def _write_fits(
+    job: Job, parts: Iterable[Fitted], tables: dict[str, dict[str, Any]], folder: Path
+) -> Tally:
+    tally, kind = Tally(), job.file_format
+    with ExitStack() as stack:
+        save = stack.enter_context(model_writer(folder, Flavor()))
+        writers: dict[str, Callable[[pa.Table], None]] = {
+            name: stack.enter_context(table_writer(folder / f"{name}.{kind}", kind))
+            for name in tables
+        }
+        for part in _in_slices(job, parts):
+            for name, arguments in tables.items():
+                writers[name](_table(part, name, arguments))
+            save(part)
+            tally.add(part)
+    return tally
+
+
+def write_rows(tables: Iterable[pa.Table], path: Path, file_format: str) -> None:
+    with table_writer(path, file_format) as append:
+        for table in tables:
+            append(table)

@@ -1,0 +1,102 @@
+"""Reading and checking a job file."""
+
+import glob
+import os
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
+
+from gpu_regress.cli.fitting import check_job
+from gpu_regress.cli.job import Job
+from gpu_regress.errors import RegressError, unknown
+
+_KINDS = {
+    name: hint if get_origin(hint) is None else get_args(hint)[0]  # the `X` of `X | None`
+    for name, hint in get_type_hints(Job).items()
+} | {"name": str}
+_DESCRIPTIONS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def read_jobs(file: str) -> dict[str, Job]:
+    """The jobs by name. One message lists every mistake in the file."""
+    try:
+        content = tomllib.loads(Path(file).read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise RegressError(f"Cannot read the job file {file!r}: {reason}") from None
+    tables, defaults = content.pop("job", None), content.pop("defaults", {})
+    if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
+        raise RegressError(f"{file} has no job. Start each one with a line [[job]].")
+    if not isinstance(defaults, dict):
+        raise RegressError(f"In {file}, `defaults` is a table: start it with a line [defaults].")
+    try:
+        defaults = _checked(content) | _checked(defaults)
+    except RegressError as error:
+        raise RegressError(f"{file}, defaults: {error}") from None
+    jobs: dict[str, Job] = {}
+    problems = []
+    for number, table in enumerate(tables, 1):
+        name = str(table.get("name", f"job-{number}"))
+        try:
+            job = _job(name, defaults, _checked(table), Path(file).resolve().parent)
+            _check_apart(name, job, jobs)
+            jobs[name] = job
+        except RegressError as error:
+            problems.append(f"{file}, job {number} ({name}): {error}")
+    if problems:
+        raise RegressError("\n".join(problems))
+    return jobs
+
+
+def _checked(table: dict[str, Any]) -> dict[str, Any]:
+    checked = {}
+    for written, value in table.items():
+        key = {"o": "output", "out": "output"}.get(written, written.replace("-", "_"))
+        if key not in _KINDS:
+            raise unknown("key", written, _KINDS)
+        if key in checked:
+            raise RegressError(f"`{key}` is given twice.")
+        kind = _KINDS[key]
+        if get_origin(kind) is list:  # `Spec` checks the names
+            value = value if isinstance(value, list) else [value]
+        elif (kind, type(value)) == (float, int) or (key, type(value)) == ("memory", int):
+            value = kind(value)
+        elif type(value) is not kind:
+            raise RegressError(f"`{written}` must be {_DESCRIPTIONS[kind]}, not {value!r}.")
+        checked[key] = value
+    return checked
+
+
+def _job(name: str, defaults: dict[str, Any], own: dict[str, Any], folder: Path) -> Job:
+    options = defaults | own
+    options.pop("name", None)
+    for key in ("data", "formula"):
+        if key not in options:
+            raise RegressError(f"It needs `{key}`.")
+    if "output" not in own:
+        if Path(name).name != name or name in ("", ".."):
+            raise RegressError("Its name is also its folder, so it cannot be a path. Use `output`.")
+        options["output"] = os.path.join(defaults.get("output", ""), name)
+    for key in ("output", "temp_dir"):
+        if key in options:
+            options[key] = str(folder / Path(options[key]).expanduser())
+    job = Job(**options)
+    check_job(job)
+    if job.data == "-":
+        return job
+    data = Path(job.data).expanduser()
+    is_pattern = glob.escape(job.data) != job.data and not os.path.exists(folder / data)
+    return replace(job, data=str(Path(glob.escape(str(folder)) if is_pattern else folder) / data))
+
+
+def _check_apart(name: str, job: Job, earlier: dict[str, Job]) -> None:
+    if name in earlier:
+        raise RegressError("An earlier job has the same name.")
+    for other_name, other in earlier.items():
+        if _place(job) == _place(other):
+            raise RegressError(f"Its output folder {job.output!r} is also that of {other_name}.")
+
+
+def _place(job: Job) -> str:
+    return os.path.normcase(os.path.realpath(job.output or ""))

@@ -1,0 +1,1 @@
+"""Reading and writing CSV, Parquet, Arrow and Excel files."""

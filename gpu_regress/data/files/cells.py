@@ -1,0 +1,123 @@
+"""A column of text, and its conversion once its type is settled."""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_regress.data.files import dates, numbers
+from gpu_regress.data.files.header import FORMULA_START
+from gpu_regress.data.files.numbers import Notation, count, matches
+
+TEXT = pa.large_string()
+BOOLEAN = "(?i)^(?:true|false)$"
+_UNTIDY = r"^[^!#-&(-~]|[^!-~]$|[^ -~]"
+
+
+class BadCellError(Exception):
+    def __init__(self, row: int, text: str, problem: str) -> None:
+        shown = text if len(text) <= 80 else text[:80] + "…"
+        super().__init__(f"{shown!r} {problem}.")
+        self.row = row
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a column becomes."""
+
+    type: pa.DataType
+    day_first: bool | None = None  # `None` if nothing settles it
+    date_format: str | None = None
+
+
+def _tidy(text: pa.Array, guarded: bool) -> pa.Array:
+    if not count(matches(text, _UNTIDY)):
+        return text
+    text = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r'^\s+"(.*)"\s*$', r"\1"))
+    if guarded:
+        text = pc.replace_substring_regex(text, f"^'({FORMULA_START})", r"\1")
+    accented = pc.invert(pc.string_is_ascii(text))
+    # Arrow's utf8_normalize decomposes, whatever form it is asked for.
+    composed = [unicodedata.normalize("NFC", cell) for cell in text.filter(accented).to_pylist()]
+    return pc.replace_with_mask(text, accented, pa.array(composed, TEXT))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Row r holds `text[indices[r]]`, trimmed and in NFC, so each spelling is read only once."""
+
+    text: pa.Array
+    indices: pa.ChunkedArray
+    notation: Notation
+
+    @classmethod
+    def of(cls, column: pa.ChunkedArray, notation: Notation, guarded: bool = False) -> "Cells":
+        """If `guarded`, an apostrophe that keeps a spreadsheet from running the cell comes off."""
+        chunks = pc.dictionary_encode(column).chunks
+        text = chunks[-1].dictionary.cast(TEXT) if chunks else pa.array([], TEXT)
+        indices = pa.chunked_array([chunk.indices for chunk in chunks], pa.int32())
+        return cls(_tidy(text, guarded), indices, notation)
+
+    @classmethod
+    def repeating(cls, text: str, n_rows: int) -> "Cells":
+        indices = pa.chunked_array([np.zeros(n_rows, np.int8)])
+        return cls(_tidy(pa.array([text], TEXT), False), indices, Notation("."))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @cached_property
+    def present(self) -> pa.Array:
+        """The text, with null for each spelling of a missing number."""
+        return pc.if_else(numbers.is_missing(self.text), None, self.text)
+
+    @cached_property
+    def numbers(self) -> pa.Array:
+        return self.notation.read(self.present)
+
+    @cached_property
+    def _repeats(self) -> np.ndarray:
+        return np.bincount(self.indices.to_numpy(), minlength=len(self.text))
+
+    def rows_with(self, mask: pa.Array) -> int:
+        """How many rows hold the spellings that are marked."""
+        marked = mask.fill_null(False).to_numpy(zero_copy_only=False)
+        if marked.all() or not marked.any():
+            return len(self) * bool(marked.any())
+        return int(self._repeats[marked].sum())
+
+    def _refuse(self, bad: pa.Array, problem: str | None) -> None:
+        if count(bad):
+            spelling = pc.index(bad, True).as_py()  # they are listed in order of appearance
+            text = self.text[spelling].as_py()
+            row = pc.index(self.indices, spelling).as_py()
+            raise BadCellError(row, text, problem or numbers.advice(text))
+
+    def convert(self, target: Target) -> pa.ChunkedArray:
+        return self._values(target).take(self.indices)
+
+    def _values(self, target: Target) -> pa.Array:
+        kind, problem = target.type, None
+        if kind == TEXT:
+            return pc.if_else(pc.equal(self.text, ""), None, self.text)
+        if kind == pa.int64():
+            return self.present.cast(kind)
+        if kind == pa.bool_():
+            truth = pc.equal(pc.ascii_lower(self.present), "true")
+            values = pc.if_else(matches(self.present, BOOLEAN), truth, None)
+            problem = "is neither true nor false"
+        elif pa.types.is_temporal(kind):
+            if target.day_first is None and target.date_format is None:
+                self._refuse(
+                    dates.ends_in_year(self.present),
+                    "could start with the day or with the month. Pass --day-first or --month-first",
+                )
+            values = dates.read_dates(self.present, bool(target.day_first), target.date_format)
+            problem = dates.ADVICE
+        else:
+            values = self.numbers
+        self._refuse(pc.and_(values.is_null(), self.present.is_valid()), problem)
+        return values.cast(kind, safe=False)

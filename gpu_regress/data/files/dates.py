@@ -1,0 +1,57 @@
+"""Dates written as text."""
+
+import re
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_regress.data.files.numbers import count
+
+TIMESTAMP = pa.timestamp("us")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+# Meant as a date or a time, readable or not.
+DATE_LIKE = (
+    r"(?i)^(?:\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d{4}-\d\d-\d\dT|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)\b"
+    rf"|(?:[a-z]+,? )?(?:\d\d?\w*[-. ]+{_MONTH}|{_MONTH} \d\d?\w*)[-, ]+\d\d+|\d\d?:\d\d(?::|$))"
+)
+_YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)\b"
+_YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4})\b"
+ADVICE = "is not a date that can be read. Correct it, or give its form as --date-format '%d %b %Y'"
+
+
+def orders_shown(text: pa.Array) -> tuple[int, int]:
+    """How many dates must start with the day, and how many with the month."""
+    parts = pc.extract_regex(text, _YEAR_LAST).drop_null()
+    first, second = (pc.struct_field(parts, at).cast(pa.int8()) for at in (0, 1))
+    return count(pc.greater(first, 12)), count(pc.greater(second, 12))
+
+
+def ends_in_year(text: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(text, _YEAR_LAST)
+
+
+def read_dates(text: pa.Array, day_first: bool, date_format: str | None) -> pa.Array:
+    """Timestamps, in UTC if they name a zone, with null for whatever is not a date."""
+    if date_format is None:
+        order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
+        iso = pc.replace_substring_regex(text, _YEAR_LAST, order)
+        iso = pc.replace_substring_regex(iso, _YEAR_FIRST, r"\1-\2-\3")
+        for _ in range(2):  # neighbouring matches overlap
+            iso = pc.replace_substring_regex(iso, r"([- ])(\d)([-: ]|$)", r"\10\2\3")
+        try:
+            return iso.cast(TIMESTAMP)
+        except pa.ArrowInvalid:
+            text = iso
+    return pa.array([_read_date(cell, date_format) for cell in text.to_pylist()], TIMESTAMP)
+
+
+def _read_date(cell: str | None, date_format: str | None) -> datetime | None:
+    try:
+        if date_format is None:
+            moment = datetime.fromisoformat(cell or "")
+        else:
+            moment = datetime.strptime(cell or "", date_format)
+    except (ValueError, re.error):
+        return None
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment

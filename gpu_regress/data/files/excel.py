@@ -1,0 +1,75 @@
+"""Excel workbooks. Each cell has its own type, so cells are read as the text a CSV would hold."""
+
+import warnings
+from collections.abc import Collection, Iterator
+from datetime import time, timedelta
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from gpu_regress.data.files.cells import TEXT, Cells
+from gpu_regress.data.files.header import HEAD_LINES, Record, column_names, find_header
+from gpu_regress.data.files.numbers import Notation
+from gpu_regress.data.files.reader import Chunk, Reader, Request
+from gpu_regress.errors import RegressError, listing, missing_extra, unknown
+
+
+class ExcelReader(Reader):
+    def _text(self, cell: Any) -> str:
+        if isinstance(cell, time):
+            cell = timedelta(0, cell.second, cell.microsecond, 0, cell.minute, cell.hour)
+        if isinstance(cell, timedelta):
+            cell = cell / timedelta(days=1)
+        if isinstance(cell, float):
+            return repr(cell).removesuffix(".0").replace(".", self.options.decimal or ".")
+        return str(cell)
+
+    def _open(self, hints: Collection[str]) -> None:
+        try:
+            from python_calamine import CalamineError, CalamineWorkbook
+        except ImportError:
+            raise missing_extra("Reading xlsx", "excel") from None
+        wanted, found = self.options.sheet, {}
+        try:
+            with CalamineWorkbook.from_path(self.path) as book:
+                if wanted is not None and wanted not in book.sheet_names:
+                    raise unknown("sheet", wanted, book.sheet_names)
+                for sheet in book.sheet_names if wanted is None else [wanted]:
+                    rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+                    filled = [(line, row) for line, row in enumerate(rows, 1) if _is_filled(row)]
+                    head = islice(filled, HEAD_LINES + (self.options.header_line or 0))
+                    records = [Record(line, list(map(self._text, row))) for line, row in head]
+                    if records:
+                        score, at = find_header(records, hints, self.options.header_line)
+                        found[sheet] = score[0], records[at], filled[at + 1 :]
+        except CalamineError as error:
+            raise self._unreadable(error) from None
+        if not found:
+            raise RegressError(f"{self.label} is empty.")
+        most = max(named for named, _, _ in found.values())
+        self._sheet, *others = (sheet for sheet in found if found[sheet][0] == most)
+        if others and most:
+            warnings.warn(
+                f"{self.label}: reading the sheet {self._sheet!r}, not {listing(others)}. "
+                "Choose with --sheet.",
+                stacklevel=1,
+            )
+        _, header, self._rows = found[self._sheet]
+        self._own_names, self.estimated_rows = column_names(header), len(self._rows)
+
+    def describe(self, row: int) -> str:
+        return f"{self.label}, sheet {self._sheet!r}, line {self._rows[row][0]}"
+
+    def _read(
+        self, places: dict[str, int], request: Request, part: range | None
+    ) -> Iterator[Chunk]:
+        chunk, decimal = Chunk(self, 0, len(self._rows)), self.options.decimal
+        for name, at in places.items():
+            text = pa.chunked_array([[self._text(row[at]) for _, row in self._rows]], TEXT)
+            chunk.columns[name] = Cells.of(text, Notation(decimal, grouped=bool(decimal)))
+        yield chunk
+
+
+def _is_filled(row: list[Any]) -> bool:
+    return any(not isinstance(cell, str) or cell.strip() for cell in row)

@@ -1,0 +1,91 @@
+"""Finding a table's header among its first rows, and columns by their names."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from gpu_regress.errors import RegressError, listing, unknown
+
+HEAD_LINES = 200
+_HEADER_CANDIDATES = 50
+# What a spreadsheet would run. We write such text after an apostrophe, and read it without.
+FORMULA_START = r"'*(?:\s*[=+@-]|[\t\r])"
+
+
+class Record(NamedTuple):
+    line: int  # where it starts, from 1
+    cells: list[str]
+
+
+def _tidy(name: str) -> str:
+    name = re.sub(r'^\s+"(.*)"\s*$', r"\1", name).strip()
+    return unicodedata.normalize("NFC", re.sub(f"^'(?={FORMULA_START})", "", name))
+
+
+def _fold(name: str) -> str:
+    return _tidy(name).casefold()
+
+
+def column_names(header: Record) -> list[str]:
+    return [_tidy(cell) for cell in header.cells]
+
+
+def find_header(
+    records: Sequence[Record], hints: Collection[str], line: int | None
+) -> tuple[tuple[int, ...], int]:
+    """How well the likeliest header fits, and its place among records that are not blank.
+
+    Above all, a header has the names in `hints`. A title is narrower or emptier than the table.
+    """
+    if line is not None:
+        first = next((at for at, record in enumerate(records) if record.line >= line), None)
+        if first is None:
+            raise RegressError(f"--header-line {line} is past the end of the file.")
+        return find_header(records[first : first + 1], hints, None)[0], first
+    wanted, widths = set(map(_fold, hints)), Counter(len(record.cells) for record in records)
+    usual, agreeing = max(widths.items(), key=lambda item: item[::-1])
+    filled = [sum(map(bool, map(str.strip, record.cells))) for record in records]
+    fullest = max(filled)
+    best: tuple[tuple[int, ...], int] = (-1,), 0
+    for at, record in enumerate(records[:_HEADER_CANDIDATES]):
+        named = len(wanted.intersection(map(_fold, record.cells)))
+        full = len(record.cells) == usual and 2 * filled[at] > fullest
+        score = (named, full and usual > 1, agreeing)
+        if score > best[0]:
+            best = score, at
+        if full and named == len(wanted):
+            break
+    return best
+
+
+class Names:
+    """A file's column names. A model may spell one in another letter case, if that is unique."""
+
+    def __init__(self, names: Sequence[str], label: str) -> None:
+        self.all, self._label = list(names), label
+        self._folded: dict[str, list[int]] = defaultdict(list)
+        for at, name in enumerate(names):
+            self._folded[_fold(name)].append(at)
+
+    def __contains__(self, name: str) -> bool:
+        return _fold(name) in self._folded
+
+    def place(self, name: str) -> int:
+        alike = self._folded.get(_fold(name), [])
+        if not alike:
+            problem = unknown("column", name, filter(None, self.all))
+            raise RegressError(f"{self._label}: {problem}")
+        found = [at for at in alike if self.all[at] == name] or alike
+        if len(found) > 1:
+            raise RegressError(
+                f"{self._label}: {name!r} could be more than one column: "
+                f"{listing(self.all[at] for at in found)}. Rename one."
+            )
+        return found[0]
+
+    def spelled_as(self, hints: Iterable[str]) -> list[str]:
+        """All the names, in a model's spelling where it has one."""
+        spelled = {self.place(hint): hint for hint in hints if hint in self}
+        return [spelled.get(at, name) for at, name in enumerate(self.all)]

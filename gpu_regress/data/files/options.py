@@ -1,0 +1,48 @@
+"""A path, and how to read what is there."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from gpu_regress.errors import RegressError
+from gpu_regress.spec import whole_number
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+_DECIMALS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+
+
+@dataclass(frozen=True)
+class Files:
+    """A file, a folder or a glob to pass as `data`, with the command line's reading options."""
+
+    path: Any
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: str | None = None  # if given, the other mark may separate thousands
+    header_line: int | None = None
+    day_first: bool = False
+    month_first: bool = False
+    date_format: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", os.fsdecode(self.path))
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise RegressError(
+                f"There is no --encoding {self.encoding!r}. Try 'cp1252' or 'utf-16'."
+            ) from None
+        if self.separator is not None:
+            separator = _SEPARATORS.get(self.separator, self.separator)
+            if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+                raise RegressError(f"--separator is one character or 'tab', not {separator!r}.")
+            object.__setattr__(self, "separator", separator)
+        if self.decimal is not None:
+            if self.decimal not in _DECIMALS:
+                raise RegressError(f"--decimal is 'point' or 'comma', not {self.decimal!r}.")
+            object.__setattr__(self, "decimal", _DECIMALS[self.decimal])
+        if self.header_line is not None:
+            whole_number("--header-line", self.header_line, 1)
+        if self.day_first + self.month_first + (self.date_format is not None) > 1:
+            raise RegressError("Give only one of --day-first, --month-first and --date-format.")

@@ -1,0 +1,104 @@
+"""What the readers of all formats share."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from gpu_regress.data.files.cells import Cells
+from gpu_regress.data.files.header import Names
+from gpu_regress.data.files.listing import Entry
+from gpu_regress.data.files.options import Files
+from gpu_regress.errors import RegressError
+
+Column: TypeAlias = pa.ChunkedArray | Cells
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which columns to read, and how."""
+
+    names: Sequence[str]
+    numeric: Collection[str] = ()  # may be parsed at once if all their text is numbers
+    n_rows: int | None = None  # at a time; `None` if the whole file may be held
+    threads: bool = True
+
+
+@dataclass
+class Chunk:
+    """Some rows of one file, before their types are settled."""
+
+    file: "Reader"
+    first_row: int
+    n_rows: int
+    columns: dict[str, Column] = field(default_factory=dict)
+
+
+class Reader:
+    """One file. Opening it reads its column names and no more."""
+
+    is_typed = False  # whether its format records types
+    _own_names: Sequence[str]
+    estimated_rows: int
+
+    def __init__(self, entry: Entry, options: Files, hints: Collection[str]) -> None:
+        self.path, self.label, self.options = entry.path, entry.label, options
+        with self._naming_failures():
+            self._open(hints)
+        own = Names(self._own_names, self.label)
+        self._partition = {n: value for n, value in entry.partition.items() if n not in own}
+        self.names = Names([*self._own_names, *self._partition], self.label)
+
+    def _open(self, hints: Collection[str]) -> None:
+        """Find `_own_names` and `estimated_rows`."""
+        raise NotImplementedError
+
+    def _read(
+        self, places: dict[str, int], request: Request, part: range | None
+    ) -> Iterator[Chunk]:
+        raise NotImplementedError
+
+    def describe(self, row: int) -> str:
+        return f"{self.label}, row {row + 1}"
+
+    def parts(self, n_rows: int) -> Sequence[range | None]:
+        """Stretches of about this many rows that can be read apart. `None` is the whole file."""
+        return [None]
+
+    def stored_bytes(self, name: str) -> float:
+        """About how much memory a value of a column takes."""
+        return 16
+
+    def samples(self, request: Request) -> Iterator[Chunk]:
+        """Chunks that show all there is to know about the columns' types."""
+        return self.chunks(request)
+
+    def chunks(self, request: Request, part: range | None = None) -> Iterator[Chunk]:
+        places = {name: self.names.place(name) for name in request.names}
+        own = {name: at for name, at in places.items() if at < len(self._own_names)}
+        with self._naming_failures():
+            for chunk in self._read(own, request, part):
+                for name in places.keys() - own.keys():
+                    value = self._partition[self.names.all[places[name]]]
+                    chunk.columns[name] = Cells.repeating(value, chunk.n_rows)
+                yield chunk
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except UnicodeError:
+            raise RegressError(
+                f"{self.label} is not {self.options.encoding} text. Name its encoding, "
+                "as in --encoding cp1252 or --encoding utf-16."
+            ) from None
+        except (pa.ArrowException, OSError, EOFError) as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> RegressError:
+        reason = getattr(error, "strerror", None) or str(error).strip().split("\n")[0]
+        return RegressError(f"Cannot read {self.label}: {reason}")

@@ -1,0 +1,181 @@
+"""Writing a table, in parts, as Parquet, CSV or xlsx."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+from gpu_regress.data.files.header import FORMULA_START
+from gpu_regress.data.values import is_text
+from gpu_regress.errors import RegressError, missing_extra
+
+Append = Callable[[pa.Table], None]
+SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
+_VALUES_BETWEEN_SIGNALS = 2**22
+
+
+def table_writer(path: Path, file_format: str) -> AbstractContextManager[Append]:
+    """A context that gives a function to call with each part of the table."""
+    return {"parquet": parquet_writer, "csv": _csv_file, "xlsx": _xlsx_writer}[file_format](path)
+
+
+def _slices(table: pa.Table) -> Iterator[pa.Table]:
+    step = max(_VALUES_BETWEEN_SIGNALS // table.num_columns, 2**14)
+    return (table.slice(start, step) for start in range(0, max(len(table), 1), step))
+
+
+def _decoded(table: pa.Table) -> pa.Table:
+    columns = [
+        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        for column in table.columns
+    ]
+    for field in table.schema:
+        if pa.types.is_nested(field.type) or "binary" in str(field.type):
+            raise RegressError(f"Only Parquet can hold column {field.name!r}, of {field.type}.")
+    return pa.table(columns, names=table.column_names)
+
+
+@contextmanager
+def parquet_writer(path: Path) -> Iterator[Append]:
+    writer = None
+
+    def append(table: pa.Table) -> None:
+        nonlocal writer
+        if writer is None:
+            # Estimates neither repeat nor compress, and trying takes most of the time.
+            labels = [f.name for f in table.schema if not _holds_floats(f.type)]
+            writer = pq.ParquetWriter(
+                path,
+                table.schema,
+                use_dictionary=labels,
+                write_statistics=labels,
+                compression=dict.fromkeys(labels, "snappy") or "none",
+            )
+        for part in _slices(table):
+            writer.write_table(part)
+
+    try:
+        yield append
+    finally:
+        if writer is not None:
+            writer.close()
+
+
+def _holds_floats(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_nested(kind))
+
+
+def csv_writer(stream: BinaryIO) -> Append:
+    """Full precision, with an apostrophe before text that a spreadsheet would run."""
+    started = False
+
+    def append(table: pa.Table) -> None:
+        nonlocal started
+        if not started:
+            header = io.StringIO()
+            names = (re.sub(f"^(?={FORMULA_START})", "'", name) for name in table.column_names)
+            csv.writer(header).writerow(names)
+            stream.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+            started = True
+        for part in _slices(_decoded(table)):
+            columns, quoting = part.columns, "none"
+            for at, column in enumerate(columns):
+                if is_text(column.type):
+                    column = columns[at] = column.cast(pa.large_string())
+                    distinct = pc.unique(column)
+                    if _any_match(distinct, f"^{FORMULA_START}"):
+                        columns[at] = pc.replace_substring_regex(
+                            column, f"^({FORMULA_START})", r"'\1"
+                        )
+                    # Some spreadsheets also split lines at semicolons and tabs.
+                    quoting = "needed" if _any_match(distinct, r'[,;"\t\r\n]') else quoting
+            text = pa.BufferOutputStream()
+            options = arrow_csv.WriteOptions(include_header=False, quoting_style=quoting)
+            arrow_csv.write_csv(pa.table(columns, names=part.column_names), text, options)
+            stream.write(memoryview(text.getvalue()))
+
+    return append
+
+
+def _any_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+@contextmanager
+def _csv_file(path: Path) -> Iterator[Append]:
+    with path.open("wb") as stream:
+        yield csv_writer(stream)
+
+
+def require_xlsx() -> Any:
+    try:
+        import xlsxwriter
+    except ImportError:
+        raise missing_extra("Writing xlsx", "excel") from None
+    return xlsxwriter
+
+
+def check_sheet(name: str, n_rows: int, n_columns: int = 1) -> None:
+    if n_rows > SHEET_ROWS or n_columns > _SHEET_COLUMNS:
+        size = f"{n_rows:,} rows" if n_rows > SHEET_ROWS else f"{n_columns:,} columns"
+        raise RegressError(
+            f"The {name} table has {size}, but an xlsx sheet holds at most {SHEET_ROWS + 1:,} rows "
+            f"with its header, and {_SHEET_COLUMNS:,} columns. Write Parquet or CSV instead."
+        )
+
+
+@contextmanager
+def _xlsx_writer(path: Path) -> Iterator[Append]:
+    xlsxwriter = require_xlsx()
+    book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": path.parent})
+    book.use_zip64()
+    sheet, n_rows = book.add_worksheet(), 0
+    day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{t}"}) for t in ("", " hh:mm:ss"))
+
+    def write(row: int, column: int, value: Any) -> None:
+        if isinstance(value, bool):
+            sheet.write_boolean(row, column, value)
+        elif (isinstance(value, float) and math.isfinite(value)) or (
+            isinstance(value, int) and abs(value) < 10**15
+        ):
+            sheet.write_number(row, column, value)
+        elif isinstance(value, date) and value.year > 1900 and not getattr(value, "tzinfo", None):
+            sheet.write_datetime(row, column, value, moment if isinstance(value, datetime) else day)
+        elif value is not None:
+            text = str(value)
+            if len(text) > _CELL_CHARACTERS:
+                raise RegressError(f"An xlsx cell holds at most {_CELL_CHARACTERS:,} characters.")
+            if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter takes it for XML
+                sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+            else:
+                sheet.write_string(row, column, text)
+
+    def append(table: pa.Table) -> None:
+        nonlocal n_rows
+        check_sheet(path.stem, n_rows + len(table), table.num_columns)
+        if n_rows == 0:
+            for at, name in enumerate(table.column_names):
+                write(0, at, name)
+                sheet.set_column(at, at, min(max(len(name) + 2, 12), 40))
+            sheet.freeze_panes(1, 0)
+        for batch in _decoded(table).to_batches(4096):
+            for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                n_rows += 1
+                for at, value in enumerate(values):
+                    write(n_rows, at, value)
+
+    yield append
+    try:
+        book.close()
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise error.args[0] from None

@@ -1,0 +1,43 @@
+"""How many rows may be held at a time."""
+
+from dataclasses import dataclass
+
+from gpu_regress.execution.memory import free_bytes
+from gpu_regress.execution.resources import Resources
+from gpu_regress.formula.parse import Formula
+from gpu_regress.spec import Spec
+
+_SAFE_SHARE = 0.6  # of the free memory
+_COPIES = 3  # of a row: as read, as numbers or codes, and sorted by key
+_CHUNK_BYTES = 2**26
+_PARTITION_BYTES = 2**28
+_LEAST_CHUNK_ROWS = 2**12
+
+
+@dataclass(frozen=True)
+class Budget:
+    memory: int
+    stored: int  # bytes for each row as it is read
+    working: int  # and while it is fitted
+
+    @classmethod
+    def of(cls, resources: Resources, stored: int, spec: Spec, formula: Formula) -> "Budget":
+        working = _COPIES * max(stored, 8) + 8
+        if spec.kind == "rolling":  # a result for each row, and the tables made from it
+            working += 16 * len(formula.responses) * (2 * len(formula.terms) + 10)
+        return cls(resources.memory or int(_SAFE_SHARE * free_bytes()), max(stored, 8), working)
+
+    @property
+    def most_rows(self) -> int:
+        """That can be fitted at once."""
+        return max(self.memory // self.working, 1)
+
+    @property
+    def partition_rows(self) -> int:
+        """To aim at, which leaves room for uneven hashing and for the results so far."""
+        return max(min(self.most_rows // 3, _PARTITION_BYTES // self.stored), 1)
+
+    @property
+    def chunk_rows(self) -> int:
+        """To read at a time."""
+        return max(min(self.most_rows // 8, _CHUNK_BYTES // self.stored), _LEAST_CHUNK_ROWS)

@@ -1,0 +1,165 @@
+"""Files as a source: read whole if they fit in memory, else spilled."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from gpu_regress.backends.choice import require_card
+from gpu_regress.data.files.dataset import Dataset, Layout, Roles, survey_file
+from gpu_regress.data.files.listing import Listing
+from gpu_regress.data.files.options import Files
+from gpu_regress.data.files.types import Role
+from gpu_regress.data.frames import Flavor, Frame, from_table
+from gpu_regress.errors import RegressError
+from gpu_regress.execution.budget import Budget
+from gpu_regress.execution.in_memory import Fitted, fit_frame
+from gpu_regress.execution.joining import concatenate
+from gpu_regress.execution.progress import Stage
+from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.roles import (
+    named_columns,
+    roles_in_fit,
+    roles_in_rows,
+    warn_of_lookalikes,
+)
+from gpu_regress.execution.sources import FileFrame, RowMapper
+from gpu_regress.formula.parse import Formula
+from gpu_regress.models.binding import formula_of
+from gpu_regress.spec import Spec
+
+Result = TypeVar("Result")
+
+
+def file_frame(table: pa.Table, describe_row: Callable[[int], str]) -> Frame:
+    frame = from_table(table, "pandas")
+    return FileFrame(frame.names, frame.n_rows, frame.read, describe_row=describe_row)
+
+
+class FileSource:
+    """The files are opened anew for each use, unless `share` keeps their rows."""
+
+    def __init__(self, files: Files, resources: Resources) -> None:
+        self.files, self.resources = files, resources
+        self.listing = Listing(files.path, resources.temp_dir)
+        self._shared: Dataset | None = None
+
+    def share(self, specs: Sequence[Spec]) -> None:
+        """Read the columns of all these models together, and only once."""
+        if self._shared is not None:
+            return
+        hints = {spec: named_columns(spec) for spec in specs}
+        uses: list[Roles] = []
+        every = {name for names in hints.values() for name in names}
+        self._shared = Dataset(self.listing, self.files, every, uses)
+        for spec in specs:
+            try:
+                uses.append(roles_in_fit(spec, formula_of(spec, self._shared.names(hints[spec]))))
+            except RegressError:  # that model will fail in its turn
+                continue
+
+    def using(self, resources: Resources) -> "FileSource":
+        """The same files, and the same rows if they are kept."""
+        other = copy(self)
+        other.resources = resources
+        return other
+
+    def open(self, hints: Collection[str]) -> Dataset:
+        return self._shared or Dataset(self.listing, self.files, hints)
+
+    def near_rows(self, work: Callable[[], Result]) -> Result:
+        """Do work that iterates over per-row results."""
+        return work()
+
+    def fit(self, spec: Spec) -> tuple[Fitted, Flavor]:
+        parts = list(self.fit_parts(spec))
+        return parts[0] if len(parts) == 1 else concatenate(parts), Flavor()
+
+    def _prepare(self, spec: Spec) -> tuple[Dataset, Formula, Roles]:
+        hints = named_columns(spec)
+        dataset = self.open(hints)
+        formula = formula_of(spec, dataset.names(hints))
+        roles = roles_in_fit(spec, formula)
+        dataset.require(roles)
+        return dataset, formula, roles
+
+    def fit_parts(self, spec: Spec) -> Iterable[Fitted]:
+        """One fit, except that rolling windows too many to hold come in parts, in input order."""
+        require_card(self.resources.backend)
+        dataset, formula, roles = self._prepare(spec)
+        budget = Budget.of(self.resources, dataset.bytes_per_row(roles), spec, formula)
+        layout = self._layout_if_large(dataset, roles, budget)
+        if layout is None:
+            table, layout = self._read(dataset, roles)
+            require_rows(layout)
+            Stage("Fitting", 0)
+            frame = file_frame(table, layout.describe_row)
+            parts: Iterable[Fitted] = [fit_frame(spec, formula, frame, self.resources)]
+        else:
+            from gpu_regress.execution.spilled import Plan, fit_spilled
+
+            plan = Plan(spec, formula, self.resources, budget, layout.describe_row)
+            parts = fit_spilled(plan, layout.tables(budget.chunk_rows), layout.n_rows)
+        for at, part in enumerate(parts):
+            if at == 0:
+                warn_of_lookalikes(part)
+            yield part
+
+    def _read(self, dataset: Dataset, roles: Roles) -> tuple[pa.Table, Layout]:
+        stage = Stage("Reading", dataset.estimated_rows)
+        return dataset.read(roles, self.resources.host.threads > 1, stage.advance)
+
+    def _layout_if_large(self, dataset: Dataset, roles: Roles, budget: Budget) -> Layout | None:
+        if dataset.estimated_rows <= budget.most_rows:
+            return None
+        stage = Stage("Checking", dataset.estimated_rows)
+        surveys = [
+            survey_file(file, roles, budget.chunk_rows, stage.advance) for file in dataset.files
+        ]
+        layout = Layout.of(dataset.files, roles, surveys)
+        return layout if layout.n_rows > budget.most_rows else None
+
+    def _row_roles(
+        self, fitted: Fitted, with_response: bool, all_columns: bool
+    ) -> tuple[Dataset, Roles]:
+        needed = fitted.model.columns_needed(with_response)
+        dataset, roles = self.open(needed), roles_in_rows(fitted, with_response)
+        roles = {name: role for name, role in roles.items() if name in needed or name in dataset}
+        dataset.require(roles)
+        if all_columns or not roles:
+            shown = {name: Role.EXACT if r == Role.NUMBER else r for name, r in roles.items()}
+            roles = {name: shown.get(name, Role.CATEGORY) for name in dataset.names(roles)}
+        return dataset, roles
+
+    def _frames(self, fitted: Fitted, dataset: Dataset, roles: Roles) -> Iterator[Frame]:
+        """The rows in order, in runs whose per-row results fit in memory."""
+        model = fitted.model
+        n_bytes = dataset.bytes_per_row(roles) + 64 * model.n_responses
+        budget = Budget.of(self.resources, n_bytes, model.spec, model.coding.formula)
+        layout = self._layout_if_large(dataset, roles, budget)
+        tables: Iterable[pa.Table]
+        if layout is None:
+            table, layout = self._read(dataset, roles)
+            tables = [table]
+        else:
+            tables = layout.tables(budget.chunk_rows)
+        stage = Stage("Working out rows", layout.n_rows)
+        for table in tables:
+            yield file_frame(table, partial(layout.describe_row, first=stage.done))
+            stage.advance(len(table))
+
+    def row_tables(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, all_columns: bool = False
+    ) -> Iterable[pa.Table]:
+        frames = self._frames(fitted, *self._row_roles(fitted, with_response, all_columns))
+        return (mapper(frame, self.resources) for frame in frames)
+
+    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
+        return Flavor().frame(pa.concat_tables(self.row_tables(fitted, mapper, with_response)))
+
+
+def require_rows(layout: Layout) -> None:
+    if layout.n_rows == 0:
+        raise RegressError(f"The data has no rows: {layout.files[0].label} holds only a header.")

@@ -1,0 +1,79 @@
+"""Putting together what was fitted apart, and taking a fit apart again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Backend, backend_of
+from gpu_regress.data.codes import encode_together
+from gpu_regress.data.labels import plain, positions
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.formula.inputs import SeenLevels
+from gpu_regress.models.solution import Solution, fits_of_groups
+
+
+def on_host(fitted: Fitted) -> Fitted:
+    return replace(fitted, solution=fitted.solution.moved(lambda a: backend_of(a).to_host(a)))
+
+
+def take_keys(fitted: Fitted, rows: np.ndarray) -> Fitted:
+    """The fits of some rows of the keys."""
+    keys = fitted.keys.take(rows) if fitted.keys.num_columns else fitted.keys
+    solution = fitted.solution.take(fits_of_groups(rows, fitted.model.n_responses))
+    return replace(fitted, keys=keys, solution=solution)
+
+
+def slices(fitted: Fitted, n_fits: int) -> Iterator[Fitted]:
+    """Runs of keys with about this many fits."""
+    k = fitted.model.n_responses
+    n_keys, step = len(fitted.solution) // k, max(n_fits // k, 1)
+    if n_keys <= step:
+        yield fitted
+        return
+    for start in range(0, n_keys, step):
+        yield take_keys(fitted, np.arange(start, min(start + step, n_keys)))
+
+
+def merge_labels(name: str, found: Sequence[pa.Array], backend: Backend) -> pa.Array:
+    """The distinct labels of several partitions, in the order that one would give them."""
+    found = [labels for labels in found if len(labels)] or found[:1]
+    if len({labels.type for labels in found}) > 1:  # C(x / 2) is whole in some partitions only
+        found = [labels.cast(pa.float64()) for labels in found]
+    if len(found) == 1:
+        return found[0]
+    return SeenLevels.of(name, pa.chunked_array(found), backend).labels
+
+
+def concatenate(parts: Sequence[Fitted]) -> Fitted:
+    keys = pa.concat_tables([part.keys for part in parts])
+    solution = Solution.concatenate([part.solution for part in parts])
+    backends = ", ".join(sorted({part.backend for part in parts}))
+    return Fitted(parts[0].model, keys, solution, backends)
+
+
+def join_groups(parts: Sequence[Fitted], backend: Backend) -> Fitted:
+    """One fit, sorted by key, from those of partitions that share no group."""
+    if len(parts) == 1:
+        return parts[0]
+    spec = parts[0].model.spec
+    levels = [
+        plain(merge_labels(name, [part.model.effect_levels[at] for part in parts], backend))
+        for at, name in enumerate(spec.absorb)
+    ]
+    joined = concatenate([_with_effect_levels(part, levels) for part in parts])
+    codes = encode_together(spec.by, [joined.keys[name] for name in spec.by], backend)
+    return take_keys(joined, np.argsort(codes.from_zero()))
+
+
+def _with_effect_levels(part: Fitted, levels: Sequence[pa.Array]) -> Fitted:
+    model, effects = part.model, part.solution.effects
+    if effects is None:
+        return part
+    level = effects.level.copy()
+    for at, (own, common) in enumerate(zip(model.effect_levels, levels, strict=True)):
+        rows = effects.effect == at
+        level[rows] = positions(model.spec.absorb[at], own, common)[level[rows]]
+    solution = replace(part.solution, effects=replace(effects, level=level))
+    return replace(part, model=replace(model, effect_levels=levels), solution=solution)

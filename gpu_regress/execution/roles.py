@@ -1,0 +1,102 @@
+"""What a model does with each column, which decides how a file's text is read."""
+
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_regress.data.files.types import Role
+from gpu_regress.data.labels import plain
+from gpu_regress.data.values import is_text
+from gpu_regress.errors import listing
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.formula.expression import Factor
+from gpu_regress.formula.parse import Formula
+from gpu_regress.models.binding import formula_of
+from gpu_regress.spec import Spec
+
+_ANY_COLUMN = "\0any"
+
+
+def named_columns(spec: Spec) -> list[str]:
+    """The columns that a model names outright, before a file says what its dot stands for."""
+    used = [*spec.option_columns, *formula_of(spec, [_ANY_COLUMN]).columns]
+    return [name for name in dict.fromkeys(used) if name != _ANY_COLUMN]
+
+
+def _strongest(uses: Iterable[tuple[str | None, Role]]) -> dict[str, Role]:
+    roles: dict[str, Role] = {}
+    for name, role in uses:
+        if name is not None:
+            roles[name] = max(role, roles.get(name, role))
+    return roles
+
+
+def _uses(factor: Factor, bare: Role) -> Iterable[tuple[str, Role]]:
+    if factor.column is not None:
+        return [(factor.column, bare)]
+    return [
+        (leaf.value, Role.NUMBER) if leaf.operation == "column" else (leaf.value[0], Role.TEXT)
+        for leaf in factor.node.walk()
+        if leaf.operation in ("column", "text_test")
+    ]
+
+
+def roles_in_fit(spec: Spec, formula: Formula) -> dict[str, Role]:
+    uses: list[tuple[str | None, Role]] = [(name, Role.KEY) for name in spec.by]
+    for factor in formula.responses:
+        uses += _uses(factor, Role.NUMBER)
+    for factor in formula.factors:
+        uses += _uses(factor, Role.CATEGORY if factor.category else Role.TERM)
+    uses += [(name, Role.LABEL) for name in (*spec.absorb, spec.cluster)]
+    uses += [(name, Role.NUMBER) for name in (spec.weights, spec.frequency, spec.offset)]
+    roles = _strongest([*uses, (spec.order, Role.EXACT)])
+    # A key that is also a term keeps its integers.
+    return roles | {name: Role.EXACT for name in spec.by if roles[name] == Role.NUMBER}
+
+
+def roles_in_rows(fitted: Fitted, with_response: bool) -> dict[str, Role]:
+    """For more rows of a model that is fitted: each column is read as it was then."""
+    model, spec = fitted.model, fitted.model.spec
+    roles = roles_in_fit(spec, model.coding.formula)
+    known = {name: fitted.keys[name][:0] for name in spec.by}
+    known |= dict(zip(spec.absorb, model.effect_levels, strict=True))
+    known |= {f.column: each.levels for f, each in model.coding.categories.items() if f.column}
+    for name, role in roles.items():
+        kind = plain(known[name][:0]).type if name in known else pa.float64()
+        if is_text(kind):
+            roles[name] = Role.TEXT
+        elif name in known and not pa.types.is_integer(kind):
+            roles[name] = Role.EXACT
+        elif role == Role.TERM:
+            roles[name] = Role.NUMBER
+    needed = {*model.columns_needed(with_response), spec.weights}
+    return {name: role for name, role in roles.items() if name in needed}
+
+
+def warn_of_lookalikes(fitted: Fitted) -> None:
+    """Name the labels that stay apart although they may be meant as one."""
+    model = fitted.model
+    labels = {name: fitted.keys[name] for name in model.spec.by}
+    labels |= dict(zip(model.spec.absorb, model.effect_levels, strict=True))
+    labels |= {factor.name: each.levels for factor, each in model.coding.categories.items()}
+    for name, column in labels.items():
+        if not is_text(plain(column[:0]).type):
+            continue
+        distinct = pc.unique(plain(column)).drop_null()
+        folded = pc.utf8_normalize(pc.utf8_lower(pc.utf8_trim_whitespace(distinct)), "NFD")
+        if len(pc.unique(folded)) == len(distinct):
+            continue
+        alike = defaultdict(list)
+        for label in distinct.to_pylist():
+            alike[unicodedata.normalize("NFD", label.strip().casefold())].append(label)
+        sets = [each for each in alike.values() if len(each) > 1]
+        more = f"; and {len(sets) - 5:,} more" if len(sets) > 5 else ""
+        warnings.warn(
+            f"Some values of {name!r} differ only in letter case or spacing, and are kept apart: "
+            f"{'; '.join(map(listing, sets[:5]))}{more}.",
+            stacklevel=1,
+        )

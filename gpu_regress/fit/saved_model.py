@@ -1,0 +1,91 @@
+"""A model as JSON, and the checks on what comes back: kernels trust the shapes they are given."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.formula.coding import code_terms
+from gpu_regress.formula.expression import (
+    ARITHMETIC,
+    GROUP_FUNCTIONS,
+    MATH_FUNCTIONS,
+    TESTS,
+    Factor,
+    Node,
+)
+from gpu_regress.formula.parse import Formula
+from gpu_regress.models.factoring import factor_width
+from gpu_regress.models.model import Model
+from gpu_regress.models.solution import Solution
+from gpu_regress.spec import Spec
+
+# The operations that a saved formula may name, and how many arguments each takes.
+_ARGUMENTS = {
+    **dict.fromkeys(("column", "number", "text_test"), 0),
+    **dict.fromkeys((*MATH_FUNCTIONS, *GROUP_FUNCTIONS, "negative"), 1),
+    **dict.fromkeys((*ARITHMETIC.values(), *TESTS.values()), 2),
+}
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    formula = model.coding.formula
+    place = {factor: at for at, factor in enumerate(formula.factors)}
+    return {
+        "options": asdict(model.spec),
+        "term_names": model.terms,
+        "responses": list(map(asdict, formula.responses)),
+        "factors": list(map(asdict, formula.factors)),
+        "terms": [[place[factor] for factor in term] for term in formula.terms],
+        "intercept": formula.intercept,
+        "categories": [place[factor] for factor in model.coding.categories],
+        "n_responses": model.n_responses,
+        "responses_are_numbered": model.responses_are_numbered,
+    }
+
+
+def _node(saved: dict[str, Any]) -> Node:
+    operation, value = saved["operation"], saved["value"]
+    if _ARGUMENTS.get(operation) != len(saved["arguments"]):
+        raise ValueError(f"a formula has no operation {operation!r} of that many arguments")
+    arguments = tuple(map(_node, saved["arguments"]))
+    return Node(operation, arguments, tuple(value) if isinstance(value, list) else value)
+
+
+def _factor(saved: dict[str, Any]) -> Factor:
+    return Factor(saved["name"], _node(saved["node"]), saved["category"], saved["baseline"])
+
+
+def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
+    """`levels` are those of each category, then of each absorbed effect."""
+    spec, factors = Spec(**saved["options"]), list(map(_factor, saved["factors"]))
+    terms = tuple(tuple(factors[at] for at in term) for term in saved["terms"])
+    formula = Formula(tuple(map(_factor, saved["responses"])), terms, saved["intercept"])
+    categories = [factors[at] for at in saved["categories"]]
+    if len(levels) != len(categories) + len(spec.absorb):
+        raise ValueError("some levels are missing")
+    coding = code_terms(formula, dict(zip(categories, levels, strict=False)))
+    k = saved["n_responses"]
+    rounding = np.broadcast_to(0.0, (k, len(saved["term_names"]) + 1))  # only fitting uses it
+    model = Model(
+        spec, coding, k, rounding, levels[len(categories) :], saved["responses_are_numbered"]
+    )
+    if model.terms != saved["term_names"]:
+        raise ValueError("its terms do not follow from its formula")
+    return model
+
+
+def check_solution(model: Model, solution: Solution) -> None:
+    p = len(model.terms)
+    shapes = {"estimate": (p,), "std_error": (p,), "meat": (p, p)}
+    shapes["moments"] = (len(model.group_nodes), 2)
+    shapes["first_level"] = (len(model.contrasted),)
+    if model.spec.kind != "rolling":
+        shapes["factors"] = (factor_width(p),)
+    for name, array in solution.arrays().items():
+        if array.shape[1:] != shapes.get(name, array.shape[1:]):
+            raise ValueError(f"{name} has the wrong shape")
+    if model.n_responses < 1 or len(solution) % model.n_responses:
+        raise ValueError("some fits are missing")
