@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_regress.models.status import STATUSES
 from gpu_regress.report.results import Coefficient, Results, on_host
-from gpu_regress.report.wording import counted, number, printable, share
+from gpu_regress.report.wording import counted, number, printable, probability, share
 from gpu_regress.spec import Spec
 
 SIGNIFICANCE = 0.05
@@ -44,8 +44,7 @@ class Regression(NamedTuple):
 
     name: str
     status: str
-    meaning: str
-    advice: str
+    verdict: str  # the status and, unless it is `ok`, what it means and what to do
     coefficients: Grid
     metrics: list[tuple[str, str]]
 
@@ -63,11 +62,7 @@ def method(spec: Spec) -> str:
 
 
 def title(results: Results) -> str:
-    return f"{method(results.model.spec)}: {formula(results)}"
-
-
-def formula(results: Results) -> str:
-    return printable(" ".join(results.model.spec.formula.split()))
+    return f"{method(results.model.spec)}: {results.formula}"
 
 
 def options(spec: Spec) -> list[tuple[str, str]]:
@@ -105,8 +100,8 @@ def extent(results: Results) -> str:
     return f"{groups}, {responses}" if by or results.is_rolling else responses
 
 
-def row_counts(results: Results) -> tuple[str, str]:
-    """The rows used and dropped; a range if that depends on the response. Not for windows."""
+def row_counts(results: Results) -> dict[str, str]:
+    """What became of the rows: ranges, if that depends on the response. Not for windows."""
     solution = results.fitted.solution
     dropped = on_host(results.statistic("n_dropped"))
 
@@ -114,13 +109,18 @@ def row_counts(results: Results) -> tuple[str, str]:
         sums = per_fit.reshape(-1, results.model.n_responses).sum(axis=0)
         return " to ".join(f"{each:,}" for each in sorted({int(sums.min()), int(sums.max())}))
 
-    return total(on_host(solution.n_rows) - dropped), total(dropped)
+    usable, failed = on_host(solution.n_rows) - dropped, on_host(results.statistic("failed"))
+    counts = {"used": total(usable * ~failed), "dropped": total(dropped)}
+    if usable[failed].any():
+        counts[f"in failed {results.unit}s"] = total(usable * failed)
+    return counts
 
 
 def scope(results: Results) -> str:
     if results.is_rolling:
         return extent(results)
-    return "{}; rows: {} used, {} dropped".format(extent(results), *row_counts(results))
+    rows = ", ".join(f"{count} {fate}" for fate, count in row_counts(results).items())
+    return f"{extent(results)}; rows: {rows}"
 
 
 def statuses(results: Results) -> Grid:
@@ -198,26 +198,37 @@ def first_fits(results: Results, most_terms: int = _MOST_TERMS_BESIDE_KEYS) -> G
     return Grid(header, rows, (0, len(header) - 1), " ".join(filter(None, more)))
 
 
+def shown(column: str, value: float | None) -> str:
+    """A value of one of the result tables' columns."""
+    if column.endswith("p_value"):
+        return probability(value)
+    return number(value, 6 if column in ("estimate", "std_error") else 4)
+
+
 def regression(results: Results, fit: int, most_terms: int | None = None) -> Regression:
-    columns = {"estimate": ("estimate", 6)}
+    columns = {"estimate": "estimate"}
     if results.has_inference:
         statistic = "z" if results.model.spec.fixed_dispersion else "t"
-        columns |= {"std_error": ("std_error", 6), "statistic": (statistic, 4)}
-        columns |= {"p_value": ("p_value", 3), "conf_low": ("2.5%", 4), "conf_high": ("97.5%", 4)}
+        columns |= {"std_error": "std_error", "statistic": statistic, "p_value": "p_value"}
+        columns |= {"conf_low": "2.5%", "conf_high": "97.5%"}
     records = results.records(fit, "coefficients", 0.95, None)
     rows = [
-        [printable(row["term"]), *(number(row[name], n) for name, (_, n) in columns.items())]
+        [printable(row["term"]), *(shown(name, row[name]) for name in columns)]
         for row in records[:most_terms]
     ]
-    header = ["term", *(heading for heading, _ in columns.values())]
+    header = ["term", *columns.values()]
     (metrics,) = results.records(fit, "metrics")
     status = results.status(fit)
+    _, meaning, advice = STATUSES[status]
     pairs = zip(results.keys.column_names, results.key_labels(fit), strict=True)
     return Regression(
         ", ".join(f"{printable(name)} = {value}" for name, value in pairs),
         status,
-        STATUSES[status].meaning,
-        STATUSES[status].advice,
+        f"status: {status}" + f". {meaning} {advice}" * bool(advice),
         Grid(header, rows, note=left_out(len(records) - len(rows), "term")),
-        [(text, number(metrics[m])) for m, text in _METRICS.items() if metrics.get(m) is not None],
+        [
+            (text, shown(m, metrics[m]))
+            for m, text in _METRICS.items()
+            if metrics.get(m) is not None
+        ],
     )

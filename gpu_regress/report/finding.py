@@ -53,6 +53,8 @@ def _parts(results: Results, key: Any) -> dict[int, Any]:
 def _as_type(value: Any, kind: pa.DataType) -> pa.Scalar | None:
     """A value in a column's type, so that "2024-01-31" finds a date and 7 finds "7"."""
     if isinstance(value, pa.Scalar):
+        if value.type == kind:
+            return value
         value = value.as_py()
     if value is None or (np.ndim(value) == 0 and _is_nan(value)):
         return pa.scalar(None, kind)
@@ -131,3 +133,37 @@ def latest_windows(results: Results, windows: np.ndarray) -> np.ndarray:
     """Of one group's windows, the last for each response."""
     k = results.model.n_responses
     return windows[windows // k == in_time_order(results, windows)[-1] // k]
+
+
+def windows_beside(results: Results, fit: int) -> np.ndarray:
+    """All the windows of one window's group and response, in time order."""
+    same = np.ones(len(results), bool)
+    for at in range(len(results.model.spec.by)):
+        column = results.key_column(at)
+        same &= equal_to(column, column[fit])
+    windows, k = np.flatnonzero(same), results.model.n_responses
+    return in_time_order(results, windows[windows % k == fit % k])
+
+
+def find_term(results: Results, name: str | None) -> int:
+    """By default the first that is not an intercept."""
+    terms = results.model.terms
+    if name is None:
+        return results.slopes[0]
+    unspaced = ["".join(term.split()) for term in terms]
+    if name in terms or "".join(str(name).split()) not in unspaced:
+        return _place("term", name, terms)
+    return unspaced.index("".join(str(name).split()))
+
+
+def find_response(results: Results, name: str | int) -> int:
+    model = results.model
+    if model.responses_are_numbered:
+        return _place("response", str(name), list(map(str, range(model.n_responses))))
+    return _place("response", name, [each.name for each in model.coding.formula.responses])
+
+
+def _place(what: str, name: object, names: list[str]) -> int:
+    if name not in names:
+        raise unknown(what, name, names)
+    return names.index(str(name))

@@ -11,6 +11,7 @@ import pyarrow as pa
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.labels import plain
 from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.formula.expression import Factor
 from gpu_regress.models.model import Model
 from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.report.wording import label, printable
@@ -45,6 +46,19 @@ class Results:
     @property
     def model(self) -> Model:
         return self.fitted.model
+
+    @property
+    def formula(self) -> str:
+        return printable(" ".join(self.model.spec.formula.split()))
+
+    @cached_property
+    def slopes(self) -> list[int]:
+        """The terms but the intercept, unless it is the only one."""
+        return [at for at, column in enumerate(self.model.columns) if column.term >= 0] or [0]
+
+    def factors_of(self, term: int) -> tuple[Factor, ...]:
+        place = self.model.columns[term].term
+        return self.model.coding.formula.terms[place] if place >= 0 else ()
 
     @property
     def is_rolling(self) -> bool:
@@ -108,9 +122,18 @@ class Results:
     def key_labels(self, fit: int) -> list[str]:
         return [label(column[fit].as_py()) for column in self.keys.columns]
 
-    def name(self, fit: int) -> str:
-        """The fit's key as text."""
-        return ", ".join(self.key_labels(fit)) or (f"row {fit}" if self.is_rolling else "all rows")
+    def name(self, fit: int, n_columns: int | None = None) -> str:
+        """The fit's key as text, or the first columns of it."""
+        labels = self.key_labels(fit)[:n_columns]
+        if self.is_rolling and self.model.spec.order is None and n_columns is None:
+            labels.append(f"row {fit // self.model.n_responses}")
+        return ", ".join(labels) or "all rows"
+
+    def series_name(self, fit: int) -> str:
+        """That of the group and response that a window belongs to."""
+        model = self.model
+        response = fit % model.n_responses if model.keyed_by_response else None
+        return self.qualified(self.name(fit, len(model.spec.by)), response)
 
     def key_column(self, at: int) -> pa.ChunkedArray:
         column = plain(self.keys.column(at))

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 from gpu_regress.report import content
 from gpu_regress.report.content import Grid
 from gpu_regress.report.finding import find_fits, latest_windows
 from gpu_regress.report.results import Results
-from gpu_regress.report.wording import printable, shorten
+from gpu_regress.report.wording import flow, printable, shorten
 
 WIDTH = 80
 _MOST_TERMS = 60
@@ -19,23 +19,12 @@ _WIDEST_HEADING = 16
 _LONGEST_PARAGRAPH = 4 * WIDTH
 
 
-def _flow(parts: Iterable[str], separator: str = " ") -> list[str]:
-    """Lines that break between the parts, and within one only if it is too long for a line."""
-    lines: list[str] = []
-    for part in parts:
-        if lines and cell_len(lines[-1] + separator + part) <= WIDTH:
-            lines[-1] += separator + part
-        else:
-            lines += chop_cells(part, WIDTH)
-    return lines
-
-
 def _wrap(text: str) -> list[str]:
-    return _flow(shorten(text, _LONGEST_PARAGRAPH).split(" "))
+    return flow(shorten(text, _LONGEST_PARAGRAPH).split(" "), WIDTH)
 
 
 def _pairs(pairs: Iterable[tuple[str, str]]) -> list[str]:
-    return _flow((shorten(f"{name}: {value}", WIDTH) for name, value in pairs), "   ")
+    return flow((shorten(f"{name}: {value}", WIDTH) for name, value in pairs), WIDTH, "   ")
 
 
 def _columns(grid: Grid) -> list[list[str]]:
@@ -88,9 +77,8 @@ def _first_fits(results: Results) -> list[str]:
 
 def _regression(results: Results, fit: int) -> str:
     found = content.regression(results, fit)
-    status = f"status: {found.status}" + f". {found.meaning} {found.advice}" * bool(found.advice)
     table = _table(found.coefficients, [("2.5%", "97.5%")])
-    return _paragraphs([*_wrap(found.name), *_wrap(status)], table, _pairs(found.metrics))
+    return _paragraphs([*_wrap(found.name), *_wrap(found.verdict)], table, _pairs(found.metrics))
 
 
 def overview(results: Results) -> str:

@@ -2,9 +2,10 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import datetime, time
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
 MISSING_KEY = "(missing)"
 # Control codes, line separators, direction overrides, and what UTF-8 or XML cannot hold.
@@ -30,6 +31,17 @@ def shorten(text: str, width: int) -> str:
     return head + _CUT + set_cell_size(text[::-1], tail)[::-1].lstrip()
 
 
+def flow(parts: Iterable[str], width: int, separator: str = " ") -> list[str]:
+    """Lines that break between the parts, and within one only if it is too long for a line."""
+    lines: list[str] = []
+    for part in parts:
+        if lines and cell_len(lines[-1] + separator + part) <= width:
+            lines[-1] += separator + part
+        else:
+            lines += chop_cells(part, width)
+    return lines
+
+
 def label(value: object) -> str:
     """One value of a key or a category."""
     if value is None:
@@ -47,6 +59,11 @@ def number(value: float | None, digits: int = 4) -> str:
     if 10**digits - 0.5 <= abs(value) < 1e7:
         return f"{value:.0f}"
     return f"{value + 0.0:.{digits}g}"  # adding 0 turns -0.0 into 0.0
+
+
+def probability(value: float | None) -> str:
+    """One that underflowed is small, not 0."""
+    return "<1e-300" if value is not None and value < 1e-300 else number(value, 3)
 
 
 def share(part: int, whole: int) -> str:

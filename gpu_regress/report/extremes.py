@@ -1,0 +1,109 @@
+"""Which fits deserve a closer look."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_regress.models.status import STATUS_NAMES
+from gpu_regress.report.content import Grid, key_heading, shown
+from gpu_regress.report.results import OK, Coefficient, Results
+
+_MOST_EXTREME = 4
+_MOST_WORST = 4
+_LISTED = 3
+
+
+class Pick(NamedTuple):
+    fit: int
+    reason: str
+    term: int | None = None  # that it stands out for
+
+
+def _ordinal(rank: int) -> str:
+    """As it goes before "lowest"."""
+    return {1: "", 2: "2nd ", 3: "3rd "}.get(rank, f"{rank}th ")
+
+
+def _least(fits: np.ndarray, values: np.ndarray, count: int) -> list[int]:
+    first = np.argpartition(values, count)[:count] if count < len(fits) else np.arange(len(fits))
+    return fits[first[np.argsort(values[first], kind="stable")]].tolist()
+
+
+def _sound(results: Results, fits: np.ndarray) -> np.ndarray:
+    """A line through two points can have any slope, so such fits count only if all are so."""
+    tested = results.status_codes[fits] != STATUS_NAMES.index("saturated")
+    return fits[tested] if tested.any() else fits
+
+
+def _ends(results: Results, coefficient: Coefficient, count: int) -> tuple[list[int], list[int]]:
+    """The lowest, and the highest, each from the most extreme."""
+    fits = _sound(results, results.comparable(coefficient))
+    values = results.estimate[fits, coefficient.term]
+    return _least(fits, values, count), _least(fits, -values, count)
+
+
+def ends_table(results: Results, coefficient: Coefficient) -> Grid:
+    lowest, highest = _ends(results, coefficient, _LISTED)
+    columns = {"estimate": results.estimate[:, coefficient.term]}
+    if results.has_inference:
+        columns["std_error"] = results.std_error[:, coefficient.term]
+        columns["p_value"] = results.p_value[:, coefficient.term]
+    columns["n_obs"] = results.n_obs
+    rows = [
+        [
+            results.name(fit),
+            *(shown(name, c[fit].item()) for name, c in columns.items()),
+            results.status(fit),
+        ]
+        for fit in dict.fromkeys([*highest, *lowest[::-1]])
+    ]
+    return Grid([key_heading(results), *columns, "status"], rows, (0, len(columns) + 1))
+
+
+def _extreme(results: Results) -> list[Pick]:
+    slopes = [each for each in results.coefficients if each.term in results.slopes][:2]
+    depth, picks = _MOST_EXTREME // (2 * len(slopes)), []
+    for coefficient in slopes:
+        lowest, highest = _ends(results, coefficient, depth)
+        for word, fits in (("highest", highest), ("lowest", lowest)):
+            for rank, fit in enumerate(fits, 1):
+                picks.append(
+                    Pick(
+                        fit,
+                        f"{_ordinal(rank)}{word} estimate of {coefficient.name}",
+                        coefficient.term,
+                    )
+                )
+    return picks
+
+
+def _worst(results: Results, taken: set[int]) -> list[Pick]:
+    """The worst of all may be among the extreme ones, and are then shown there."""
+    fits = np.flatnonzero(np.isfinite(results.goodness))
+    ranked = _least(fits, results.goodness[fits], _MOST_WORST + len(taken))
+    return [
+        Pick(fit, f"{_ordinal(rank)}lowest {results.goodness_name}")
+        for rank, fit in enumerate(ranked, 1)
+        if fit not in taken
+    ][:_MOST_WORST]
+
+
+def closer_looks(results: Results) -> dict[str, list[Pick]]:
+    """By heading. A few fits are all shown."""
+    unit = results.unit
+    if len(results) <= _MOST_EXTREME + _MOST_WORST and not results.is_rolling:
+        heading = "The fit" if len(results) == 1 else f"Each {unit}"
+        return {heading: [Pick(fit, "") for fit in range(len(results))]}
+    extreme = list({pick.fit: pick for pick in _extreme(results)[::-1]}.values())[::-1]
+    sections = {
+        f"The most extreme {unit}s": extreme,
+        f"The worst-fitting {unit}s": _worst(results, {pick.fit for pick in extreme}),
+    }
+    return {heading: picks for heading, picks in sections.items() if picks}
+
+
+def examples(results: Results, status: str) -> list[str]:
+    """The keys of the first few fits that have a status other than `ok`."""
+    code = STATUS_NAMES.index(status)
+    fits = [] if code == OK else np.flatnonzero(results.status_codes == code)[:5].tolist()
+    return [results.name(fit) for fit in fits]

@@ -1,0 +1,1 @@
+"""The plots. Importing anything here needs Matplotlib."""

@@ -1,0 +1,165 @@
+"""From the arguments of `Fit.plot` to a figure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gpu_regress.errors import RegressError
+from gpu_regress.execution.sources import Source
+from gpu_regress.inference.distributions import check_level
+from gpu_regress.report.finding import find_fits, find_response, find_term
+from gpu_regress.report.group import Group
+from gpu_regress.report.plots import across, contour, over_time, residuals, scatter
+from gpu_regress.report.plots.canvas import Canvas
+from gpu_regress.report.results import Results
+from gpu_regress.report.rows import read_groups
+from gpu_regress.spec import one_of
+
+_MOST_ROWS = 20_000
+_SIZE = (6.4, 4.2)
+_ACROSS = ("distribution", "caterpillar", "volcano")
+# What each kind takes, besides `response`.
+_OPTIONS = {
+    "distribution": ("term",),
+    "caterpillar": ("term", "level"),
+    "volcano": ("term",),
+    "scatter": ("key", "x", "level", "jitter", "means", "data"),
+    "residuals": ("key", "data"),
+    "qq": ("key", "data"),
+    "contour": ("key", "x", "y", "data"),
+    "rolling": ("term", "key", "level"),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: str | None = None
+    term: str | None = None
+    key: Any = ...
+    response: str | int | None = None
+    x: str | None = None
+    y: str | None = None
+    level: float = 0.95
+    jitter: bool = False
+    means: bool = False
+    data: Source | None = None
+
+
+def _default_kind(results: Results, request: Request, has_rows: bool) -> str:
+    if results.is_rolling:
+        return "rolling"
+    one_fit = len(results) == 1 or (request.response is not None and not results.model.spec.by)
+    if request.key is ... and (request.term is not None or not one_fit):
+        return "caterpillar"
+    if contour.surface_of(results) and not (request.jitter or request.means):
+        return "contour"
+    return "scatter" if has_rows or request.key is not ... else "caterpillar"
+
+
+def _checked_kind(results: Results, request: Request, has_rows: bool) -> str:
+    given = request.kind
+    if given not in _OPTIONS and given in results.model.terms:
+        raise RegressError(f"The kind of plot comes first. For a term, write term={given!r}.")
+    kind = _default_kind(results, request, has_rows) if given is None else given
+    kind = one_of("kind", kind, _OPTIONS)
+    for field in fields(request):
+        value = getattr(request, field.name)
+        unset = value is field.default or (field.name == "level" and value == field.default)
+        if not unset and field.name not in ("kind", "response", *_OPTIONS[kind]):
+            raise RegressError(f"`{field.name}` does not apply to a {kind} plot.")
+    if kind not in _ACROSS and results.is_rolling != (kind == "rolling"):
+        raise RegressError(f"A {kind} plot has no meaning for a {results.model.spec.kind} fit.")
+    if kind == "volcano" and not results.has_inference:
+        raise RegressError("A penalized fit has no p-values, so it has no volcano plot.")
+    return kind
+
+
+def _one_fit(results: Results, request: Request, response: int | None, kind: str) -> int:
+    """Of several responses, the first unless one is named. Of rolling groups, likewise."""
+    k, by = results.model.n_responses, results.model.spec.by
+    if request.key is not ...:
+        fits = find_fits(results, request.key)
+    elif len(results) == k or results.is_rolling:
+        fits = np.arange(k)
+    else:
+        example = results.name(0, len(by))
+        raise RegressError(
+            f"A {kind} plot shows one group, so it needs a `key`, such as {example}."
+        )
+    fits = fits if response is None else fits[fits % k == response]
+    if len(fits) == 0:
+        raise RegressError("`key` and `response` name different responses.")
+    return int(fits[0])
+
+
+def _prepare(
+    results: Results, request: Request, kind: str, source: Source | None
+) -> Callable[[Canvas], None]:
+    response = None if request.response is None else find_response(results, request.response)
+    term, level = find_term(results, request.term), check_level(request.level)
+    if kind in _ACROSS:
+        chosen = results.responses_apart[0] if response is None else response
+        options = {"level": level, "most_named": across.MOST_NAMED} if kind == "caterpillar" else {}
+        coefficient = results.coefficient(term, chosen)
+        return partial(getattr(across, kind), results=results, coefficient=coefficient, **options)
+    fit = _one_fit(results, request, response, kind)
+    if kind == "rolling":
+        title = results.series_name(fit)
+        return lambda canvas: over_time.rolling(canvas, results, fit, term, title, level)
+    title = results.name(fit) if results.keys.num_columns else results.formula
+    group = read_groups(results, source, [fit], _MOST_ROWS)[0] if source else None
+    draw = _of_group(results, request, kind, fit, group)
+
+    def with_status(canvas: Canvas) -> None:
+        if results.status(fit) != "ok":
+            canvas.note(f"status: {results.status(fit)}")
+        draw(canvas, title=title)
+
+    return with_status
+
+
+def _of_group(
+    results: Results, request: Request, kind: str, fit: int, group: Group | None
+) -> Callable[..., None]:
+    if kind == "contour":
+        axes: dict[str, Any] = {"x": request.x, "y": request.y}
+        return partial(contour.contour, results=results, fit=fit, group=group, **axes)
+    if group is None:
+        raise RegressError(
+            f"A {kind} plot draws rows, and a loaded fit does not have its input. Pass `data`."
+        )
+    if kind == "scatter":
+        marks: dict[str, Any] = {
+            "level": request.level,
+            "jitter": request.jitter,
+            "means": request.means,
+        }
+        return partial(scatter.scatter, group=group, x=request.x, **marks)
+    draw = residuals.against_fitted if kind == "residuals" else residuals.normal_quantiles
+    return partial(draw, group=group)
+
+
+def plot(results: Results, request: Request, source: Source | None, ax: Any) -> Figure:
+    source = request.data or source
+    kind = _checked_kind(results, request, source is not None)
+    if not isinstance(ax, Axes | None):
+        raise RegressError(f"`ax` must be one Matplotlib Axes, not {type(ax).__name__}.")
+    draw = _prepare(results, request, kind, source)
+    if ax is not None:
+        draw(Canvas(ax))
+        return ax.figure.figure  # the whole figure, even from a subfigure
+    from matplotlib import pyplot
+
+    tall = kind == "caterpillar" and 20 < len(results) <= across.MOST_NAMED
+    figure, ax = pyplot.subplots(figsize=(_SIZE[0], 5.6) if tall else _SIZE, layout="constrained")
+    try:
+        draw(Canvas(ax))
+    except RegressError:
+        pyplot.close(figure)
+        raise
+    return figure

@@ -1,0 +1,56 @@
+"""One group's residuals: against the fitted values, and against a normal distribution."""
+
+import numpy as np
+from scipy import special
+
+from gpu_regress.report.group import Group
+from gpu_regress.report.plots.canvas import GREY, Canvas
+
+
+def begin(canvas: Canvas, group: Group) -> bool:
+    """Say what became of the rows, if not all will be drawn. False if none will be."""
+    if len(group.rows) == 0:
+        canvas.nothing("No usable rows")
+    elif group.sampled:
+        canvas.note(f"a random {len(group.rows):,} of {group.fitted.solution.n_rows[0]:,} rows")
+    return len(group.rows) > 0
+
+
+def marker_sizes(group: Group) -> np.ndarray:
+    """Area in proportion to weight, within limits."""
+    return np.clip(group.weights / group.weights.mean(), 0.2, 8)
+
+
+def against_fitted(canvas: Canvas, group: Group, title: str) -> None:
+    if begin(canvas, group):
+        fitted, residual = group.diagnostics["fitted"], group.diagnostics["residual"]
+        if np.isfinite(residual).any():
+            canvas.points(fitted, residual, marker_sizes(group))
+            canvas.ax.axhline(0, color=GREY, linewidth=0.8)
+        else:
+            canvas.nothing("Nothing was estimated")
+    canvas.finish(title, f"fitted {group.response}", "residual")
+
+
+def _standardised(group: Group) -> np.ndarray:
+    """Where leverages are not known, residuals in units of sigma."""
+    found, sigma = group.diagnostics, group.fitted.solution.sigma[0]
+    if np.isfinite(found["rstandard"]).any() or not sigma > 0:
+        return found["rstandard"]
+    return found["residual"] * np.sqrt(group.weights / group.repeats) / sigma
+
+
+def normal_quantiles(canvas: Canvas, group: Group, title: str) -> None:
+    if begin(canvas, group):
+        residual = _standardised(group)
+        order = np.argsort(residual)[: np.isfinite(residual).sum()]
+        if len(order):
+            repeats = group.repeats[order]
+            shift = 3 / 8 if repeats.sum() <= 10 else 1 / 2  # the positions of R's qqnorm
+            rank = repeats.cumsum() - (repeats - 1) / 2
+            expected = special.ndtri((rank - shift) / (repeats.sum() + 1 - 2 * shift))
+            canvas.points(expected, residual[order], alpha=0.8)
+            canvas.ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+        else:
+            canvas.nothing("No residual variation")
+    canvas.finish(title, "normal quantile", "standardised residual")

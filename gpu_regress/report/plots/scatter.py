@@ -1,0 +1,160 @@
+"""One group's rows, with the fitted line and its bands."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpu_regress.data.values import to_numbers
+from gpu_regress.errors import RegressError, unknown
+from gpu_regress.formula.expression import Factor
+from gpu_regress.report.group import Group
+from gpu_regress.report.plots.across import interval_name
+from gpu_regress.report.plots.canvas import BLUE, GREY, SKY, VERMILION, Canvas
+from gpu_regress.report.plots.residuals import begin, marker_sizes
+from gpu_regress.report.wording import label, printable
+
+_GRID_POINTS = 60
+_MOST_MEANS = 50
+_MOST_NAMED_LEVELS = 25
+_STRAIGHTENED = ("log", "log1p", "log2", "log10", "sqrt")
+_JITTER = 0.3  # of the step between values, each way
+
+
+class Axis(NamedTuple):
+    name: str
+    of_rows: np.ndarray  # positions
+    of_grid: np.ndarray
+    grid: pa.Array  # the column's values there
+
+
+def choose_column(group: Group, x: str | None) -> str | None:
+    """By default the first that can bear a line, or else the first that varies."""
+    if x is not None and x not in group.variables:
+        raise unknown("column of the formula's terms called", x, group.variables)
+    counts = {name: group.count_values(name) for name in ([x] if x else group.variables)}
+    varied = [name for name, count in counts.items() if count > 1]
+    continuous = [name for name in varied if name not in group.labelled and counts[name] > 2]
+    return next(iter([*continuous, *varied, *counts]), None)
+
+
+def _levels_axis(canvas: Canvas, group: Group, name: str) -> Axis:
+    column = group.rows[name].combine_chunks()
+    levels = column.unique().sort()
+    for factor, category in group.model.coding.categories.items():
+        if factor.column == name:
+            levels = category.levels.filter(pc.is_in(category.levels, column))
+    if len(levels) <= _MOST_NAMED_LEVELS:
+        canvas.name_ticks(canvas.ax.xaxis, [label(level) for level in levels.to_pylist()])
+    canvas.ax.set_xlim(-0.6, len(levels) - 0.4)
+    return Axis(name, pc.index_in(column, levels).to_numpy(), np.arange(len(levels)), levels)
+
+
+def _numbers_axis(canvas: Canvas, group: Group, name: str) -> Axis:
+    """A column that enters only as log(x), or the like, is drawn so, and its line is straight."""
+    values = to_numbers(group.rows[name]).astype(np.float64)
+    steps = np.linspace(0, 1, _GRID_POINTS)
+    grid = np.union1d(
+        np.quantile(values, steps), np.interp(steps, [0, 1], np.sort(values)[[0, -1]])
+    )
+    shown, *others = [f for f in group.model.coding.formula.factors if name in f.node.columns]
+    bare = Factor.of_column(name)
+    if others or shown.node.operation not in _STRAIGHTENED or shown.node.arguments != (bare.node,):
+        shown = bare
+        if pa.types.is_date(kind := group.rows[name].type) or pa.types.is_timestamp(kind):
+            canvas.date_ticks()
+    of_rows, of_grid = (group.evaluate(shown.node, pa.table({name: v})) for v in (values, grid))
+    return Axis(shown.name, of_rows, of_grid, pa.array(grid))
+
+
+def _jittered(values: np.ndarray, seed: int) -> np.ndarray:
+    steps = np.diff(np.unique(values))
+    reach = _JITTER * (np.median(steps) if len(steps) else 0.0)
+    return values + np.random.default_rng(seed).uniform(-reach, reach, len(values))
+
+
+def _means(canvas: Canvas, group: Group, axis: Axis, y: np.ndarray) -> None:
+    places, which = np.unique(axis.of_rows, return_inverse=True)
+    if len(places) > _MOST_MEANS:
+        raise RegressError(
+            f"`means` needs an x with at most {_MOST_MEANS} values, "
+            f"but {axis.name!r} has {len(places):,}."
+        )
+    means = np.bincount(which, group.weights * y) / np.bincount(which, group.weights)
+    style = {"color": VERMILION, "markeredgecolor": "white", "markersize": 7, "zorder": 4}
+    canvas.ax.plot(places, means, "D", label="mean", **style)
+
+
+def _line(
+    canvas: Canvas, axis: Axis, line: dict[str, np.ndarray], level: float, joined: bool
+) -> None:
+    ax, x = canvas.ax, axis.of_grid
+    style = {} if joined else {"linestyle": "", "marker": "_", "markersize": 18, "mew": 2}
+    ax.plot(x, line["fitted"], color=BLUE, linewidth=1.8, label="fit", zorder=3, **style)
+    for prefix, name, alpha in (("conf", "confidence", 0.5), ("pred", "prediction", 0.2)):
+        low, high = line[f"{prefix}_low"], line[f"{prefix}_high"]
+        if np.isfinite(low).any():
+            band = {"color": SKY, "alpha": alpha, "label": interval_name(level, name), "lw": 0}
+            if joined:
+                ax.fill_between(x, low, high, **band)
+            else:
+                ax.bar(x, high - low, 0.7, low, **band)
+    ax.use_sticky_edges = False
+
+
+def _against_fitted(canvas: Canvas, group: Group, title: str) -> None:
+    """For a model with no column that can vary by itself."""
+    fitted = group.diagnostics["fitted"]
+    if np.isfinite(fitted).any():
+        canvas.points(fitted, group.observed, marker_sizes(group), color=GREY)
+        ends = [np.nanmin(fitted), np.nanmax(fitted)]
+        canvas.ax.plot(ends, ends, color=BLUE, linewidth=1.8, marker="_", ms=18, label="fit")
+    else:
+        canvas.nothing("Nothing was estimated")
+    canvas.finish(title, "fitted", group.response)
+
+
+def scatter(
+    canvas: Canvas,
+    group: Group,
+    title: str,
+    x: str | None = None,
+    level: float = 0.95,
+    jitter: bool = False,
+    means: bool = False,
+) -> None:
+    """With other variables, the points are partial residuals: those about the line drawn."""
+    name = choose_column(group, x)
+    if not begin(canvas, group):
+        return canvas.finish(title, printable(name or ""), group.response)
+    if name is None:
+        return _against_fitted(canvas, group, title)
+    along = group.predict({name: group.rows[name]}, level)["fitted"]
+    fitted = group.diagnostics["fitted"]
+    if (np.isnan(along) & ~np.isnan(fitted)).any():
+        canvas.note(f"{printable(name)} cannot vary by itself here")
+        return _against_fitted(canvas, group, title)
+    joined = name not in group.labelled
+    axis = (_numbers_axis if joined else _levels_axis)(canvas, group, name)
+    y, spec = group.observed, group.model.spec
+    if np.isfinite(fitted).any():
+        _line(canvas, axis, group.predict({name: axis.grid}, level), level, joined)
+        others = {*group.variables, *spec.absorb, *filter(None, [spec.offset])} - {name}
+        if any(group.count_values(other) > 1 for other in others):
+            adjusted = spec.kind != "glm"
+            y = y - fitted + along if adjusted else y
+            canvas.note(
+                "adjusted for the other variables"
+                if adjusted
+                else "line at typical values of the rest"
+            )
+    else:
+        canvas.note("nothing was estimated")
+    shown = (_jittered(axis.of_rows, 0), _jittered(y, 1)) if jitter else (axis.of_rows, y)
+    canvas.points(*shown, marker_sizes(group), color="#4B5563")
+    if jitter:
+        canvas.note("jittered")
+    if means:
+        _means(canvas, group, axis, y)
+    canvas.finish(title, printable(axis.name), group.response)
