@@ -63,7 +63,7 @@ def _default_kind(results: Results, request: Request, has_rows: bool) -> str:
 
 def _checked_kind(results: Results, request: Request, has_rows: bool) -> str:
     given = request.kind
-    if given not in _OPTIONS and given in results.model.terms:
+    if given in results.model.terms and given not in _OPTIONS:
         raise RegressError(f"The kind of plot comes first. For a term, write term={given!r}.")
     kind = _default_kind(results, request, has_rows) if given is None else given
     kind = one_of("kind", kind, _OPTIONS)
