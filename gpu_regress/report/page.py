@@ -3,12 +3,12 @@
 import os
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import jinja2
 
 from gpu_regress import __version__
+from gpu_regress.data.files.replacing import replacing_file
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.sources import Source
 from gpu_regress.models.status import STATUSES
@@ -172,11 +172,8 @@ def write_report(results: Results, source: Source | None, path: Any) -> Path:
         raise RegressError(f"{path} exists and is not a .html file, so it will not be replaced.")
     page = _render(results, source)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".report-", dir=target.parent) as folder:
-            draft = Path(folder, target.name)
+        with replacing_file(target) as draft:
             draft.write_text(page, encoding="utf-8")
-            draft.replace(target)
     except OSError as error:
         raise RegressError(f"Cannot write {path}: {error.strerror}.") from None
     return path

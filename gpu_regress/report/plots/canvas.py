@@ -41,7 +41,7 @@ class Canvas:
 
     def _space_x_ticks(self) -> None:
         most = min(max(self.columns() // 7, 3), 8)
-        self.ax.xaxis.set_major_locator(MaxNLocator(most, steps=_STEPS))
+        self.ax.xaxis.set_major_locator(MaxNLocator(most, steps=_STEPS, min_n_ticks=3))
 
     def columns(self, scale: float = 1.0, vertical: bool = False) -> int:
         """How many characters of some size fit along the axes."""

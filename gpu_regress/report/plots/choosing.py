@@ -21,6 +21,7 @@ from gpu_regress.report.rows import read_groups
 from gpu_regress.spec import one_of
 
 _MOST_ROWS = 20_000
+_LONGEST_FORMULA = 40  # as a title
 _SIZE = (6.4, 4.2)
 _ACROSS = ("distribution", "caterpillar", "volcano")
 # What each kind takes, besides `response`.
@@ -112,6 +113,8 @@ def _prepare(
         title = results.series_name(fit)
         return lambda canvas: over_time.rolling(canvas, results, fit, term, title, level)
     title = results.name(fit) if results.keys.num_columns else results.formula
+    if not results.keys.num_columns and len(title) > _LONGEST_FORMULA:
+        title = results.response_name(0)
     group = read_groups(results, source, [fit], _MOST_ROWS)[0] if source else None
     draw = _of_group(results, request, kind, fit, group)
 

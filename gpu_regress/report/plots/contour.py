@@ -80,7 +80,9 @@ def contour(
     if np.ptp(heights) > 1e-12 * np.abs(heights).max():
         filled = ax.contourf(*grids, heights, 9, cmap=_HEIGHTS)
         lines = ax.contour(filled, colors=_INK, linewidths=0.5, linestyles="solid")
-        ax.clabel(lines, fontsize="small", fmt=number)
+        for text in ax.clabel(lines, fontsize="small", fmt=number):
+            place = (np.array(text.get_position()) - bounds[drawn, 0]) / np.diff(bounds)[drawn, 0]
+            text.set_visible(bool(np.abs(place - 0.5).max() < 0.475))  # else the frame cuts it
     response = results.response_name(fit % results.model.n_responses)
     canvas.note(
         f"fitted {response}" + " less the absorbed effects" * bool(single.model.spec.absorb)
