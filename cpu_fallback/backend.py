@@ -48,7 +48,7 @@ class CpuBackend:
     def team_rows(self, columns: int) -> int:
         return 0
 
-    def panel_width(self, terms: int) -> int:
+    def panel_width(self, terms: int, responses: int) -> int:
         return 32 if terms <= 24 else 128
 
     def batch_bytes(self, bytes_per_row: int) -> int:

@@ -16,7 +16,7 @@ import numba
 from cpu_fallback import lanes, memory
 from cpu_fallback.protocols import Kernel
 
-_PRIMITIVES = lanes.PRIMITIVES | memory.PRIMITIVES
+_PRIMITIVES = lanes.PRIMITIVES | memory.PRIMITIVES | {"team": range}
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _log = logging.getLogger("gpu_regress.compile")
 

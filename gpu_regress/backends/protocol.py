@@ -46,8 +46,8 @@ class Backend(Protocol):
     def team_rows(self, columns: int) -> int:
         """Like `block_rows` where a team of threads should share a tile of this width, else 0."""
 
-    def panel_width(self, terms: int) -> int:
-        """The most responses, a power of two, that should share one pass over a design."""
+    def panel_width(self, terms: int, responses: int) -> int:
+        """The most responses that should share one pass over a design."""
 
     def batch_bytes(self, bytes_per_row: int) -> int:
         """How much working memory one batch of groups should take."""

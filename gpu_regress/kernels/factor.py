@@ -76,27 +76,27 @@ def take_first_row(
     weight: LaneMatrix,
     n: int,
     constant: int,
-    columns: int,
+    first: int,
+    last: int,
     pending: Mask,
     state: LaneMatrix,
-) -> Mask:
-    """Set the shift of each pending lane to its first usable row; return the lanes with none."""
+) -> None:
+    """Set the shifts of some columns, in each pending lane, to the first usable row."""
     for i in range(min(n, block.shape[1])):
         if not any_lane(pending):
             break
         found = pending & (weight[ROOT_WEIGHT, i] > 0.0)
-        for j in range(columns):
+        for j in range(first, last):
             if j >= constant:
                 state[SHIFT, j] = where(found, block[j, i], state[SHIFT, j])
         pending &= ~found
-    return pending
 
 
 def shift_and_weigh(
-    block: LaneMatrix, weight: LaneMatrix, n: int, columns: int, state: LaneMatrix
+    block: LaneMatrix, weight: LaneMatrix, n: int, first: int, last: int, state: LaneMatrix
 ) -> None:
-    """Turn raw values into the rows that are factored, noting how large each column gets."""
-    for j in range(columns):
+    """Turn some columns' raw values into what is factored, noting how large each column gets."""
+    for j in range(first, last):
         scale, largest = state[SCALE, j], state[LARGEST, j]
         offset = -state[SHIFT, j] * scale
         for i in range(min(n, block.shape[1])):
@@ -147,6 +147,24 @@ def plan_retry(
     return any_lane(retry)
 
 
+def store_column(
+    factors: FloatMatrix,
+    cursor: IntMatrix,
+    r: LaneMatrix,
+    state: LaneMatrix,
+    terms: int,
+    columns: int,
+    source: int,
+) -> None:
+    """Write a term's or a response's column of `r`, unscaled, to the factors at FIT."""
+    j = min(source, terms)
+    per_scale, per_weight = 1.0 / state[SCALE, source], 1.0 / state[SCALE, columns]
+    scatter(factors, cursor, FIT, shift_at(j), state[SHIFT, source])
+    for i in range(j + 1):
+        entry = r[i, source] if i < terms else sqrt(r[terms, source])
+        scatter(factors, cursor, FIT, entry_at(i, j), entry * per_scale * per_weight)
+
+
 @kernel
 def factor_tiles(
     item: int,
@@ -172,7 +190,6 @@ def factor_tiles(
     for j in range(columns + 1):
         state[SHIFT, j] = state[LARGEST, j] = 0.0
         state[SCALE, j] = 1.0
-    unshifted = constant > 0
     used = observations = log_weights = 0.0
     attempt = 0
     while True:
@@ -187,11 +204,12 @@ def factor_tiles(
             more_used, more_observations, more_logs = count_rows(
                 rows.weighted, weight, n, columns, state
             )
+            unshifted = (used == 0.0) & (attempt == 0) & (constant > 0)
             used += more_used
             observations += more_observations
             log_weights += more_logs
-            unshifted = take_first_row(block, weight, n, constant, columns, unshifted, state)
-            shift_and_weigh(block, weight, n, columns, state)
+            take_first_row(block, weight, n, constant, 0, columns, unshifted, state)
+            shift_and_weigh(block, weight, n, 0, columns, state)
             absorb(r, block, 0, terms, columns, n)
             for j in range(terms, columns):
                 r[terms, j] += dot(block, j, j, n)
@@ -200,17 +218,11 @@ def factor_tiles(
             break
         attempt += 1
 
-    per_weight = 1.0 / state[SCALE, columns]
     for k in range(width):
         point_at_tile(rows, cursor, k)
         scatter(factors, cursor, FIT, USED_ROWS, used)
         scatter(factors, cursor, FIT, OBSERVATIONS, observations)
         scatter(factors, cursor, FIT, LOG_WEIGHTS, log_weights)
-        for j in range(terms + 1):
-            source = j if j < terms else terms + k
-            per_scale = 1.0 / state[SCALE, source]
-            scatter(factors, cursor, FIT, shift_at(j), state[SHIFT, source])
-            for i in range(min(j + 1, terms)):
-                scatter(factors, cursor, FIT, entry_at(i, j), r[i, source] * per_scale * per_weight)
-        residual_norm = sqrt(r[terms, terms + k]) / state[SCALE, terms + k] * per_weight
-        scatter(factors, cursor, FIT, entry_at(terms, terms), residual_norm)
+        for j in range(terms):
+            store_column(factors, cursor, r, state, terms, columns, j)
+        store_column(factors, cursor, r, state, terms, columns, terms + k)

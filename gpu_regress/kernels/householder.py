@@ -11,14 +11,18 @@ from gpu_regress.kernels.language import LaneMatrix, Lanes, fma, sqrt, where
 NEGLIGIBLE_SQUARES = 1e-290
 
 
-def dot(block: LaneMatrix, j: int, k: int, n: int) -> Lanes:
-    """The product of two columns over an even number of rows."""
+def dot_across(left: LaneMatrix, j: int, right: LaneMatrix, k: int, n: int) -> Lanes:
+    """The product of two blocks' columns over an even number of rows."""
     even = 0.0
     odd = 0.0
-    for i in range(0, min(n, block.shape[1]), 2):
-        even = fma(block[j, i], block[k, i], even)
-        odd = fma(block[j, i + 1], block[k, i + 1], odd)
+    for i in range(0, min(n, left.shape[1]), 2):
+        even = fma(left[j, i], right[k, i], even)
+        odd = fma(left[j, i + 1], right[k, i + 1], odd)
     return even + odd
+
+
+def dot(block: LaneMatrix, j: int, k: int, n: int) -> Lanes:
+    return dot_across(block, j, block, k, n)
 
 
 def make_reflector(diagonal: Lanes, squares: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
@@ -40,17 +44,20 @@ def reflect(
 
 def reflect_column(
     r: LaneMatrix,
-    block: LaneMatrix,
+    source: LaneMatrix,
     j: int,
+    target: LaneMatrix,
     k: int,
     n: int,
     cosine: Lanes,
     per_norm: Lanes,
     per_head: Lanes,
 ) -> None:
-    r[j, k], step = reflect(r[j, k], dot(block, j, k, n), cosine, per_norm, per_head)
-    for i in range(min(n, block.shape[1])):
-        block[k, i] = fma(step, block[j, i], block[k, i])
+    """Apply the reflector in column j of one block to column k of the same block or another."""
+    product = dot_across(source, j, target, k, n)
+    r[j, k], step = reflect(r[j, k], product, cosine, per_norm, per_head)
+    for i in range(min(n, source.shape[1])):
+        target[k, i] = fma(step, source[j, i], target[k, i])
 
 
 def absorb(r: LaneMatrix, block: LaneMatrix, first: int, last: int, columns: int, n: int) -> None:
@@ -63,14 +70,14 @@ def absorb(r: LaneMatrix, block: LaneMatrix, first: int, last: int, columns: int
         r[j, j], cos_a, norm_a, head_a = make_reflector(r[j, j], dot(block, j, j, n))
         if j + 1 == last:
             for k in range(j + 1, columns):
-                reflect_column(r, block, j, k, n, cos_a, norm_a, head_a)
+                reflect_column(r, block, j, block, k, n, cos_a, norm_a, head_a)
             continue
         h = j + 1
-        reflect_column(r, block, j, h, n, cos_a, norm_a, head_a)
+        reflect_column(r, block, j, block, h, n, cos_a, norm_a, head_a)
         r[h, h], cos_b, norm_b, head_b = make_reflector(r[h, h], dot(block, h, h, n))
         if (columns - j) % 4 == 3:
-            reflect_column(r, block, j, columns - 1, n, cos_a, norm_a, head_a)
-            reflect_column(r, block, h, columns - 1, n, cos_b, norm_b, head_b)
+            reflect_column(r, block, j, block, columns - 1, n, cos_a, norm_a, head_a)
+            reflect_column(r, block, h, block, columns - 1, n, cos_b, norm_b, head_b)
         overlap = dot(block, j, h, n) if j + 3 < columns else 0.0
         for k in range(j + 2, columns - 1, 4):
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0

@@ -24,7 +24,8 @@ class Type:
     lanes: bool = False
     fixed: bool = False  # a compile-time constant on the GPU
     shape: tuple[str | int, ...] = ()  # of a scratch array
-    shared: bool = False  # scratch that a whole team sees
+    scope: str = "item"  # of a scratch array
+    upper: bool = False  # of a scratch array
     record: type | None = None  # a NamedTuple class, whose members are `fields`
     fields: tuple[tuple[str, "Type"], ...] = ()
 
@@ -33,10 +34,13 @@ class Scratch:
     """Marks a trailing parameter as working memory, undefined at the start of each item.
 
     Each extent is a number or a sum of numbers, `LANES` and `Size` parameters: `"terms + 1"`.
+    In a kernel with `team` loops, the members share scratch of the scope "team", and each uses
+    only its own row of scratch of the scope "member". `upper` promises that no entry below the
+    diagonal is used.
     """
 
-    def __init__(self, *shape: str | int, shared: bool = False) -> None:
-        self.shape, self.shared = shape, shared
+    def __init__(self, *shape: str | int, scope: str = "item", upper: bool = False) -> None:
+        self.shape, self.scope, self.upper = shape, scope, upper
 
 
 Size = Annotated[int, Type("int64", fixed=True)]
@@ -64,13 +68,18 @@ def type_of(annotation: Any) -> Type:
     if get_origin(annotation) is Annotated:
         _, declared, *scratch = get_args(annotation)
         if scratch:
-            return replace(declared, shape=scratch[0].shape, shared=scratch[0].shared)
+            return replace(declared, **vars(scratch[0]))
         return declared
     if hasattr(annotation, "_fields"):
         hints = get_type_hints(annotation, include_extras=True)
         fields = tuple((name, type_of(hint)) for name, hint in hints.items())
         return Type(record=annotation, fields=fields)
     raise TypeError(f"{annotation!r} is not a kernel type")
+
+
+def extent(total: str | int, sizes: dict[str, int]) -> int:
+    """The value of one of a `Scratch`'s extents. Raises `KeyError` if it needs another size."""
+    return sum(int(part) if part.isdigit() else sizes[part] for part in str(total).split(" + "))
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,13 +131,8 @@ class Kernel:
     def scratch_shapes(self, sizes: dict[str, int], lanes: int) -> dict[str, tuple[int, ...]]:
         """The shape of each scratch parameter, not counting a `LaneMatrix`'s lanes."""
         known = {**sizes, "LANES": lanes}
-
-        def extent(total: str | int) -> int:
-            parts = str(total).split(" + ")
-            return sum(known[part] if part in known else int(part) for part in parts)
-
         return {
-            name: tuple(map(extent, kind.shape))
+            name: tuple(extent(total, known) for total in kind.shape)
             for name, kind in self.parameters.items()
             if kind.shape
         }
@@ -224,6 +228,16 @@ def load_lanes(addresses: IntMatrix, row: int, offset: int) -> Lanes:
 @_primitive
 def prefetch(address: int) -> None:
     """Hint that an address, which need not be valid, will be read soon."""
+
+
+@_primitive
+def team(members: int) -> range:
+    """`range(members)`, for a loop whose turns are independent: on the GPU, a thread takes each.
+
+    The threads wait for each other after the loop. All of them run the code outside such loops,
+    which therefore writes only to variables and to scratch of the scope "item".
+    """
+    return range(members)
 
 
 STORAGE_TYPES = ("float64", "float32", "int64", "int32", "int16", "uint8")

@@ -77,8 +77,12 @@ def read_lane(
     """Copy rows `skipped` to `count` of a column of any kind into one lane of `block[j]`."""
     stride, storage = table[column, STRIDE], table[column, STORAGE]
     address = table[column, ADDRESS] + first * stride
-    for i in range(min(count, block.shape[1])):
-        if i >= skipped:
+    if storage == FLOAT64:  # with no branch between them, the loads overlap
+        for i in range(min(count, block.shape[1])):
+            if i >= skipped:
+                block[j, i, lane] = load(address + i * stride, FLOAT64)
+    else:
+        for i in range(min(count, block.shape[1])):
             block[j, i, lane] = 1.0 if storage == ONES else load(address + i * stride, storage)
     level = table[column, LEVEL]
     if level != NO_LEVEL:
@@ -121,6 +125,11 @@ def read_weights(rows: Rows, cursor: IntMatrix, done: int, n: int, weight: LaneM
         weight[ROOT_WEIGHT, i] = sqrt(where((left > i) & (product > 0.0), product, 0.0))
 
 
+def table_column(rows: Rows, cursor: IntMatrix, terms: int, j: int, lane: int) -> int:
+    """The row of the table for a block's column j: a term, or a response of the lane's panel."""
+    return j if j < terms else terms + rows.panels[cursor[PANEL, lane], j - terms]
+
+
 def read_block(
     rows: Rows,
     cursor: IntMatrix,
@@ -152,7 +161,7 @@ def read_block(
                 block[j, i] = 1.0
             continue
         for lane in range(LANES):
-            column = j if j < terms else terms + rows.panels[cursor[PANEL, lane], j - terms]
+            column = table_column(rows, cursor, terms, j, lane)
             cursor[COLUMN, lane] = column
             cursor[SOURCE, lane] = (
                 rows.table[column, ADDRESS] + (cursor[FIRST_ROW, lane] + done) * stride
@@ -191,5 +200,8 @@ def point_at_tile(rows: Rows, cursor: IntMatrix, k: int) -> None:
 
 
 def block_length(longest: int, done: int, height: int) -> int:
-    """How many rows the next block has: an even number, since `dot` takes two at a time."""
-    return min((longest - done + 1) // 2 * 2, height)
+    """How many rows the next block has: an even number, since `dot` takes two at a time.
+
+    A GPU's blocks are short, so padding one costs less than testing each of its rows.
+    """
+    return height if LANES == 1 else min((longest - done + 1) // 2 * 2, height)

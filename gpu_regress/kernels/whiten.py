@@ -36,8 +36,8 @@ from gpu_regress.kernels.rows import (
     read_extra,
 )
 
-# The rows of `per_row`: the fitted value, ‖z‖², and how far the row is from the fitted rows' span.
-FITTED, SQUARES, MISFIT = range(3)
+# The rows of `per_row`: the fitted value, ‖z‖², the distance from the fitted rows' span, and z'Mz.
+FITTED, SQUARES, MISFIT, ROBUST = range(4)
 # The rows of a projection.
 PROJECTED_FITTED, PROJECTED_RESIDUAL, PROJECTED_VARIANCE = range(3)
 NOISE_ALLOWANCE = 30.0  # a single row may be this much noisier than the column was on average
@@ -90,6 +90,22 @@ def add_products(block: LaneMatrix, n: int, terms: int, total: LaneMatrix) -> No
             total[k, j] += dot(block, k, j, n)
 
 
+def apply_meat(
+    meat: FloatMatrix, cursor: IntMatrix, block: LaneMatrix, n: int, terms: int, per_row: LaneMatrix
+) -> None:
+    """Replace ‖z‖² by z'Mz, or by -1 where that is undefined or only rounding noise."""
+    for i in range(min(n, block.shape[1])):
+        per_row[ROBUST, i] = 0.0
+    for j in range(terms):
+        for k in range(terms):
+            entry = gather(meat, cursor, FIT, j * terms + k)
+            for i in range(min(n, block.shape[1])):
+                per_row[ROBUST, i] = fma(entry * block[j, i], block[k, i], per_row[ROBUST, i])
+    for i in range(min(n, block.shape[1])):
+        exists = per_row[ROBUST, i] >= 1e-13 * per_row[SQUARES, i]
+        per_row[SQUARES, i] = where(exists, per_row[ROBUST, i], -1.0)
+
+
 @kernel
 def project_rows(
     item: int,
@@ -104,7 +120,7 @@ def project_rows(
     r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 1")],
     block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
     weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
-    per_row: Annotated[LaneMatrix, Scratch(3, "height")],
+    per_row: Annotated[LaneMatrix, Scratch(4, "height")],
 ) -> None:
     """Write `projection[:, row * n_responses + response]`.
 
@@ -130,19 +146,11 @@ def project_rows(
             failure = where(weight[ROOT_WEIGHT, i] > 0.0, where(estimable, 0.0, INFINITY), NAN)
             per_row[MISFIT, i] = failure
         if meat.shape[0] > 0:
-            for i in range(min(n, height)):
-                per_row[SQUARES, i] = 0.0
-            for j in range(terms):
-                for k in range(terms):
-                    entry = gather(meat, cursor, FIT, j * terms + k)
-                    for i in range(min(n, height)):
-                        per_row[SQUARES, i] = fma(
-                            entry * block[j, i], block[k, i], per_row[SQUARES, i]
-                        )
+            apply_meat(meat, cursor, block, n, terms, per_row)
         for i in range(min(n, height)):
             good = per_row[MISFIT, i] == 0.0
             per_row[FITTED, i] = where(good, per_row[FITTED, i], NAN)
-            per_row[SQUARES, i] = where(good, abs(per_row[SQUARES, i]), per_row[MISFIT, i])
+            per_row[SQUARES, i] = where(good, per_row[SQUARES, i], per_row[MISFIT, i])
             block[terms, i] = where(good, block[terms, i], NAN)
         for lane in range(LANES):
             response = rows.panels[cursor[PANEL, lane], 0]

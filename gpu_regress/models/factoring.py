@@ -7,6 +7,7 @@ import numpy as np
 from gpu_regress.backends import Array, Backend, items_for
 from gpu_regress.data.design import Design
 from gpu_regress.kernels.factor import factor_tiles
+from gpu_regress.kernels.factor_in_teams import factor_tiles_in_teams
 from gpu_regress.kernels.merge import merge_factors
 from gpu_regress.kernels.packed import shift_at
 from gpu_regress.kernels.refine import correct_estimates, sum_residual_products
@@ -21,10 +22,19 @@ def factor_width(n_terms: int) -> int:
 def factor(design: Design) -> Array:
     backend, terms, constant = design.backend, design.n_terms, design.constant
     factors = design.per_tile(factor_width(terms))
-    for panels in _response_panels(design):
+    widest = backend.panel_width(terms, design.n_responses)
+    team_rows = backend.team_rows(terms + widest)
+    for panels in _response_panels(design, widest):
         width = panels.shape[1]
-        arguments = (terms, constant, width, backend.block_rows(terms + width), factors)
-        design.launch(factor_tiles, *arguments, panels=backend.to_device(panels))
+        kernel = factor_tiles_in_teams if team_rows else factor_tiles
+        arguments = (
+            terms,
+            constant,
+            width,
+            team_rows or backend.block_rows(terms + width),
+            factors,
+        )
+        design.launch(kernel, *arguments, panels=backend.to_device(panels))
 
     def merge(targets: Array, distance: int) -> None:
         arguments = (factors, targets, distance, terms + 1, constant)
@@ -57,15 +67,14 @@ def _missing_patterns(design: Design) -> np.ndarray:
     return patterns
 
 
-def _response_panels(design: Design) -> Iterator[np.ndarray]:
+def _response_panels(design: Design, widest: int) -> Iterator[np.ndarray]:
     """Matrices whose rows list responses that can share a factorisation; one for each width."""
-    if design.n_responses == 1:
-        yield np.zeros((1, 1), np.int64)
+    if design.n_responses == 1 or widest == 1:
+        yield np.arange(design.n_responses).reshape(-1, 1)
         return
     patterns = _missing_patterns(design)
     responses = np.argsort(patterns, kind="stable")
     _, starts, counts = np.unique(patterns[responses], return_index=True, return_counts=True)
-    widest = design.backend.panel_width(design.n_terms)
     widths = np.minimum(2 ** np.ceil(np.log2(counts)).astype(np.int64), widest)
     position = np.arange(len(responses)) - np.repeat(starts, counts)
     last, width_of = np.repeat(starts + counts - 1, counts), np.repeat(widths, counts)
@@ -104,7 +113,7 @@ def solve(
         backend.to_device(
             np.zeros((1, n_terms + 1)) if storage_rounding is None else storage_rounding
         ),
-        xp.empty((0, n_terms + 1)) if noise is None else noise,
+        xp.empty((0, n_terms + 1)) if noise is None else xp.ascontiguousarray(noise),
         solved,
     )
     return solved
