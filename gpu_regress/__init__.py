@@ -7,15 +7,17 @@ from gpu_regress.errors import RegressError
 
 if TYPE_CHECKING:
     from gpu_regress.api import Fit, glm, load, lstsq, ols, penalized, rolling
+    from gpu_regress.data.files.options import Files
 
 __version__ = "0.1.0"
-__all__ = ["Fit", "RegressError", "glm", "load", "lstsq", "ols", "penalized", "rolling"]
+__all__ = ["Files", "Fit", "RegressError", "glm", "load", "lstsq", "ols", "penalized", "rolling"]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the command line's help loads no numerical library.
     if name in __all__:
-        return getattr(import_module("gpu_regress.api"), name)
+        module = "data.files.options" if name == "Files" else "api"
+        return getattr(import_module(f"gpu_regress.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

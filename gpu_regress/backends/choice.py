@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cpu_fallback import CpuBackend
+from gpu_regress.backends.cuda.rates import Load, transfer_pays
 from gpu_regress.backends.protocol import Array, Backend
 from gpu_regress.errors import RegressError
 
@@ -72,17 +73,12 @@ def _index(request: str) -> int | None:
     return int(request[4:]) if ":" in request else None
 
 
-def choose_backend(
-    request: str, home: Backend, n_bytes: int, n_operations: int, memory: int | None
-) -> Backend:
-    """For a job that would move `n_bytes` to a card and back, and do `n_operations` FMAs."""
+def choose_backend(request: str, home: Backend, load: Load, memory: int | None) -> Backend:
+    """Device data stays where it is, unless another backend is named."""
     if request == "cpu":
         return host(home.threads, memory)
     if request == home.name or (request in ("auto", "gpu") and home.name != "cpu"):
         return home
-    if request == "auto":
-        from gpu_regress.backends.cuda.rates import transfer_pays
-
-        if not transfer_pays(n_bytes, n_operations, home):
-            return home
+    if request == "auto" and not transfer_pays(load, home):
+        return home
     return _card(_index(request), home.threads, memory)

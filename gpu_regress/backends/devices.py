@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gpu_regress.backends.choice import host
+from gpu_regress.backends.cuda import cards
 
 
 class Device(NamedTuple):
@@ -13,4 +14,11 @@ class Device(NamedTuple):
 
 def list_devices() -> list[Device]:
     cpu = host()
-    return [Device("cpu", True, f"{cpu.threads} threads, {cpu.lanes} groups in each register")]
+    devices = [Device("cpu", True, f"{cpu.threads} threads, {cpu.lanes} groups in each register")]
+    if problem := cards.why_unusable():
+        return [*devices, Device("gpu", False, problem)]
+    found = map(cards.describe, range(cards.count()))
+    return devices + [
+        Device(f"gpu:{at}", True, f"{card.name}, {card.memory / 2**30:.0f} GiB, {card.software}")
+        for at, card in enumerate(found)
+    ]

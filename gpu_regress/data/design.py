@@ -25,13 +25,14 @@ class Piece:
     variables: Variables
     start: int
     stop: int
-    batch: "Batch"
+    backend: Backend
+    offsets: Array  # the batch's
 
     @cached_property
     def group(self) -> Array:
         """Each row's group."""
-        backend = self.batch.backend
-        return group_of_rows(backend.xp.clip(self.batch.offsets, self.start, self.stop), backend)
+        own = self.backend.xp.clip(self.offsets, self.start, self.stop)
+        return group_of_rows(own, self.backend)
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ class Batch:
     def whole(self) -> Piece:
         if self.piece_rows is not None:
             raise MemoryError("this model needs all the rows of a group at once")
-        return Piece(next(self.read([(0, self.n_rows)])), 0, self.n_rows, self)
+        return Piece(
+            next(self.read([(0, self.n_rows)])), 0, self.n_rows, self.backend, self.offsets
+        )
 
     def sorted_by(self, name: str) -> "Batch":
         """With each group's rows in the order of one variable."""
@@ -78,7 +81,7 @@ class Batch:
         cuts = [(tile, min(tile + step, len(tiles))) for tile in range(0, len(tiles), step)]
         spans = [(int(edges[first]), int(edges[last])) for first, last in cuts]
         for cut, span, variables in zip(cuts, spans, self.read(spans), strict=True):
-            yield Piece(variables, *span, self), self.backend.xp.arange(*cut)
+            yield Piece(variables, *span, self.backend, self.offsets), self.backend.xp.arange(*cut)
 
 
 class Columns(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError
 
 Result = TypeVar("Result")
-_SMALLEST_BUDGET = 2**16
+_SMALLEST_BUDGET = 2**14
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ def run_in_batches(
 
     def read(spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
         blocks = (variables.rows(start, stop, home).blocks for start, stop in spans)
+        if home.name != backend.name:
+            blocks = ([home.to_host(block) for block in span] for span in blocks)
         return map(variables.with_blocks, backend.upload(blocks))
 
     if bytes_per_row == 0:
@@ -45,36 +47,34 @@ def run_in_batches(
         return
     offsets = home.to_host(groups.offsets)
     cost = offsets * bytes_per_row + np.arange(len(offsets)) * job.bytes_per_group
+
+    def run(first: int, last: int, variables: Variables | None) -> Result:
+        start, stop = int(offsets[first]), int(offsets[last])
+        own = backend.to_device(offsets[first : last + 1] - start)
+        if variables is not None:
+            return job.run(Batch.of(variables, own, backend), slice(first, last))
+
+        def read_own(spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
+            return read([(start + a, start + b) for a, b in spans])
+
+        piece_rows = max(budget // bytes_per_row, 1)
+        return job.run(Batch(backend, own, stop - start, read_own, piece_rows), slice(first, last))
+
     while done < len(groups):
         cuts = _cut(cost, done, budget)
-        streamed = [job.can_stream and cost[last] - cost[first] > budget for first, last in cuts]
-        spans = [(int(offsets[first]), int(offsets[last])) for first, last in cuts]
-        whole = read([span for span, alone in zip(spans, streamed, strict=True) if not alone])
+        held = [not job.can_stream or cost[last] - cost[first] <= budget for first, last in cuts]
+        whole = read([(int(offsets[a]), int(offsets[b])) for a, b in compress(cuts, held)])
         try:
-            for (first, last), (start, stop), in_pieces in zip(cuts, spans, streamed, strict=True):
-
-                def read_own(
-                    spans: Sequence[tuple[int, int]], start: int = start
-                ) -> Iterator[Variables]:
-                    return read([(start + a, start + b) for a, b in spans])
-
-                own = backend.to_device(offsets[first : last + 1] - start)
-                if in_pieces:
-                    batch = Batch(
-                        backend, own, stop - start, read_own, max(budget // bytes_per_row, 1)
-                    )
-                else:
-                    batch = Batch.of(next(whole), own, backend)
-                yield job.run(batch, slice(first, last))
+            for (first, last), at_once in zip(cuts, held, strict=True):
+                yield run(first, last, next(whole) if at_once else None)
                 done = last
-                del batch  # before the next one is allocated
         except MemoryError:
             budget //= 2
             if budget < _SMALLEST_BUDGET:
                 rows = int(offsets[done + 1] - offsets[done])
                 raise RegressError(
                     f"Out of memory on {backend.name}: a group of {rows:,} rows needs about "
-                    f"{(cost[done + 1] - cost[done]) / 1e6:,.0f} MB for this model."
+                    f"{(cost[done + 1] - cost[done]) / 1e6:,.1f} MB for this model."
                 ) from None
 
 

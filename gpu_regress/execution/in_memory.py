@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gpu_regress.backends import Array, Backend, backend_of, is_on_device
 from gpu_regress.backends.choice import choose_backend, home_of
+from gpu_regress.backends.cuda.rates import Load
 from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.groups import INPUT_ROW, Groups, group_rows
@@ -76,13 +77,16 @@ def _group(
 
 
 def _worker(model: Model, groups: Groups, home: Backend, resources: Resources) -> Backend:
-    variables, n_terms = groups.variables, len(model.columns)
-    passes = KINDS[model.spec.kind].passes + 2 * (model.spec.cov != "classical")
-    operations = passes * (n_terms + 1) * (n_terms + 1 + 2 * model.n_responses)
-    moved = variables.n_rows * variables.width * 8 + len(groups) * model.bytes_per_group
-    return choose_backend(
-        resources.backend, home, moved, variables.n_rows * operations, resources.memory
-    )
+    variables, spec, columns = groups.variables, model.spec, len(model.columns) + 1
+    passes = KINDS[spec.kind].passes + 2 * (spec.cov != "classical") + 10 * len(spec.absorb)
+    per_row = passes * columns * (columns + 2 * model.n_responses)
+    serial = columns**3
+    if (spec.absorb or spec.cov == "HAC") and resources.backend == "auto":  # groups stay whole
+        serial += int(home.xp.diff(groups.offsets).max()) * (100 if spec.absorb else columns**2)
+    results = (variables.n_rows if spec.kind == "rolling" else len(groups)) * model.bytes_per_group
+    values = variables.n_rows * variables.width
+    load = Load(8 * values + results, passes * values, variables.n_rows * per_row, serial)
+    return choose_backend(resources.backend, home, load, resources.memory)
 
 
 def fit_frame(

@@ -59,7 +59,7 @@ class Statistics:
     def statistic(self) -> Array:
         std_error = self.solution.std_error
         statistic = self.solution.estimate / std_error
-        statistic[std_error == 0] = np.nan
+        self.xp.copyto(statistic, np.nan, where=std_error == 0)
         return statistic
 
     @_lazy

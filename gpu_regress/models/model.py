@@ -140,7 +140,7 @@ class Model:
             at = self.group_nodes.index(node)
             return moments[:, at, 0][piece.group], moments[:, at, 1][piece.group]
 
-        return Evaluator(piece.variables, piece.batch.backend.xp, moments_of_rows)
+        return Evaluator(piece.variables, piece.backend.xp, moments_of_rows)
 
     def design(self, batch: Batch, moments: Array, with_response: bool = True) -> Design:
         def build(piece: Piece) -> Columns:

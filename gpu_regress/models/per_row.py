@@ -96,7 +96,7 @@ def predict(rows: Rows, level: float) -> dict[str, Array]:
     status = rows.row_statuses(variance)
     fitted = xp.where(status == _OK, fitted, np.nan)
     sigma = rows.spread(solution.sigma)
-    se_fit = xp.where(status == _OK, sigma * xp.sqrt(variance), np.nan)
+    se_fit = xp.where(status == _OK, sigma * xp.sqrt(xp.where(sigma == 0, 0.0, variance)), np.nan)
     if len(spec.absorb) > 1 or (spec.absorb and spec.cov != "classical"):
         se_fit[:] = np.nan  # the uncertainty of the effects themselves is not known
     df = backend.to_host(inference_df(model, solution))

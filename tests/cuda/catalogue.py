@@ -1,0 +1,33 @@
+"""Every kernel in the package, with the sizes that a card would give it."""
+
+import importlib
+import pkgutil
+
+from gpu_regress import kernels
+from gpu_regress.backends.cuda.backend import CudaBackend
+from gpu_regress.backends.cuda.layout import choose_variant
+from gpu_regress.kernels.language import Kernel
+
+_modules = [
+    importlib.import_module(f"{kernels.__name__}.{m.name}")
+    for m in pkgutil.iter_modules(kernels.__path__)
+]
+KERNELS = {k.name: k for module in _modules for k in vars(module).values() if isinstance(k, Kernel)}
+
+
+def sized(name, terms, **changes):
+    """The kernel's sizes for a design of this many terms, and the variant that they select."""
+    height = 16 if name.endswith("in_teams") else CudaBackend.block_rows(None, terms + 1)
+    usual = {"terms": terms, "columns": terms + 1, "constant": 1, "width": 1, "height": height}
+    usual |= {"method": 2, "lags": 0, "family": 1, "link": 3} | changes
+    sizes = {size: usual[size] for size, kind in KERNELS[name].parameters.items() if kind.fixed}
+    return sizes, choose_variant(KERNELS[name], tuple(sizes.items()))
+
+
+def cases(*widths):
+    """Each kernel with each number of terms that gives it another variant."""
+    found = {}
+    for name in KERNELS:
+        for terms in widths:
+            found.setdefault(sized(name, terms)[1], (name, terms))
+    return list(found.values())

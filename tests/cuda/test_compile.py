@@ -1,0 +1,35 @@
+"""NVRTC builds every kernel for real cards, within a budget of registers and local memory."""
+
+import pytest
+
+from tests.cuda.catalogue import cases, sized
+from tests.cuda.nvrtc import compile_for
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+
+@pytest.mark.parametrize("architecture", ["sm_89", "sm_90"])
+@pytest.mark.parametrize(("name", "terms"), cases(2, 30))
+def test_kernel_compiles_and_its_arrays_stay_out_of_local_memory(name, terms, architecture):
+    usage = compile_for(sized(name, terms)[1], architecture)
+    assert usage.stack <= 64
+
+
+@pytest.mark.parametrize(
+    ("name", "terms", "registers", "stack"),
+    [
+        ("factor_tiles", 2, 170, 0),
+        ("factor_tiles", 4, 224, 0),
+        ("factor_tiles", 6, 255, 0),
+        ("factor_tiles", 9, 255, 400),
+        ("factor_tiles", 11, 255, 800),
+        ("factor_tiles_in_teams", 50, 128, 0),
+        ("factor_tiles_in_teams", 300, 128, 64),
+        ("solve_factors", 6, 255, 0),
+        ("solve_factors", 9, 255, 200),
+    ],
+)
+def test_the_main_kernels_keep_to_their_budget(name, terms, registers, stack):
+    usage = compile_for(sized(name, terms)[1], "sm_90")
+    assert usage.registers <= registers
+    assert usage.stack <= stack

@@ -1,0 +1,33 @@
+"""The generated CUDA source: it compiles for real cards, and gives the CPU's results."""
+
+import pytest
+
+from gpu_regress.backends.cuda.backend import CudaBackend
+from gpu_regress.backends.cuda.self_check import mismatches
+from gpu_regress.kernels import scores
+from tests.cuda.catalogue import cases, sized
+
+
+@pytest.mark.parametrize(("name", "terms"), cases(1, 4, 9, 30, 150))
+def test_kernel_matches_the_cpu(card, name, terms):
+    sizes, variant = sized(name, terms)
+    for card.backwards in (False, True):
+        assert mismatches(variant, sizes, CudaBackend()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "terms", "changes"),
+    [
+        ("factor_tiles", 3, {"constant": 0}),
+        ("factor_tiles", 4, {"constant": 3, "width": 2}),
+        ("factor_tiles_in_teams", 5, {"constant": 2, "width": 17}),
+        ("factor_tiles_in_teams", 600, {}),
+        ("sum_score_products", 3, {"method": scores.CLUSTER}),
+        ("sum_score_products", 3, {"method": scores.BARTLETT, "lags": 3}),
+        ("sum_score_products", 3, {"method": scores.BARTLETT, "lags": 300}),
+    ],
+)
+def test_other_variants_match_the_cpu(card, name, terms, changes):
+    sizes, variant = sized(name, terms, **changes)
+    for card.backwards in (False, True):
+        assert mismatches(variant, sizes, CudaBackend()) == []
