@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpu_regress.data.frames import from_table
 from gpu_regress.data.values import to_numbers
@@ -100,11 +99,14 @@ class Group:
         if name in self.labelled:
             values, counts = column.value_counts().flatten()
             return values[int(counts.to_numpy().argmax())]
-        return column[pc.sort_indices(column)[(len(column) - 1) // 2].as_py()]
+        order = np.argsort(to_numbers(self.rows[name]))
+        return column[int(order[(len(order) - 1) // 2])]
 
     def predict(self, varied: Mapping[str, pa.Array], level: float) -> dict[str, np.ndarray]:
         """At some values of some columns, with every other column at a typical value."""
         n_rows = len(next(iter(varied.values())))
-        held = {name: pa.repeat(self._typical(name), n_rows) for name in self.rows.column_names}
+        spec = self.model.spec
+        names = [*self.variables, *spec.absorb, *filter(None, (spec.weights, spec.offset))]
+        held = {name: pa.repeat(self._typical(name), n_rows) for name in names}
         task = RowTask(partial(per_row.predict, level=level), False, per_row.PREDICTIONS)
         return self._compute(task, pa.table({**held, **varied}))

@@ -43,6 +43,15 @@ def test_with_other_variables_the_points_are_partial_residuals(formula, absorb, 
     assert "adjusted" in words(figure)
 
 
+def test_the_band_follows_the_fits_covariance(shops):
+    figure = gr.ols("y ~ x", shops, cov="cluster", cluster="kind").plot()
+    clusters = {"groups": shops.kind.factorize()[0]}
+    truth = smf.ols("y ~ x", shops).fit(cov_type="cluster", cov_kwds=clusters)
+    x, fitted = line(figure)
+    reach = truth.get_prediction(pd.DataFrame({"x": x})).se_mean * stats.t.ppf(0.975, 2)
+    assert band(figure, "95% confidence", x)[1] == pytest.approx(fitted + reach)
+
+
 def test_a_logged_column_is_drawn_logged(shops, shop_b):
     figure = gr.ols("log(w) ~ log(x)", shops, by="shop").plot(key="b")
     assert points(figure) == pytest.approx(np.log(shop_b[["x", "w"]].to_numpy().T))

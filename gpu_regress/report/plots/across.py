@@ -16,7 +16,7 @@ MOST_NAMED = 30
 _MOST_INTERVALS = 300
 _MOST_POINTS = 3_000
 _RANK_BINS = 50
-_CURVE_POINTS = 1_000
+_CURVE_POINTS = 200
 _LEAST_PER_BIN = 40
 _LEAST_TO_TRIM = 200
 _SMALLEST_P = 1e-300
@@ -147,7 +147,8 @@ def _ranked_intervals(
 def _ranked_bands(canvas: Canvas, values: np.ndarray, reach: np.ndarray, level: float) -> None:
     """Every estimate is on the curve. The bands show the intervals of groups of about that rank."""
     ax, n_bins = canvas.ax, min(len(values) // _LEAST_PER_BIN, _RANK_BINS)
-    rank = np.linspace(0, len(values) - 1, _CURVE_POINTS).round().astype(int)
+    steps = np.sin(np.linspace(0, np.pi / 2, _CURVE_POINTS)) ** 2  # finest in the tails
+    rank = (steps * (len(values) - 1)).round().astype(int)
     curve = values[rank]
     ax.plot(curve, rank, color=BLUE, linewidth=1.8, zorder=3)
     low, high = view_range(values)
