@@ -36,6 +36,7 @@ class Entry:
         tolerance: how far a peer's answer may be from ours, relative to the typical value.
         share: the part of the work that a very slow peer is given. Its time is scaled up, and
             its answer is compared with the first rows of ours.
+        prepare: untimed work before the first run, such as importing and warming a slow peer.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Entry:
     answer: Callable[[Any], Any] | None = np.asarray
     tolerance: float = 1e-7
     share: float = 1.0
+    prepare: Callable[[], Any] = lambda: None
 
 
 @dataclass
@@ -135,6 +137,7 @@ class Bench:
         return self._best_times([(entry, self._first_run(entry)[0])])[0]
 
     def _first_run(self, entry: Entry) -> tuple[float, np.ndarray | None]:
+        entry.prepare()
         seconds, outcome = self._time(entry.run)
         answer = None if entry.answer is None else np.asarray(entry.answer(outcome), dtype=float)
         return seconds, answer
