@@ -89,7 +89,7 @@ def _by_row(name: str, given: Any, row_shape: tuple[int, ...]) -> Values:
         given = as_array(given)
     else:
         given = as_column(label, given)
-    shape = tuple(getattr(given, "shape", (len(given),) if hasattr(given, "__len__") else ()))
+    shape = tuple(given.shape) if hasattr(given, "shape") else (len(given),)
     spare = shape[len(row_shape) :]
     if shape[: len(row_shape)] != row_shape or len(spare) > (name == RESPONSE) or 0 in spare:
         raise RegressError(

@@ -1,7 +1,7 @@
 """pandas, Polars and PyArrow frames and dicts: columns out of them, and tables back into them."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,7 +36,7 @@ class Flavor:
             return table
         if self.library == "polars":
             return nw.from_arrow(table, backend="polars").to_native().cast(types)
-        frame = table.to_pandas(ignore_metadata=True, split_blocks=table.num_columns <= 50)
+        frame = table.to_pandas(ignore_metadata=True)  # a copy: views of Arrow are read-only
         for name, kind in types.items():
             if frame[name].dtype != kind or kind == "category":
                 frame[name] = _as_pandas_type(table[name], kind)
@@ -71,6 +71,7 @@ class Frame:
     library: str = "pandas"
     native_type: Callable[[str], Any] | None = None
     index: Any = None
+    index_levels: Collection[str] = ()  # names that can be asked for, but that '.' leaves out
     describe_row: Callable[[int], str] = "row {} (counting from 0)".format
     matrix: Variables | None = None  # columns that are known to share a block
     group_size: int | None = None  # known of a stack of equal groups, keyed 0, 1, ...
@@ -173,6 +174,7 @@ def _from_pandas(data: Any) -> Frame:
         read=lambda name: _from_series(name, series(name)),
         native_type=lambda name: series(name).dtype,
         index=data.index,
+        index_levels=levels,
     )
 
 
@@ -196,7 +198,7 @@ def as_column(name: str, given: Any) -> Values:
         return _from_series(name, given)
     if nw.dependencies.is_polars_series(given):
         return from_arrow(pa.chunked_array(given))
-    if hasattr(given, "codes") and hasattr(given, "categories"):
+    if type(given).__module__.startswith("pandas") and getattr(given, "ndim", 0) == 1:
         import pandas as pd
 
         return _from_series(name, pd.Series(given))
@@ -214,6 +216,8 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
         for name, c in columns.items()
         if getattr(c, "ndim", 1) and isinstance(c, Sized)
     }
+    if columns and not lengths:
+        raise RegressError("Each column must be a list or an array, with a value for each row.")
     first = next(iter(lengths), "")
     for name, length in lengths.items():
         if length != lengths[first]:

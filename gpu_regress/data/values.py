@@ -50,6 +50,12 @@ def from_sequence(name: str, given: Any) -> Values:
     if isinstance(given, np.ndarray) and not np.ma.is_masked(given) and given.dtype.kind in "biuf":
         native = np.float64 if given.dtype.itemsize > 8 else given.dtype.newbyteorder("=")
         return np.asarray(given, dtype=native)
+    if isinstance(given, np.ndarray) and given.dtype.kind in "mM":
+        unit = np.datetime_data(given.dtype)[0]
+        if given.dtype.kind == "M" and unit in ("Y", "M", "W"):
+            given = given.astype("M8[D]")
+        elif unit in ("W", "D", "h", "m") and given.dtype != "M8[D]":  # units that Arrow lacks
+            given = given.astype(f"{given.dtype.kind}8[s]")
     try:
         return from_arrow(pa.array(given, from_pandas=True))
     except (pa.ArrowException, TypeError, OverflowError) as error:
@@ -87,12 +93,20 @@ def to_numbers(values: Values) -> Array:
     return values.astype(np.float64)
 
 
+def to_ticks(column: pa.ChunkedArray) -> tuple[pa.ChunkedArray, float]:
+    """Dates, times or durations as whole numbers, and how many of those make a day."""
+    kind = column.type
+    unit = getattr(kind, "unit", "ms" if kind == pa.date64() else None)
+    return column.cast(pa.int32() if kind.bit_width == 32 else pa.int64()), _PER_DAY.get(
+        unit or "", 1
+    )
+
+
 def _arrow_to_numbers(column: pa.ChunkedArray) -> np.ndarray:
     kind = column.type
     if pa.types.is_temporal(kind):
-        unit = getattr(kind, "unit", "ms" if kind == pa.date64() else None)
-        ticks = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64()).to_numpy()
-        return ticks / _PER_DAY[unit] if unit else ticks
+        ticks, per_day = to_ticks(column)
+        return ticks.to_numpy() if per_day == 1 else ticks.to_numpy() / per_day
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         column = pc.cast(column, pa.float64(), safe=False)
     return column.to_numpy()

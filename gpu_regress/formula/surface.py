@@ -39,7 +39,8 @@ def find_surface(coding: Coding) -> Surface | None:
     columns = [name for node in nodes for name in node.columns]
     independent = len(set(columns)) == len(columns) and all(node.columns for node in nodes)
     has_square = any(len(key) == 2 and key[0] == key[1] for key in terms)
-    if not (independent and has_square) or len(terms) < len(products):
+    curved = {at for key in terms if len(key) == 2 for at in key}
+    if not (independent and has_square and len(curved) == len(nodes)) or len(terms) < len(products):
         return None
     names = {factor.node: factor.name for factor in coding.formula.factors}
     return Surface([Factor(names.get(node, node.columns[0]), node) for node in nodes], terms)
