@@ -13,10 +13,10 @@ from typing import Any
 
 import numba
 
-from cpu_fallback import lanes, memory
+from cpu_fallback import elementary, lanes, memory
 from cpu_fallback.protocols import Kernel
 
-_PRIMITIVES = lanes.PRIMITIVES | memory.PRIMITIVES | {"team": range}
+_PRIMITIVES = lanes.PRIMITIVES | elementary.PRIMITIVES | memory.PRIMITIVES | {"team": range}
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _log = logging.getLogger("gpu_regress.compile")
 
@@ -88,7 +88,8 @@ def _compile(kernel: Kernel) -> Callable[[int, int, int, int], None]:
         _kernel=_jit_helper(kernel.function),
         _read_arguments=memory.argument_reader(parameters),
     )
-    toolchain = [_module_digest(name) for name in (__name__, lanes.__name__, memory.__name__)]
+    modules = (__name__, elementary.__name__, lanes.__name__, memory.__name__)
+    toolchain = list(map(_module_digest, modules))
     identity = repr((_digest(kernel.function), parameters, toolchain, lanes.LANES))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
     # Numba names its cache files after the function, so each kernel needs a name of its own.

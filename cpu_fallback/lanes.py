@@ -67,7 +67,7 @@ def _llvm(name: str) -> Callable[..., Any]:
     return emit
 
 
-def _libm(name: str) -> Callable[..., Any]:
+def libm(name: str) -> Callable[..., Any]:
     def emit(builder: Any, value: Any) -> Any:
         if value.type == DOUBLE:
             return _call(builder, name, value)
@@ -196,7 +196,7 @@ def _with_lane(context: Any, x: Any, lane: Any, value: Any) -> Any:
 PRIMITIVES = {
     "fma": _fma,
     "sqrt": _unary(_llvm("sqrt")),
-    **{name: _unary(_libm(name)) for name in ("log", "exp", "log1p", "erfc")},
+    **{name: _unary(libm(name)) for name in ("erfc", "lgamma")},
     "power_of_two_below": _unary(_keep_exponent),
     "isnan": _isnan,
     "where": _where,

@@ -116,8 +116,7 @@ def glm(
     Args:
         family: "gaussian", "binomial", "poisson" or "gamma". A binomial response is the share of
             successes, and `weights` are its numbers of trials.
-        link: by default R's. Also "probit" for binomial, "log" for gamma, and "log" or "inverse"
-            for gaussian.
+        link: by default R's. Also "probit" for binomial, and "log" for gamma.
         offset: a column that is added to the linear predictor, such as the log of an exposure.
 
     Example:

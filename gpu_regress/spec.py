@@ -14,7 +14,7 @@ COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 MOST_LAGS = 10_000
 # Each family's links, the default first.
 LINKS = {
-    "gaussian": ("identity", "log", "inverse"),
+    "gaussian": ("identity",),
     "binomial": ("logit", "probit"),
     "poisson": ("log",),
     "gamma": ("inverse", "log"),
@@ -186,6 +186,12 @@ class Spec:
     @property
     def fixed_dispersion(self) -> bool:
         return self.family in ("binomial", "poisson")
+
+    @property
+    def key_columns(self) -> list[str]:
+        """The columns that label a fit."""
+        in_time = [self.order] if self.kind == "rolling" and self.order is not None else []
+        return list(dict.fromkeys([*self.by, *in_time]))
 
     @property
     def option_columns(self) -> list[str]:

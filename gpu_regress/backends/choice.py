@@ -42,6 +42,10 @@ def home_of(columns: Iterable[Any], threads: int | None, memory: int | None) -> 
     return _card(cards[0], threads, memory) if cards else host(threads, memory)
 
 
+def move(array: Array, target: Backend) -> Array:
+    return target.to_device(array if target.name != "cpu" else backend_of(array).to_host(array))
+
+
 def as_array(given: Any) -> Array:
     """A NumPy or CuPy array, sharing the memory of another library's array where it can."""
     if isinstance(given, np.ndarray) or is_on_device(given):

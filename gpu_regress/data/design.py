@@ -93,6 +93,25 @@ class Columns(NamedTuple):
     frequency: Array = None
     extra: Array = None
 
+    def reversed(self) -> "Columns":
+        """With the last row first. There must be one response."""
+
+        def flip(array: Array) -> Array:
+            return None if array is None else array[::-1]
+
+        terms = [Column(flip(term.values), flip(term.codes), term.level) for term in self.terms]
+        return Columns(terms, *map(flip, self[1:]))
+
+    def usable(self) -> Array:
+        """Which rows are complete and have some weight. There must be one response."""
+        usable = self.responses == self.responses
+        for array in {id(a): a for term in self.terms for a in term[:2] if a is not None}.values():
+            usable &= array == array
+        for weights in (self.weights, self.frequency):
+            if weights is not None:
+                usable &= weights > 0
+        return usable
+
 
 class Summary(NamedTuple):
     """For each fit, and each term and the response, over the usable rows."""
@@ -147,6 +166,14 @@ class Design:
             return change(piece, self._columns_in(piece))
 
         return replace(self, build=build, **{"given_tiles": self.tiles, **changes})
+
+    def only(self, groups: Array) -> "Design":
+        """Work on the groups in a mask, or on all for `None`. The others' results are garbage."""
+        if groups is None:
+            return self
+        tiles = self.tiles
+        order = tiles.order[groups[tiles.owner[tiles.order]]]
+        return self.with_columns(self.columns, given_tiles=replace(tiles, order=order))
 
     def single_response(self, at: int) -> "Design":
         responses = self.columns.responses

@@ -87,15 +87,19 @@ def _as_columns_of(matrix: Array, variables: Variables) -> Variables:
     return Variables([matrix], places)
 
 
+def is_sorted_within_groups(values: Array, offsets: Array) -> bool:
+    falls = ~(values[1:] >= values[:-1]) & (values[1:] == values[1:])
+    inner = offsets[1:-1]
+    falls[inner[(inner > 0) & (inner < len(values))] - 1] = False
+    return not bool(falls.any())
+
+
 def sort_within_groups(
     variables: Variables, offsets: Array, name: str, backend: Backend
 ) -> Variables:
     """Sort each group's rows by one variable, with missing values last."""
     values = variables[name]
-    falls = ~(values[1:] >= values[:-1]) & (values[1:] == values[1:])
-    inner = offsets[1:-1]
-    falls[inner[(inner > 0) & (inner < len(values))] - 1] = False
-    if not bool(falls.any()):
+    if is_sorted_within_groups(values, offsets):
         return variables
     whole = values.astype(np.int64)
     codes = encode(name, whole if bool((whole == values).all()) else values, backend)

@@ -39,6 +39,12 @@ class Tiles:
         edges = xp.concatenate([offsets[owner] + within, offsets[-1:]])
         return cls(backend, edges, owner, _by_length(xp.diff(edges), backend), first)
 
+    @classmethod
+    def between(cls, edges: Array, owner: Array, chosen: Array, backend: Backend) -> "Tiles":
+        """Some of the tiles between given edges. Their results are not for merging."""
+        lengths = edges[chosen + 1] - edges[chosen]
+        return cls(backend, edges, owner, chosen[_by_length(lengths, backend)])
+
     def __len__(self) -> int:
         return len(self.owner)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import Array, Backend, backend_of, is_on_device
-from gpu_regress.backends.choice import choose_backend, home_of
+from gpu_regress.backends.choice import choose_backend, home_of, move
 from gpu_regress.backends.cuda.rates import Load
 from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
@@ -16,13 +16,14 @@ from gpu_regress.data.groups import INPUT_ROW, Groups, group_rows
 from gpu_regress.data.labels import row_positions
 from gpu_regress.data.values import Values, to_arrow, to_numbers
 from gpu_regress.data.variables import Variables
+from gpu_regress.execution import rolling
 from gpu_regress.execution.batches import Job, run_in_batches
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import bind, read_variables
-from gpu_regress.models.kinds import KINDS
+from gpu_regress.models.kinds import KINDS, ROLLING_PASSES
 from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import UNSEEN_GROUP, Rows
 from gpu_regress.models.solution import Solution, fits_of_groups
@@ -78,7 +79,8 @@ def _group(
 
 def _worker(model: Model, groups: Groups, home: Backend, resources: Resources) -> Backend:
     variables, spec, columns = groups.variables, model.spec, len(model.columns) + 1
-    passes = KINDS[spec.kind].passes + 2 * (spec.cov != "classical") + 10 * len(spec.absorb)
+    passes = ROLLING_PASSES if spec.kind == "rolling" else KINDS[spec.kind].passes
+    passes += 2 * (spec.cov != "classical") + 10 * len(spec.absorb)
     per_row = passes * columns * (columns + 2 * model.n_responses)
     serial = columns**3
     if (spec.absorb or spec.cov == "HAC") and resources.backend == "auto":  # groups stay whole
@@ -98,15 +100,22 @@ def fit_frame(
 ) -> Fitted:
     """The solution is left where the data is."""
     home = _home(frame, [*formula.columns, *spec.option_columns[len(spec.by) :]], resources)
+    rolls = spec.kind == "rolling"
     with _working_on(home):
         model, columns = bind(spec, formula, frame, home, levels)
-        groups = _group(spec, columns, frame, home)
-    del columns
-    check_results_fit(len(groups) * model.bytes_per_group, len(groups), len(model.columns))
-    backend = _worker(model, groups, home, resources)
+        groups = _group(spec, columns, frame, home, track_rows=rolls)
+        del columns
+        groups = rolling.in_order(model, groups, frame, home) if rolls else groups
+        backend = _worker(model, groups, home, resources)
+    n_keys = frame.n_rows if rolls else len(groups)
+    check_results_fit(n_keys * model.bytes_per_group, n_keys, len(model.columns))
+    if rolls:
+        with _working_on(home, backend):
+            solution = rolling.roll(model, groups, home, backend)
+        return Fitted(model, rolling.row_keys(model, frame), solution, backend.name)
 
     def fit(batch: Batch, _: slice) -> Solution:
-        return KINDS[spec.kind].fit(model, batch).moved(lambda array: _move(array, home))
+        return KINDS[spec.kind].fit(model, batch).moved(lambda array: move(array, home))
 
     job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
     with _working_on(home, backend):
@@ -114,10 +123,6 @@ def fit_frame(
         if groups.order is not None:
             solution = solution.take(fits_of_groups(groups.order, model.n_responses))
     return Fitted(model, groups.keys, solution, backend.name)
-
-
-def _move(array: Array, target: Backend) -> Array:
-    return target.to_device(array if target.name != "cpu" else backend_of(array).to_host(array))
 
 
 def compute_rows(
@@ -143,7 +148,7 @@ def compute_rows(
 
     def compute(batch: Batch, span: slice) -> None:
         fits = owner.to_device(fits_of_groups(known[span], k))
-        solution = fitted.solution.take(fits).moved(lambda array: _move(array, backend))
+        solution = fitted.solution.take(fits).moved(lambda array: move(array, backend))
         computed = task.run(Rows(model, batch, solution))
         if INPUT_ROW in batch.whole.variables:
             place = backend.to_host(batch.whole.variables[INPUT_ROW]).astype(np.int64)

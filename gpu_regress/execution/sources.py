@@ -46,7 +46,8 @@ class MemorySource:
 
     def fit(self, spec: Spec) -> tuple[Fitted, Flavor]:
         frame = self.open()
-        formula = self.formula or formula_of(spec, frame.names)
+        columns = [name for name in frame.names if name not in frame.index_levels]
+        formula = self.formula or formula_of(spec, columns)
         return fit_frame(spec, formula, frame, self.resources), frame.flavor(spec.by)
 
     def row_tables(

@@ -49,7 +49,7 @@ class Statistics:
 
     @_lazy
     def df_resid(self) -> Array:
-        return self.xp.where(self.failed, 0, self.n_obs - self.solution.rank)
+        return self.xp.where(self.failed, 0, self.xp.maximum(self.n_obs - self.solution.rank, 0))
 
     @_lazy
     def inference_df(self) -> Array:
@@ -79,7 +79,9 @@ class Statistics:
 
     @_lazy
     def residual_norm(self) -> Array:
-        norm = goodness.residual_norm(self.solution.factors, self.n_terms)
+        norm = self.solution.residual_norm
+        if norm is None:
+            norm = goodness.residual_norm(self.solution.factors, self.n_terms)
         return self.xp.where(self.failed, np.nan, norm)
 
     @_lazy
@@ -96,6 +98,8 @@ class Statistics:
 
     @_lazy
     def explained_norm(self) -> Array:
+        if self.solution.explained_norm is not None:
+            return self.solution.explained_norm
         total = self.solution.total_norm
         if total is None:
             return self._explained_by_terms
@@ -112,7 +116,8 @@ class Statistics:
     @_lazy
     def adj_r_squared(self) -> Array:
         spent = (self.n_obs - self.model.has_intercept) / self.df_resid
-        return self.xp.where(self.df_resid > 0, 1 - (1 - self.r_squared) * spent, np.nan)
+        defined = (self.df_resid > 0) & (self.model.spec.kind != "penalized")
+        return self.xp.where(defined, 1 - (1 - self.r_squared) * spent, np.nan)
 
     @_lazy
     def df_model(self) -> Array:
@@ -128,7 +133,9 @@ class Statistics:
     def log_likelihood(self) -> Array:
         value = self.solution.log_likelihood
         if value is None:
-            value = goodness.gaussian_log_likelihood(self.solution.factors, self.n_terms, self.xp)
+            value = goodness.gaussian_log_likelihood(
+                self.solution.factors, self.residual_norm, self.xp
+            )
         return self.xp.where(self.failed, np.nan, value)
 
     def information_criterion(self, bayesian: bool) -> Array:

@@ -116,6 +116,10 @@ class Tables:
         found["bic"] = self._host(stats.information_criterion(bayesian=True))
         return table(self.keys, {**found, "status": self._status()})
 
+    def window_diagnostics(self) -> pa.Table:
+        names = ("fitted", "residual", "forecast")
+        return table(self.keys, {name: self._host(getattr(self._solution, name)) for name in names})
+
     def anova(self) -> pa.Table:
         model, stats, xp = self._model, self._stats, self._xp
         names = [":".join(factor.name for factor in term) for term in model.coding.formula.terms]
@@ -172,8 +176,13 @@ class Tables:
         terms = {key: solution.estimate[:, place[name]] for key, name in surface.terms.items()}
         best = optimum.stationary_points(terms, solution.bounds, xp)
         # Categories are held at the group's baseline: the first constant term that it has.
-        base = xp.full(len(solution), np.nan if model.constant or model.spec.absorb else 0.0)
-        for at in range(model.constant):
+        constants = [
+            at
+            for at, column in enumerate(model.columns)
+            if not (column.numeric or any(each.contrast for each in column.indicators))
+        ]
+        base = xp.full(len(solution), np.nan if constants or model.spec.absorb else 0.0)
+        for at in constants:
             base = xp.where(xp.isnan(base), solution.estimate[:, at], base)
         point, kind = self._host(best.point), self._host(best.kind)
         closing = {

@@ -32,8 +32,14 @@ def explained_norm(factors: Array, n_terms: int, constant: int, centred: bool, x
     return xp.where((norm <= noise) & (residual_norm(factors, n_terms) == 0), np.nan, norm)
 
 
-def gaussian_log_likelihood(factors: Array, n_terms: int, xp: Any) -> Array:
-    n, norm = factors[:, OBSERVATIONS], residual_norm(factors, n_terms)
+def total_norm(factors: Array, n_terms: int, constant: int, centred: bool, xp: Any) -> Array:
+    """The root of the response's own sum of squares."""
+    explained = explained_norm(factors, n_terms, constant, centred, xp)
+    return xp.hypot(xp.fmax(explained, 0.0), residual_norm(factors, n_terms))
+
+
+def gaussian_log_likelihood(factors: Array, norm: Array, xp: Any) -> Array:
+    n = factors[:, OBSERVATIONS]
     log_variance = 2 * xp.log(xp.where(norm > 0, norm, np.nan)) - xp.log(n)
     return (factors[:, LOG_WEIGHTS] - n * (np.log(2 * np.pi) + 1 + log_variance)) / 2
 

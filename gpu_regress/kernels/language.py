@@ -186,6 +186,11 @@ def erfc(x: Lanes) -> Lanes:
 
 
 @_primitive
+def lgamma(x: Lanes) -> Lanes:
+    """The logarithm of the gamma function."""
+
+
+@_primitive
 def power_of_two_below(x: Lanes) -> Lanes:
     """The largest power of two that is at most `abs(x)`; 0 for a denormal."""
 

@@ -26,7 +26,8 @@ def merge_factors(
     item: int,
     factors: FloatMatrix,
     targets: Ints,
-    distance: int,
+    others: FloatMatrix,
+    sources: Ints,
     columns: Size,
     constant: Size,
     index: Annotated[IntMatrix, Scratch(2, "LANES")],
@@ -34,12 +35,12 @@ def merge_factors(
     block: Annotated[LaneMatrix, Scratch("columns + 2", "columns + 1")],
     scale: Annotated[LaneMatrix, Scratch(1, "columns")],
 ) -> None:
-    """Absorb `factors[target + distance]` into `factors[target]`."""
+    """Absorb each `others[source]` into its `factors[target]`."""
     for lane in range(LANES):
-        index[TARGET, lane] = targets[min(item * LANES + lane, targets.shape[0] - 1)]
-        index[SOURCE, lane] = index[TARGET, lane] + distance
+        pair = min(item * LANES + lane, targets.shape[0] - 1)
+        index[TARGET, lane], index[SOURCE, lane] = targets[pair], sources[pair]
     for at in range(COUNTS):
-        total = gather(factors, index, TARGET, at) + gather(factors, index, SOURCE, at)
+        total = gather(factors, index, TARGET, at) + gather(others, index, SOURCE, at)
         scatter(factors, index, TARGET, at, total)
 
     target_weight = source_weight = 0.0
@@ -48,7 +49,7 @@ def merge_factors(
             block[j, i] = 0.0
         for i in range(j + 1):
             r[i, j] = gather(factors, index, TARGET, entry_at(i, j))
-            block[j, i] = gather(factors, index, SOURCE, entry_at(i, j))
+            block[j, i] = gather(others, index, SOURCE, entry_at(i, j))
         if j < constant:
             target_weight = max(target_weight, r[j, j])
             source_weight = max(source_weight, block[j, j])
@@ -56,7 +57,7 @@ def merge_factors(
     for j in range(constant, columns):
         # The heavier factor keeps its shift; the other's may be far from most of the data.
         target_shift = gather(factors, index, TARGET, shift_at(j))
-        source_shift = gather(factors, index, SOURCE, shift_at(j))
+        source_shift = gather(others, index, SOURCE, shift_at(j))
         shift = where(source_weight > target_weight, source_shift, target_shift)
         scatter(factors, index, TARGET, shift_at(j), shift)
         for i in range(constant):

@@ -43,7 +43,7 @@ from gpu_regress.kernels.rows import (
 from gpu_regress.kernels.whiten import MISFIT, SQUARES, add_products, load_factor, whiten_block
 
 PLAIN, HC2, HC3, CLUSTER, BARTLETT = range(5)
-FULL_LEVERAGE = 1.0 - 1e-8  # rounding cannot tell a leverage above this from 1
+FULL_LEVERAGE = 1.0 - 1e-11  # rounding cannot tell a leverage above this from 1
 
 
 def to_scores(

@@ -36,7 +36,7 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     backend, columns = design.backend, design.columns
     xp, n_effects, n_groups = backend.xp, len(model.spec.absorb), design.batch.n_groups
     arrays = [*(column.dense(xp) for column in columns.terms), columns.responses]
-    weight, frequency = _row_weights(arrays, columns, backend)
+    weight, frequency = _row_weights(columns, backend)
     layout, group, effect, level = _number_cells(model, design, weight)
     backend.launch(weigh_cells, n_groups, layout)
     rank = xp.empty(n_groups, np.int64)
@@ -46,6 +46,8 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     arbitrary = xp.sin((level + 1.0) ** 1.5 + effect * _GOLDEN_RATIO)
     probes = [arbitrary[layout.cells].sum(axis=0)] if n_effects > 1 else []
     residuals, fitted, offset, spread = _remove(layout, [*arrays, *probes], backend)
+    if not bool(xp.isfinite(spread + offset).all()):  # infinity less infinity is no missing value
+        residuals = [xp.where(xp.isnan(values), np.inf, values) for values in residuals]
     blind = fitted.pop() - arbitrary if probes else xp.zeros(len(level))
     width = len(arrays)
     rounding = _ITERATED_ROUNDING if probes else SPREAD_ROUNDING
@@ -71,16 +73,14 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     )
 
 
-def _row_weights(arrays: list[Array], columns: Columns, backend: Backend) -> tuple[Array, Array]:
+def _row_weights(columns: Columns, backend: Backend) -> tuple[Array, Array]:
     """Each row's whole weight, and frequencies that leave out the same rows."""
     xp = backend.xp
     weight = xp.ones(len(columns.responses))
     for factor_of_weight in (columns.weights, columns.frequency):
         if factor_of_weight is not None:
             weight *= factor_of_weight
-    usable = weight > 0
-    for values in arrays:
-        usable &= ~xp.isnan(values)
+    usable = columns.usable()
     if bool(usable.all()):
         return weight, columns.frequency
     frequency = 1.0 if columns.frequency is None else columns.frequency

@@ -6,19 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.backends import Backend, backend_of
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.data.values import (
     Values,
     check_numeric,
-    is_categorical,
     storage_rounding,
     to_numbers,
 )
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.coding import code_terms
-from gpu_regress.formula.expression import Factor
+from gpu_regress.formula.expression import GROUP_FUNCTIONS, Factor
 from gpu_regress.formula.inputs import (
     UNSEEN_LEVEL,
     SeenLevels,
@@ -28,7 +27,23 @@ from gpu_regress.formula.inputs import (
     see_levels,
 )
 from gpu_regress.formula.parse import Formula, parse_formula
-from gpu_regress.models.model import CLUSTER, FREQUENCY, ORDER, WEIGHTS, Model, effect_variable
+from gpu_regress.models.model import (
+    CLUSTER,
+    FREQUENCY,
+    OFFSET,
+    ORDER,
+    REACH,
+    WEIGHTS,
+    Model,
+    effect_variable,
+)
+from gpu_regress.models.option_columns import (
+    check_responses,
+    ordering,
+    ranks,
+    ranks_and_reach,
+    weights_in,
+)
 from gpu_regress.spec import Spec
 
 
@@ -38,7 +53,21 @@ def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
     formula = parse_formula(spec.formula, spec.responses, others)
     if spec.absorb and not formula.terms:
         raise RegressError("With `absorb`, the formula needs a term besides the intercept.")
+    if spec.kind == "rolling":
+        _refuse_group_functions(
+            [*formula.responses, *formula.factors], "would look ahead in `rolling`"
+        )
+    if spec.family not in (None, "gaussian"):
+        _refuse_group_functions(formula.responses, f"cannot be a {spec.family} response")
     return replace(formula, intercept=True) if spec.absorb else formula
+
+
+def _refuse_group_functions(factors: Sequence[Factor], reason: str) -> None:
+    for factor in factors:
+        if any(node.operation in GROUP_FUNCTIONS for node in factor.node.walk()):
+            raise RegressError(
+                f"{factor.name} {reason}: it uses the whole group. Use the plain column."
+            )
 
 
 def bind(
@@ -100,8 +129,12 @@ def read_variables(
             np.where(codes < 0, UNSEEN_LEVEL, codes), np.float64
         )
     if spec.weights is not None and (with_response or spec.weights in frame):
-        variables[WEIGHTS] = _weights("weights", spec.weights, frame)
+        variables[WEIGHTS] = weights_in("weights", spec.weights, frame)
+    if spec.offset is not None:
+        check_numeric(spec.offset, frame[spec.offset])
+        variables[OFFSET] = to_numbers(frame[spec.offset])
     if with_response:
+        check_responses(spec.family, formula.responses, frame, variables)
         _read_fitting_options(model, frame, backend, variables)
     return variables
 
@@ -111,15 +144,19 @@ def _read_fitting_options(
 ) -> None:
     spec = model.spec
     if spec.frequency is not None:
-        variables[FREQUENCY] = _weights("frequency", spec.frequency, frame)
+        variables[FREQUENCY] = weights_in("frequency", spec.frequency, frame)
     if spec.cluster is not None:
-        variables[CLUSTER] = _ranks(spec.cluster, frame[spec.cluster], backend)
-    if spec.order is not None:
-        variables[ORDER] = _ordering(spec.order, frame[spec.order], backend)
+        variables[CLUSTER] = ranks(spec.cluster, frame[spec.cluster], backend)
+    if spec.order is not None and spec.span is not None:
+        variables[ORDER], variables[REACH] = ranks_and_reach(
+            spec.order, frame[spec.order], spec.span, backend
+        )
+    elif spec.order is not None:
+        variables[ORDER] = ordering(spec.order, frame[spec.order], backend)
     # A missing value drops its row even where no design column would show it.
     shown = {i.category.variable for column in model.columns for i in column.indicators}
     hidden = [c.variable for c in model.coding.categories.values() if c.variable not in shown]
-    for name in (*hidden, CLUSTER, ORDER, *map(effect_variable, range(len(spec.absorb)))):
+    for name in (*hidden, CLUSTER, ORDER, OFFSET, *map(effect_variable, range(len(spec.absorb)))):
         values = variables.get(name)
         if values is not None and values.dtype.kind == "f":
             home = backend_of(values)
@@ -128,44 +165,3 @@ def _read_fitting_options(
                 repeats = variables.get(FREQUENCY)
                 repeats = 1.0 if repeats is None else home.to_device(repeats)
                 variables[FREQUENCY] = home.xp.where(missing, 0.0, repeats)
-
-
-def _ranks(name: str, values: Values, backend: Backend) -> Array:
-    """Numbers that are equal, and ordered, as the labels are."""
-    if getattr(values, "dtype", None) in (np.int16, np.int32):
-        return values
-    if (
-        getattr(values, "dtype", None) == np.int64
-        and max(-int(values.min()), int(values.max())) < 2**53
-    ):
-        return values
-    levels = SeenLevels.of(name, values, backend)
-    return levels.look_up(np.arange(len(levels.labels)), np.float64)
-
-
-def _ordering(name: str, values: Values, backend: Backend) -> Array:
-    if is_categorical(values) and not getattr(values.type, "ordered", False):
-        raise RegressError(
-            f"`order` column {name!r} holds text, which has no reliable order in time. "
-            "Convert it to dates or numbers."
-        )
-    return _ranks(name, values, backend)
-
-
-def _weights(option: str, name: str, frame: Frame) -> Array:
-    check_numeric(name, frame[name])
-    values = to_numbers(frame[name])
-    refuse_rows(values < 0, values, frame, f"`{option}` column {name!r} cannot be negative")
-    if option == "frequency" and values.dtype.kind == "f":
-        broken = (values != values.round()) & (values == values) | (values >= 2**53)
-        refuse_rows(broken, values, frame, f"`frequency` column {name!r} must hold whole numbers")
-    return values
-
-
-def refuse_rows(bad: Array, values: Array, frame: Frame, rule: str) -> None:
-    """Raise if any row is bad, naming the first."""
-    if bool(bad.any()):
-        row = int(bad.argmax())
-        raise RegressError(
-            f"{rule}, but it is {float(values[row]):g} in {frame.describe_row(row)}."
-        )

@@ -37,10 +37,18 @@ def factor(design: Design) -> Array:
         design.launch(kernel, *arguments, panels=backend.to_device(panels))
 
     def merge(targets: Array, distance: int) -> None:
-        arguments = (factors, targets, distance, terms + 1, constant)
-        backend.launch(merge_factors, items_for(len(targets), backend), *arguments)
+        merge_into(design, factors, targets, factors, targets + distance)
 
     return design.tiles.merge(factors, design.n_responses, merge)
+
+
+def merge_into(
+    design: Design, factors: Array, targets: Array, others: Array, sources: Array
+) -> None:
+    """Absorb each of some other factors of a design into its target, which must be distinct."""
+    if len(targets):
+        arguments = (factors, targets, others, sources, design.n_terms + 1, design.constant)
+        design.backend.launch(merge_factors, items_for(len(targets), design.backend), *arguments)
 
 
 def _missing_patterns(design: Design) -> np.ndarray:

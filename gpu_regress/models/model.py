@@ -19,6 +19,8 @@ from gpu_regress.spec import Spec
 
 # Names for the variables that options supply. No column of a user's can have them.
 WEIGHTS, FREQUENCY, CLUSTER, ORDER = "\0weights", "\0frequency", "\0cluster", "\0order"
+OFFSET = "\0offset"
+REACH = "\0reach"  # the least ORDER that is within a row's span
 
 
 def effect_variable(at: int) -> str:
@@ -45,6 +47,8 @@ class Model:
 
     @property
     def constant(self) -> int:
+        if self.spec.kind == "penalized":  # only an intercept is free to take up a shift
+            return int(self.has_intercept)
         return 0 if self.spec.absorb else self.coding.constant
 
     @property
@@ -57,7 +61,7 @@ class Model:
         if with_response:
             return [*spec.option_columns, *formula.columns]
         used = (name for factor in formula.factors for name in factor.node.columns)
-        return [*spec.by, *spec.absorb, *used]
+        return [*spec.by, *spec.absorb, *used, *filter(None, [spec.offset])]
 
     def baseline_dependence(self) -> list[np.ndarray]:
         """For each of `contrasted`: which terms change their meaning with its baseline."""
@@ -89,6 +93,8 @@ class Model:
 
     @property
     def min_obs(self) -> int:
+        if self.spec.min_obs is None and self.spec.kind == "rolling":
+            return self.spec.window or len(self.columns) + 1
         return max(self.spec.min_obs or 0, 1)
 
     @property
@@ -119,8 +125,11 @@ class Model:
 
     @property
     def bytes_per_group(self) -> int:
+        """For `rolling`, the results of one row."""
         n_terms = len(self.columns)
-        robust = 4 * n_terms**2 * (self.spec.cov != "classical")
+        if self.spec.kind == "rolling":
+            return 8 * self.n_responses * (2 * n_terms + 12)
+        robust = 4 * n_terms**2 * (self.spec.cov != "classical" or self.spec.kind == "glm")
         return 8 * self.n_responses * (factor_width(n_terms) + 2 * n_terms + robust + 8)
 
     @property
@@ -150,6 +159,8 @@ class Model:
                 xp, shape = batch.backend.xp, (piece.stop - piece.start, self.n_responses)
                 return Columns(terms, xp.broadcast_to(xp.zeros(1), shape))
             responses = [evaluator.values(each.node) for each in self.coding.formula.responses]
+            if OFFSET in variables and self.spec.family == "gaussian":
+                responses = [each.astype(np.float64) - variables[OFFSET] for each in responses]
             return Columns(
                 terms,
                 responses[0] if len(responses) == 1 else responses,

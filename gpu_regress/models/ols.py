@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpu_regress.backends import Array
+from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.inference.covariance import inverse_factors, robust_meat, robust_ratios
 from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
@@ -52,10 +52,10 @@ def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = 
 def fit_ols(model: Model, batch: Batch) -> Solution:
     if model.spec.absorb:
         return fit_batch(model, batch, _fit_with_effects, jointly=False)
-    return fit_batch(model, batch, _fit_plainly)
+    return fit_batch(model, batch, fit_plainly)
 
 
-def _fit_plainly(model: Model, design: Design, drops: Array) -> Solution:
+def fit_plainly(model: Model, design: Design, drops: Array) -> Solution:
     return add_covariance(model, design, least_squares(model, design, factor(design), drops))
 
 
@@ -95,12 +95,14 @@ def _fit_with_effects(model: Model, design: Design, drops: Array) -> Solution:
     return add_covariance(model, absorbed.design, solution)
 
 
-def fail(solution: Solution, failed: Array, flag: int) -> None:
-    """Give some fits a failing status, and take away their numbers."""
-    solution.flags[failed] = solution.flags[failed] & FAILED | flag
-    solution.rank[failed] = 0
-    for array in (solution.estimate, solution.std_error, solution.sigma):
-        array[failed] = np.nan
+def fail(solution: Solution, failed: Array, flag: Array) -> None:
+    """Give the fits in a mask a failing flag, the same or their own, and take their numbers."""
+    xp = backend_of(failed).xp
+    xp.copyto(solution.flags, solution.flags & FAILED | flag, where=failed)
+    xp.copyto(solution.rank, 0, where=failed)
+    xp.copyto(solution.sigma, np.nan, where=failed)
+    for array in (solution.estimate, solution.std_error):
+        xp.copyto(array, np.nan, where=failed[:, None])
 
 
 def add_covariance(model: Model, design: Design, solution: Solution) -> Solution:

@@ -9,8 +9,10 @@ from gpu_regress.data.design import Batch, Design
 from gpu_regress.inference.distributions import t_multipliers
 from gpu_regress.kernels.influence import DIAGNOSTICS, measure_influence
 from gpu_regress.kernels.whiten import project_rows
+from gpu_regress.models import glm_rows
 from gpu_regress.models.absorbing import remove_known_effects
-from gpu_regress.models.model import WEIGHTS, Model, effect_variable
+from gpu_regress.models.glm import family_of
+from gpu_regress.models.model import OFFSET, WEIGHTS, Model, effect_variable
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 
@@ -35,6 +37,10 @@ class Rows:
     def spread(self, per_fit: Array) -> Array:
         """A value for each fit, repeated for each of its rows: shape (rows, responses)."""
         return per_fit.reshape(-1, self.model.n_responses)[self.batch.whole.group]
+
+    def offset(self) -> Array:
+        offset = self.batch.whole.variables.get(OFFSET)
+        return 0.0 if offset is None else offset[:, None]
 
     def project(self, design: Design, meat: Array = None) -> Array:
         """The fitted value, residual and variance, as `project_rows` defines them."""
@@ -63,6 +69,9 @@ class Rows:
             first = self.spread(self.solution.first_level[:, at])
             impossible |= variables[category.variable][:, None] < first
         missing, unseen = xp.isnan(variance), xp.zeros(variance.shape, bool)
+        if OFFSET in variables:
+            missing |= xp.isnan(variables[OFFSET])[:, None]
+            impossible |= xp.isinf(variables[OFFSET])[:, None]
         labelled = [category.variable for category in model.coding.categories.values()]
         for name in (*labelled, *map(effect_variable, range(len(model.spec.absorb)))):
             missing |= xp.isnan(variables[name])[:, None]
@@ -94,7 +103,7 @@ def predict(rows: Rows, level: float) -> dict[str, Array]:
     xp, spec = backend.xp, model.spec
     fitted, _, variance = rows.project(rows.design(with_response=False), solution.meat)
     status = rows.row_statuses(variance)
-    fitted = xp.where(status == _OK, fitted, np.nan)
+    fitted = xp.where(status == _OK, fitted + rows.offset(), np.nan)
     sigma = rows.spread(solution.sigma)
     se_fit = xp.where(status == _OK, sigma * xp.sqrt(xp.where(sigma == 0, 0.0, variance)), np.nan)
     if len(spec.absorb) > 1 or (spec.absorb and spec.cov != "classical"):
@@ -106,15 +115,35 @@ def predict(rows: Rows, level: float) -> dict[str, Array]:
     near, far = multiplier * se_fit, multiplier * xp.hypot(se_fit, noise)
     far = xp.where(xp.isnan(near), np.nan, far)  # hypot(NaN, inf) is inf
     intervals = (fitted - near, fitted + near, fitted - far, fitted + far)
-    return dict(zip(PREDICTIONS, (fitted, se_fit, *intervals, status), strict=True))
+    columns = (fitted, se_fit, *intervals)
+    if family_of(model) is not None:
+        columns = glm_rows.on_response_scale(model, fitted, se_fit, near, backend)
+    return dict(zip(PREDICTIONS, (*columns, status), strict=True))
 
 
 def diagnose(rows: Rows) -> dict[str, Array]:
-    model, solution, batch = rows.model, rows.solution, rows.batch
-    backend, design = batch.backend, rows.design(with_response=True)
-    xp, k, weights = backend.xp, model.n_responses, design.columns.weights
-    projection = rows.project(design).reshape(3, -1)
-    influence = xp.empty((3, projection.shape[1]))
+    model, design = rows.model, rows.design(with_response=True)
+    xp, projection = design.backend.xp, rows.project(design)
+    if model.spec.kind != "ols" or len(model.spec.absorb) > 1:
+        xp.copyto(projection, np.nan, where=rows.spread(rows.solution.flags & FAILED != 0))
+    if model.spec.offset is not None:
+        projection[0] += rows.offset()
+    if model.spec.kind == "penalized" or len(model.spec.absorb) > 1:  # leverages are not known
+        columns = [*projection[:2], *xp.full((4, *projection.shape[1:]), np.nan)]
+    elif family_of(model) is not None:
+        fits = rows.solution
+        per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.deviance)
+        columns = glm_rows.influence(model, design, projection, *map(rows.spread, per_fit))
+    else:
+        columns = [*projection, *_influence(design, rows.solution, projection)]
+    return dict(zip(DIAGNOSTICS, columns, strict=True))
+
+
+def _influence(design: Design, solution: Solution, projection: Array) -> Array:
+    """Also turns the projection's variance into the leverage."""
+    backend, k, weights = design.backend, design.n_responses, design.columns.weights
+    xp = backend.xp
+    influence = xp.empty_like(projection)
     backend.launch(
         measure_influence,
         len(design.tiles) * k,
@@ -125,12 +154,7 @@ def diagnose(rows: Rows) -> dict[str, Array]:
         solution.sigma,
         solution.rank,
         solution.n_obs,
-        projection,
-        influence,
+        projection.reshape(3, -1),
+        influence.reshape(3, -1),
     )
-    if len(model.spec.absorb) > 1:
-        projection[2], influence[:] = np.nan, np.nan  # leverages are not known
-    return {
-        name: v.reshape(-1, k)
-        for name, v in zip(DIAGNOSTICS, [*projection, *influence], strict=True)
-    }
+    return influence

@@ -37,10 +37,16 @@ class Solution:
     bounds: Array = None  # the least and greatest value of each variable of a quadratic surface
     meat: Array = None
     n_clusters: Array = None
-    total_norm: Array = None  # of the centred response, if effects were absorbed
+    total_norm: Array = None  # of the response, where the factor no longer tells it
     deviance: Array = None
     null_deviance: Array = None
     log_likelihood: Array = None
+    # A rolling fit has these, and only the counts of its factors.
+    residual_norm: Array = None
+    explained_norm: Array = None
+    fitted: Array = None
+    residual: Array = None
+    forecast: Array = None
     effects: Effects | None = None
 
     def __len__(self) -> int:

@@ -36,8 +36,8 @@ STATUSES = {
     ),
     "saturated": Status(
         solve.SATURATED,
-        "No residual degrees of freedom: estimates, but no inference.",
-        "Use fewer terms, or set min_obs to leave such groups out.",
+        "No degrees of freedom for the (robust) errors: estimates, but no inference.",
+        "Use fewer terms or set min_obs. Robust errors need two clusters, or no leverage of 1.",
     ),
     "baseline_absent": Status(
         solve.BASELINE_ABSENT,

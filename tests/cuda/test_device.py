@@ -240,3 +240,25 @@ def test_more_than_two_billion_values(real_card):
     y[-1] = 5 * pattern
     slopes = gr.lstsq(x[..., None], y).estimate[:, 0].get()
     np.testing.assert_allclose(slopes, [3] * (len(slopes) - 1) + [5], rtol=1e-12)
+
+
+@pytest.mark.parametrize("start", ["host", "card"])
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        ("glm", "won ~ a + b", {"family": "binomial", "link": "probit", "cov": "HC1"}),
+        ("glm", "count ~ a + b", {"family": "poisson", "offset": "z"}),
+        ("glm", "w ~ a + b", {"family": "gamma"}),
+        ("penalized", "y ~ a + C(kind)", {"penalty": 0.1, "l1_ratio": 0.5, "weights": "w"}),
+        ("rolling", "y ~ a + b", {"order": "time", "window": 200, "min_obs": 9}),
+        ("rolling", "y ~ a + C(kind)", {"order": "time", "span": 900, "min_obs": 9}),
+    ],
+)
+def test_the_other_models_match_the_cpu(card, start, model, formula, options):
+    data, fitter = columns(), getattr(gr, model)
+    fit = fitter(
+        formula, on_card(data) if start == "card" else data, by="key", backend="gpu", **options
+    )
+    expected = fitter(formula, data, by="key", backend="cpu", **options)
+    for method in ("coefficients", "metrics", "diagnostics", *["predict"] * (model != "rolling")):
+        assert_same(getattr(fit, method)(), getattr(expected, method)(), rtol=1e-9)

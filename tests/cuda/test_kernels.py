@@ -4,7 +4,7 @@ import pytest
 
 from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.cuda.self_check import mismatches
-from gpu_regress.kernels import scores
+from gpu_regress.kernels import families, scores
 from tests.cuda.catalogue import cases, sized
 
 
@@ -22,6 +22,7 @@ def test_kernel_matches_the_cpu(card, name, terms):
         ("factor_tiles", 4, {"constant": 3, "width": 2}),
         ("factor_tiles_in_teams", 5, {"constant": 2, "width": 17}),
         ("factor_tiles_in_teams", 600, {}),
+        *[("reweigh_rows", 2, {"family": family}) for family in families.FAMILIES.values()],
         ("sum_score_products", 3, {"method": scores.CLUSTER}),
         ("sum_score_products", 3, {"method": scores.BARTLETT, "lags": 3}),
         ("sum_score_products", 3, {"method": scores.BARTLETT, "lags": 300}),

@@ -52,7 +52,12 @@ class Example:
         n_rows = int(self._edges[-1])
         numbers = {
             **dict.fromkeys(("constant", "weighted", "has_extra", "distance", "min_obs"), 1),
-            **dict.fromkeys(("n_minima", "n_pairs", "positive"), 1),
+            **dict.fromkeys(("n_minima", "n_pairs", "observed", "slot_step"), 1),
+            "l1": 0.1,
+            "l2": 0.2,
+            "positive": 0,
+            "starting": 0,
+            "first_slot": 0,
             **dict.fromkeys(("low", "grouped_address"), 0),
             "terms": self._terms,
             "n_responses": self._responses,
@@ -75,9 +80,13 @@ class Example:
             "order": _constant(every[::-1]),
             "targets": _constant(every[::2]),
             "panels": _constant(np.arange(self._responses)[None]),
-            "factors": self._factors,
+            "sources": _constant(every[1::2]),
+            **dict.fromkeys(("factors", "others", "seeds"), self._factors),
+            "first_stop": _constant(np.arange(_GROUPS + 1)),
+            "stops": _constant(self._edges[1:] - 1),
+            "course": _constant(np.stack([every % 2, 1 / (1 + every % 3)], axis=1)),
             "meat": self._positive(n_fits, terms * terms),
-            "sigma": self._positive(n_fits),
+            **dict.fromkeys(("sigma", "total_weight"), self._positive(n_fits)),
             "noise": lambda: np.where(self._random.random((n_fits, terms + 1)) < 0.05, np.inf, 0),
             "storage_rounding": _constant(np.full((1, terms + 1), 1e-7)),
             "flags": _constant(np.full(n_fits, NEEDS_REFINEMENT)),
@@ -105,7 +114,8 @@ class Example:
                 np.arange(_GROUPS * _LEVELS).reshape(_GROUPS, -1) * n_rows // _GROUPS
             ),
             "grouped": _constant(np.zeros((_LEVELS * n_rows + _GROUPS, self._terms + 1))),
-            **dict.fromkeys(("weight", "weights"), self._positive(n_rows)),
+            **dict.fromkeys(("weight", "weights", "eta", "response"), self._positive(n_rows)),
+            **dict.fromkeys(("work", "evaluated"), self._positive(5, n_rows)),
             **dict.fromkeys(("projection", "influence"), self._positive(3, n_rows)),
         }
 

@@ -57,7 +57,9 @@ def choose_variant(kernel: Kernel, sizes: Sizes) -> Variant:
     if _team_size(kernel, shapes):
         return _for_teams(kernel, sizes, shapes)
     entries = sum(rows * columns for rows, columns in shapes.values())
-    if entries <= _UNROLLED_ENTRIES and all(size <= _UNROLLED_SIZE for _, size in sizes):
+    if entries <= _UNROLLED_ENTRIES and all(
+        size <= _UNROLLED_SIZE for n, size in sizes if n != "stored"
+    ):
         return Variant(kernel, sizes, tuple((name, REGISTERS) for name in shapes), False)
     # One compilation serves every larger size.
     cursors = [name for name in shapes if kernel.parameters[name].shape[1] == "LANES"]

@@ -14,6 +14,7 @@ from gpu_regress.backends.cuda.source import cuda_source
 from gpu_regress.backends.protocol import Backend
 from gpu_regress.errors import RegressError
 from gpu_regress.kernels.language import Type
+from gpu_regress.kernels.packed import shift_at
 
 if TYPE_CHECKING:
     from gpu_regress.backends.cuda.backend import CudaBackend
@@ -47,6 +48,8 @@ def mismatches(variant: Variant, sizes: dict[str, int], card: "CudaBackend") -> 
     """The arrays that the card and the CPU leave different after a small problem."""
     kernel, cpu = variant.kernel, CpuBackend(threads=1)
     small = {name: min(size, _LARGEST_SIZE) for name, size in sizes.items()} | dict(variant.fixed)
+    if "stored" in small:
+        small["stored"] = shift_at(small["terms"] + 1)
     with card.active():
         expected, found = Example(kernel, small, cpu), Example(kernel, small, card)
         cpu.launch(kernel, expected.n_items, *expected.arguments)

@@ -1,0 +1,99 @@
+"""`exp`, `log` and `log1p` for all lanes at once, to a unit or two in the last place.
+
+The C library takes one value at a time, which would be most of the cost of a logistic regression.
+"""
+
+import math
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from cpu_fallback import lanes as basic
+from cpu_fallback.lanes import INT64, LANES, lanes, libm
+
+_fma, _where, _power_of_two_below = (
+    basic.PRIMITIVES[name] for name in ("fma", "where", "power_of_two_below")
+)
+_BITS = ir.VectorType(INT64, LANES)
+_WHOLE = 2.0**52  # from here up, a float's last bits are a whole number
+_LN2, _LN2_REST = math.log(2.0), 2.3190468138462996e-17
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+_ATANH_SERIES = tuple(2 / n for n in range(21, 1, -2))
+
+
+@intrinsic
+def _last_bits_as_exponent(context: Any, x: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        moved = builder.shl(builder.bitcast(values[0], _BITS), _BITS(52))
+        return builder.bitcast(moved, values[0].type)
+
+    return lanes(lanes), emit
+
+
+@intrinsic
+def _biased_exponent(context: Any, x: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        field = builder.lshr(builder.bitcast(values[0], _BITS), _BITS(52))
+        return builder.sitofp(
+            builder.trunc(field, ir.VectorType(basic.INT32, LANES)), values[0].type
+        )
+
+    return lanes(lanes), emit
+
+
+def _exp(x: Any) -> Any:
+    x = min(max(x, -746.0), 710.0)
+    doublings = _fma(x, 1 / _LN2, 1.5 * _WHOLE) - 1.5 * _WHOLE
+    rest = _fma(doublings, -_LN2_REST, _fma(doublings, -_LN2, x))
+    total = 0.0 * rest
+    for coefficient in _EXP_SERIES:
+        total = _fma(total, rest, coefficient)
+    # In two halves, since the whole power may be beyond the range of a float.
+    half = _fma(doublings, 0.5, 1.5 * _WHOLE) - 1.5 * _WHOLE
+    total *= _last_bits_as_exponent(half + (_WHOLE + 1023))
+    return total * _last_bits_as_exponent(doublings - half + (_WHOLE + 1023))
+
+
+def _log(x: Any) -> Any:
+    # Bring both ends of the range inwards, then split into a power of two and a factor near 1.
+    moved = _where(x < 1e-200, -100.0, _where(x > 1e200, 100.0, 0.0))
+    inward = x * _last_bits_as_exponent((_WHOLE + 1023) - moved)
+    power = _power_of_two_below(inward * math.sqrt(2.0))
+    exponent = _biased_exponent(power) - 1023
+    excess = inward * _last_bits_as_exponent((_WHOLE + 1023) - exponent) - 1.0
+    ratio = excess / (2.0 + excess)  # log(1 + excess) is 2 atanh(ratio)
+    square, total = ratio * ratio, 0.0 * ratio
+    for coefficient in _ATANH_SERIES:
+        total = _fma(total, square, coefficient)
+    result = _fma(ratio, _fma(total, square, -excess), excess)
+    result = _fma(exponent + moved, _LN2, _fma(exponent + moved, _LN2_REST, result))
+    result = _where(x > 0.0, result, _where(x == 0.0, -math.inf, math.nan))
+    return _where(x == math.inf, x, result)
+
+
+def _on_lanes(name: str, function: Any) -> Any:
+    """Plain floats still go to the C library."""
+
+    def typed(context: Any, x: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            if x == lanes:
+                return context.compile_internal(builder, function, signature, values)
+            return libm(name)(builder, *values)
+
+        return lanes(lanes) if x == lanes else types.float64(types.float64), emit
+
+    return intrinsic(typed)
+
+
+_lane_log = _on_lanes("log", _log)
+
+
+def _log1p(x: Any) -> Any:
+    rounded = 1.0 + x
+    lost = _where((rounded > 0.0) & (rounded < math.inf), (x - (rounded - 1.0)) / rounded, 0.0)
+    return _lane_log(rounded) + lost
+
+
+PRIMITIVES = {"exp": _on_lanes("exp", _exp), "log": _lane_log, "log1p": _on_lanes("log1p", _log1p)}

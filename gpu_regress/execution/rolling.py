@@ -1,0 +1,80 @@
+"""Rolling fits of groups that are in memory, put back in the order of the input's rows."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Array, Backend
+from gpu_regress.backends.choice import move
+from gpu_regress.data.design import Batch
+from gpu_regress.data.frames import Frame
+from gpu_regress.data.groups import INPUT_ROW, Groups
+from gpu_regress.data.sorting import is_sorted_within_groups, sort_within_groups
+from gpu_regress.data.values import to_arrow
+from gpu_regress.errors import RegressError
+from gpu_regress.execution.batches import Job, run_in_batches
+from gpu_regress.models.model import ORDER, Model
+from gpu_regress.models.rolling import fit_windows
+from gpu_regress.models.solution import Solution
+
+_WORKING_BYTES = 120  # for each row of a batch: its window's bounds and its predictions
+
+
+def row_keys(model: Model, frame: Frame) -> pa.Table:
+    """Copies, which later changes to the input cannot reach."""
+    names = model.spec.key_columns
+    return pa.table({name: pa.concat_arrays(to_arrow(frame[name]).chunks) for name in names})
+
+
+def in_order(model: Model, groups: Groups, frame: Frame, home: Backend) -> Groups:
+    variables, offsets = groups.variables, groups.offsets
+    if ORDER not in variables:
+        return groups
+    if not is_sorted_within_groups(variables[ORDER], offsets):
+        if INPUT_ROW not in variables:
+            variables = variables.including(INPUT_ROW, home.xp.arange(variables.n_rows))
+        variables = sort_within_groups(variables, offsets, ORDER, home)
+    if model.spec.window is not None:
+        tied = variables[ORDER][1:] == variables[ORDER][:-1]
+        tied[offsets[1:-1] - 1] = False
+        if bool(tied.any()):
+            at = int(tied.argmax())
+            pair = (
+                variables[INPUT_ROW][at : at + 2].tolist()
+                if INPUT_ROW in variables
+                else (at, at + 1)
+            )
+            rows = " and ".join(frame.describe_row(int(row)) for row in pair)
+            raise RegressError(
+                f"`window` counts rows, so a group's values of {model.spec.order!r} must be "
+                f"distinct, but {rows} have the same. Add a column to `by`, or use `span`."
+            )
+    return replace(groups, variables=variables)
+
+
+def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solution:
+    k, n_rows = model.n_responses, groups.variables.n_rows
+    offsets, results = home.to_host(groups.offsets), dict[str, Array]()
+    allocating = threading.Lock()
+
+    def fit(batch: Batch, span: slice) -> None:
+        first = int(offsets[span.start])
+        for response, rows, solution in fit_windows(model, batch):
+            place: Array = slice(first + rows.start, first + rows.stop)
+            if INPUT_ROW in groups.variables:
+                place = groups.variables[INPUT_ROW][place].astype(np.int64)
+            for name, values in solution.arrays().items():
+                with allocating:
+                    if name not in results:
+                        with home.active():
+                            results[name] = home.xp.empty(
+                                (n_rows * k, *values.shape[1:]), values.dtype
+                            )
+                results[name][response::k][place] = move(values, home)
+
+    job = Job(fit, model.bytes_per_row + _WORKING_BYTES, 0)
+    for _ in run_in_batches(job, groups, home, backend):
+        pass
+    return Solution(**results)

@@ -1,0 +1,186 @@
+"""One step of iteratively reweighted least squares: move the linear predictor, and weigh the rows.
+
+A fit's current solution is its solved factor. Its rows keep their own linear predictors, so that a
+step can be shortened, and measured in the rows' own terms.
+"""
+
+from typing import Annotated
+
+from gpu_regress.kernels.families import (
+    GAMMA_INVERSE,
+    POISSON,
+    boundary_side,
+    likelihood_at,
+    saturated_likelihood,
+    starting_predictor,
+)
+from gpu_regress.kernels.language import (
+    INFINITY,
+    LANES,
+    FloatMatrix,
+    IntMatrix,
+    LaneMatrix,
+    Lanes,
+    Scratch,
+    Size,
+    fma,
+    kernel,
+    where,
+)
+from gpu_regress.kernels.packed import entry_at, gather, scatter, shift_at
+from gpu_regress.kernels.rows import (
+    CURSOR_FIELDS,
+    EXTRA,
+    FIRST_ROW,
+    FIT,
+    FREQUENCY,
+    PRECISION,
+    ROOT_WEIGHT,
+    ROW_COUNT,
+    WEIGHT_FIELDS,
+    Rows,
+    block_length,
+    open_tiles,
+    point_at_fit,
+    point_at_tile,
+    read_block,
+    read_extra,
+)
+
+# The rows of `work`, after two for linear predictors: the accepted one, and the one on trial.
+WORKING_WEIGHT, WORKING_RESPONSE = 2, 3
+# The columns of `course`: which row of `work` is accepted, and how much of the step to take.
+ACCEPTED, SHARE = range(2)
+# The columns of `totals`. The first are negated maxima over the rows, of the step's size relative
+# to the predictor; of its progress towards a boundary that a row's response lies on; of its
+# movement in any other way; and of that progress as a share of the working residual.
+MOVED, TOWARDS, OTHERWISE, COVERED = range(4)
+N_MAXIMA = 4
+# Then sums. Only the start has the last three.
+DEVIANCE_SUM, PEARSON_SUM, WEIGHT_SUM, RESPONSE_SUM, SATURATED_SUM = range(4, 9)
+N_TOTALS = 9
+
+COEFFICIENT, SHIFT = range(2)  # the rows of `term`
+LARGEST_RESIDUAL = 1e13  # a row that is badly missed keeps its score, but gains some weight
+
+
+def load_coefficients(
+    factors: FloatMatrix, cursor: IntMatrix, terms: int, term: LaneMatrix
+) -> None:
+    """Those of the shifted terms, which give predictions that lose no digits to an offset."""
+    for j in range(terms):
+        term[COEFFICIENT, j] = gather(factors, cursor, FIT, entry_at(j, terms))
+        term[SHIFT, j] = gather(factors, cursor, FIT, shift_at(j))
+    for back in range(terms):
+        j = terms - 1 - back
+        diagonal = gather(factors, cursor, FIT, entry_at(j, j))
+        coefficient = term[COEFFICIENT, j] = where(
+            diagonal > 0.0, term[COEFFICIENT, j] / diagonal, 0.0
+        )
+        for i in range(j):
+            entry = gather(factors, cursor, FIT, entry_at(i, j))
+            term[COEFFICIENT, i] = fma(-entry, coefficient, term[COEFFICIENT, i])
+
+
+def note_step(
+    family: int, y: Lanes, eta: Lanes, step: Lanes, residual: Lanes, total: LaneMatrix
+) -> None:
+    size = abs(eta) if family == GAMMA_INVERSE else 1.0 + abs(eta)
+    total[0, MOVED] = min(total[0, MOVED], -abs(step) / size)
+    if family <= POISSON:
+        side = boundary_side(family, y)
+        total[0, TOWARDS] = min(total[0, TOWARDS], -side * step)
+        total[0, OTHERWISE] = min(total[0, OTHERWISE], where(side == 0.0, -abs(step), side * step))
+        total[0, COVERED] = min(total[0, COVERED], where(side == 0.0, 0.0, -step / residual))
+
+
+@kernel
+def reweigh_rows(
+    item: int,
+    rows: Rows,
+    terms: Size,
+    height: Size,
+    family: Size,
+    starting: int,
+    observed: int,
+    has_extra: int,
+    factors: FloatMatrix,
+    course: FloatMatrix,
+    work: FloatMatrix,
+    totals: FloatMatrix,
+    cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
+    block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
+    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
+    per_row: Annotated[LaneMatrix, Scratch(3, "height")],
+    term: Annotated[LaneMatrix, Scratch(2, "terms")],
+    total: Annotated[LaneMatrix, Scratch(1, N_TOTALS)],
+) -> None:
+    """Write the trial predictor, part of the way to the factor's fit, and the working data there.
+
+    EXTRA is the offset. An unusable row gets a working weight of 0.
+    """
+    longest = open_tiles(item, rows, cursor)
+    point_at_fit(rows, cursor)
+    load_coefficients(factors, cursor, terms, term)
+    base, share = gather(factors, cursor, FIT, shift_at(terms)), gather(course, cursor, FIT, SHARE)
+    for at in range(N_TOTALS):
+        total[0, at] = 0.0
+    done = 0
+    while done < longest:
+        n = block_length(longest, done, height)
+        read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
+        if has_extra:
+            read_extra(rows, cursor, done, weight)
+        for lane in range(LANES):
+            first, accepted = (
+                cursor[FIRST_ROW, lane] + done,
+                int(course[cursor[FIT, lane], ACCEPTED]),
+            )
+            for i in range(min(0 if starting else cursor[ROW_COUNT, lane] - done, height)):
+                per_row[0, i, lane] = work[accepted, first + i]
+
+        for i in range(min(n, height)):
+            usable, y = weight[ROOT_WEIGHT, i] > 0.0, block[terms, i]
+            offset = weight[EXTRA, i] if has_extra else 0.0
+            prior = weight[PRECISION, i] if rows.weighted else 1.0
+            repeats = weight[FREQUENCY, i] if rows.weighted else 1.0
+            y, step = where(usable, y, 1.0), 0.0
+            if starting:
+                eta = starting_predictor(family, y, prior)
+                perfect = saturated_likelihood(family, y, prior)
+                total[0, WEIGHT_SUM] += where(usable, prior * repeats, 0.0)
+                total[0, RESPONSE_SUM] += where(usable, prior * repeats * y, 0.0)
+                total[0, SATURATED_SUM] += where(usable, repeats * perfect, 0.0)
+            else:
+                eta = base + offset
+                for j in range(terms):
+                    eta = fma(block[j, i] - term[SHIFT, j], term[COEFFICIENT, j], eta)
+                step = where(usable, eta - per_row[0, i], 0.0)
+                eta = where(usable, where(share < 1.0, fma(share, step, per_row[0, i]), eta), 1.0)
+            deviance, score, information, pearson = likelihood_at(family, observed, y, eta)
+            if family != GAMMA_INVERSE:
+                information = max(information, abs(score) * (1.0 / LARGEST_RESIDUAL))
+            residual = score / information
+            note_step(family, y, eta, step, residual, total)
+            total[0, DEVIANCE_SUM] += where(usable, prior * repeats * deviance, 0.0)
+            total[0, PEARSON_SUM] += where(usable, prior * repeats * pearson, 0.0)
+            # A row that cannot be weighed must fail its fit, not pass for a missing one.
+            working = eta - offset + residual
+            sound = (abs(working) < INFINITY) & (information > 0.0)
+            per_row[0, i] = eta
+            per_row[1, i] = where(usable, where(sound, prior * information, 1.0), 0.0)
+            per_row[2, i] = where(sound, working, INFINITY)
+
+        for lane in range(LANES):
+            first, trial = (
+                cursor[FIRST_ROW, lane] + done,
+                1 - int(course[cursor[FIT, lane], ACCEPTED]),
+            )
+            for i in range(min(cursor[ROW_COUNT, lane] - done, height)):
+                work[trial, first + i] = per_row[0, i, lane]
+                work[WORKING_WEIGHT, first + i] = per_row[1, i, lane]
+                work[WORKING_RESPONSE, first + i] = per_row[2, i, lane]
+        done += height
+    point_at_tile(rows, cursor, 0)
+    for at in range(N_TOTALS):
+        scatter(totals, cursor, FIT, at, total[0, at])

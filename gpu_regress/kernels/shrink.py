@@ -1,0 +1,235 @@
+"""The lasso, ridge and non-negative least squares, solved exactly from a factor.
+
+The ridge is absorbed as extra rows. Terms then enter an active set one by one, the most promising
+first, and leave when their coefficients reach zero. Rotations keep the active columns triangular,
+so that the conditioning is never squared and the result needs no tolerance on its iterations.
+"""
+
+from typing import Annotated
+
+from gpu_regress.kernels.givens import make_rotation, rotate
+from gpu_regress.kernels.language import (
+    INFINITY,
+    NAN,
+    FloatMatrix,
+    Floats,
+    Scratch,
+    Size,
+    fma,
+    kernel,
+    sqrt,
+)
+from gpu_regress.kernels.packed import entry_at, normalizer, shift_at
+from gpu_regress.kernels.solve import (
+    NON_FINITE,
+    NOT_CONVERGED,
+    SPREAD_ROUNDING,
+    TOO_FEW_ROWS,
+    Solved,
+)
+
+# `a` holds the scaled factor in its first `terms` rows, and below it these facts about each
+# column, which move with the column. After them comes a spare row.
+TERM, SCALE, THRESHOLD, SIGN, COEFFICIENT, SPARE = range(6)
+CHANGES_PER_TERM = 50
+
+
+def eliminate(a: FloatMatrix, top: int, bottom: int, column: int) -> None:
+    """Rotate two rows so that `a[bottom, column]` becomes 0. Earlier columns are 0 in both."""
+    if a[bottom, column] != 0.0:
+        cosine, sine = make_rotation(a[top, column], a[bottom, column])
+        for k in range(column, a.shape[1]):
+            a[top, k], a[bottom, k] = rotate(a[top, k], a[bottom, k], cosine, sine)
+        a[bottom, column] = 0.0
+
+
+def swap_columns(a: FloatMatrix, j: int, k: int, terms: int) -> None:
+    for i in range(terms + SPARE):
+        a[i, j], a[i, k] = a[i, k], a[i, j]
+
+
+def back_substitute(a: FloatMatrix, first: int, active: int, row: int) -> None:
+    """Solve the active triangle for the values in a row of `a`, in place."""
+    for back in range(active - first):
+        j = active - 1 - back
+        a[row, j] /= a[j, j]
+        for i in range(first, j):
+            a[row, i] = fma(-a[i, j], a[row, j], a[row, i])
+
+
+def solve_active(a: FloatMatrix, first: int, active: int, terms: int) -> None:
+    """Set the coefficients, and in SPARE the residual that their thresholds hold open."""
+    for j in range(first, active):
+        rest = a[terms + SIGN, j] * a[terms + THRESHOLD, j]
+        for i in range(first, j):
+            rest = fma(-a[i, j], a[terms + SPARE, i], rest)
+        a[terms + SPARE, j] = rest / a[j, j]
+        a[terms + COEFFICIENT, j] = a[j, terms] - a[terms + SPARE, j]
+    back_substitute(a, first, active, terms + COEFFICIENT)
+
+
+def choose_entering(a: FloatMatrix, first: int, active: int, terms: int, positive: int) -> float:
+    """Put the most promising column just after the active ones; return its excess gradient."""
+    best, chosen = 0.0, active
+    for j in range(active, terms):
+        gradient = size = fresh = squares = 0.0
+        for i in range(first, active):
+            gradient = fma(a[i, j], a[terms + SPARE, i], gradient)
+            size += abs(a[i, j] * a[terms + SPARE, i])
+        for i in range(active, terms):
+            fresh, squares = fma(a[i, j], a[i, terms], fresh), fma(a[i, j], a[i, j], squares)
+        if squares > SPREAD_ROUNDING * SPREAD_ROUNDING:
+            gradient += fresh
+            size += sqrt(squares)
+        excess = (gradient if positive else abs(gradient)) - a[terms + THRESHOLD, j]
+        a[terms + SIGN, j] = -1.0 if gradient < 0.0 else 1.0
+        if excess > max(best, SPREAD_ROUNDING * size):
+            best, chosen = excess, j
+    if best > 0.0:
+        swap_columns(a, active, chosen, terms)
+        for i in range(active + 1, terms):
+            eliminate(a, active, i, active)
+    return best
+
+
+def bring_in(
+    a: FloatMatrix, first: int, active: int, terms: int, excess: float, signed: bool
+) -> int:
+    """Grow the entering coefficient until it is best; return the new end of the active set.
+
+    An active coefficient that reaches zero on the way leaves. Returns -1 if nothing stops it.
+    """
+    while True:
+        for i in range(first, active):
+            a[terms + SPARE, i] = -a[terms + SIGN, active] * a[i, active]
+        back_substitute(a, first, active, terms + SPARE)
+        curvature = a[active, active] * a[active, active]
+        step, leaving = excess / curvature, -1
+        for j in range(first, active):
+            if signed and a[terms + SPARE, j] * a[terms + SIGN, j] < 0.0:
+                to_zero = max(-a[terms + COEFFICIENT, j] / a[terms + SPARE, j], 0.0)
+                if to_zero < step:
+                    step, leaving = to_zero, j
+        if leaving < 0:
+            return active + 1 if step < INFINITY else -1
+        for j in range(first, active):
+            a[terms + COEFFICIENT, j] = fma(step, a[terms + SPARE, j], a[terms + COEFFICIENT, j])
+        a[terms + COEFFICIENT, active] += step * a[terms + SIGN, active]
+        a[terms + COEFFICIENT, leaving] = 0.0
+        excess -= step * curvature
+        for j in range(leaving, active):
+            swap_columns(a, j, j + 1, terms)
+            eliminate(a, j, j + 1, j)
+        active -= 1
+
+
+def stored(factors: FloatMatrix, fit: int, i: int, j: int) -> float:
+    """An entry of a solved factor, in which a dropped term's diagonal is not R's."""
+    return max(factors[fit, entry_at(i, j)], 0.0) if i == j else factors[fit, entry_at(i, j)]
+
+
+def load_problem(
+    factors: FloatMatrix,
+    fit: int,
+    first: int,
+    terms: int,
+    l1: float,
+    l2: float,
+    noise: FloatMatrix,
+    a: FloatMatrix,
+) -> None:
+    for j in range(first, terms + 1):
+        largest = sqrt(l2) if j < terms else 0.0
+        for i in range(first, j + 1):
+            largest = max(largest, abs(stored(factors, fit, i, j)))
+        scale = normalizer(largest) if largest > 0.0 else 1.0
+        for i in range(first, terms):
+            a[i, j] = stored(factors, fit, i, j) * scale if i <= j else 0.0
+        a[terms + TERM, j], a[terms + SCALE, j], a[terms + COEFFICIENT, j] = j, scale, 0.0
+        a[terms + SIGN, j] = a[terms + THRESHOLD, j] = 0.0
+    for j in range(first, terms):
+        excluded = noise.shape[0] > 0 and noise[fit, j] == INFINITY
+        threshold = l1 * a[terms + SCALE, j] * a[terms + SCALE, terms]
+        a[terms + THRESHOLD, j] = INFINITY if excluded else threshold
+        if l2 > 0.0:
+            for k in range(j, terms + 1):
+                a[terms + SPARE, k] = sqrt(l2) * a[terms + SCALE, j] if k == j else 0.0
+            for k in range(j, terms):
+                eliminate(a, k, terms + SPARE, k)
+
+
+def store_solution(
+    factors: FloatMatrix, fit: int, first: int, terms: int, solved: Solved, a: FloatMatrix
+) -> None:
+    """Finish the estimates, and turn the factor into one that predicts with them."""
+    scale = a[terms + SCALE, terms]
+    squares = factors[fit, entry_at(terms, terms)] * scale
+    squares *= squares
+    level = 0.0
+    for i in range(terms):
+        rest = factors[fit, entry_at(i, terms)]
+        for j in range(max(i, first), terms):
+            rest = fma(-stored(factors, fit, i, j), solved.estimate[fit, j], rest)
+        if i < first:
+            level = rest / factors[fit, entry_at(0, 0)]
+        else:
+            squares = fma(rest * scale, rest * scale, squares)
+    factors[fit, entry_at(terms, terms)] = sqrt(squares) / scale
+    intercept = factors[fit, shift_at(terms)] + level
+    for j in range(terms):
+        for i in range(j + 1):
+            factors[fit, entry_at(i, j)] = 1.0 if i == j else 0.0
+        factors[fit, entry_at(j, terms)] = level if j < first else solved.estimate[fit, j]
+        if j >= first:
+            intercept = fma(-factors[fit, shift_at(j)], solved.estimate[fit, j], intercept)
+    if first:
+        solved.estimate[fit, 0] = intercept
+
+
+@kernel
+def shrink_estimates(
+    item: int,
+    factors: FloatMatrix,
+    terms: Size,
+    constant: int,
+    positive: int,
+    l1: float,
+    l2: float,
+    total_weight: Floats,
+    noise: FloatMatrix,
+    solved: Solved,
+    a: Annotated[FloatMatrix, Scratch("terms + 6", "terms + 1")],
+) -> None:
+    """Replace one fit's least-squares solution. `constant` is 1 for an intercept, which is free.
+
+    `noise[fit, j]`, unless empty, is infinite for a term that must stay at 0.
+    """
+    solved.flags[item] &= NON_FINITE | TOO_FEW_ROWS
+    if solved.flags[item]:
+        return
+    weight = total_weight[item]
+    load_problem(factors, item, constant, terms, l1 * weight, l2 * weight, noise, a)
+    signed = l1 > 0.0 or positive > 0
+    active, changes = constant, 0
+    while active >= 0:
+        solve_active(a, constant, active, terms)
+        excess = choose_entering(a, constant, active, terms, positive)
+        if excess == 0.0:
+            break
+        changes += 1
+        active = bring_in(a, constant, active, terms, excess, signed)
+        active = active if changes < CHANGES_PER_TERM * terms else -1
+    if active < 0:
+        solved.flags[item], solved.rank[item] = NOT_CONVERGED, 0
+        for j in range(terms):
+            solved.estimate[item, j] = NAN
+        return
+    solved.rank[item] = constant
+    for j in range(constant, terms):
+        coefficient = a[terms + COEFFICIENT, j]
+        if j >= active or (signed and coefficient * a[terms + SIGN, j] <= 0.0):
+            coefficient = 0.0
+        solved.rank[item] += 1 if coefficient != 0.0 else 0
+        unscaled = coefficient * a[terms + SCALE, j] / a[terms + SCALE, terms]
+        solved.estimate[item, int(a[terms + TERM, j])] = unscaled
+    store_solution(factors, item, constant, terms, solved, a)

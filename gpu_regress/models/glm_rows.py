@@ -1,0 +1,73 @@
+"""Predictions and diagnostics of a generalised linear model, from its rows' linear predictors."""
+
+import numpy as np
+
+from gpu_regress.backends import Array, Backend
+from gpu_regress.data.design import Design
+from gpu_regress.kernels import families
+from gpu_regress.kernels.scores import FULL_LEVERAGE
+from gpu_regress.models.glm import family_of, uses_observed_information
+from gpu_regress.models.model import Model
+
+_WORK_PER_ROW = 20
+
+
+def _evaluate(model: Model, eta: Array, y: Array, backend: Backend) -> Array:
+    xp = backend.xp
+    evaluated = xp.empty((2 if y is None else 5, eta.size))
+    response = xp.empty(0) if y is None else xp.ascontiguousarray(y, np.float64).ravel()
+    arguments = (
+        family_of(model),
+        uses_observed_information(model),
+        eta.ravel(),
+        response,
+        evaluated,
+    )
+    backend.launch(families.evaluate_family, eta.size, *arguments, work=_WORK_PER_ROW * eta.size)
+    return evaluated.reshape(-1, *eta.shape)
+
+
+def on_response_scale(
+    model: Model, eta: Array, se_fit: Array, reach: Array, backend: Backend
+) -> tuple[Array, ...]:
+    """The mean, its standard error, and the image of `eta ± reach`. New rows get no interval."""
+    xp = backend.xp
+    mean, slope = _evaluate(model, xp.stack([eta, eta - reach, eta + reach]), None, backend)
+    low, high = mean[1], mean[2]
+    if family_of(model) == families.GAMMA_INVERSE:
+        low, high = high, xp.where((eta > 0) & (eta <= reach), np.inf, low)
+    missing = xp.full(eta.shape, np.nan)
+    return mean[0], se_fit * xp.abs(slope[0]), low, high, missing, missing
+
+
+def influence(
+    model: Model,
+    design: Design,
+    projection: Array,
+    sigma: Array,
+    rank: Array,
+    df: Array,
+    total: Array,
+) -> list[Array]:
+    """R's `hatvalues`, `rstandard`, `rstudent` and `cooks.distance`. The residual is y - fitted.
+
+    The last four arguments give, for each row, its fit's; `total` is the deviance.
+    """
+    xp, columns = design.backend.xp, design.columns
+    responses = columns.responses
+    y = xp.stack(responses, axis=1) if isinstance(responses, list) else responses[:, None]
+    mean, _, deviance, pearson, weight = _evaluate(model, projection[0], y, design.backend)
+    prior = 1.0 if columns.weights is None else columns.weights[:, None]
+    deviance, pearson = prior * xp.maximum(deviance, 0.0), prior * pearson
+    hat, residual = prior * weight * projection[2], y - mean
+    hat = xp.where(xp.isnan(mean), np.nan, xp.where(hat >= FULL_LEVERAGE, 1.0, hat))
+    odds = xp.where(hat < 1, 1 / (1 - hat), np.nan)
+    per_sigma = xp.where(sigma > 0, 1 / sigma, np.nan)
+    standard = xp.sign(residual) * xp.sqrt(deviance * odds) * per_sigma
+    student = xp.sign(residual) * xp.sqrt(deviance + hat * pearson * odds)
+    if not model.spec.fixed_dispersion:
+        others = (total - deviance * odds) / (df - 1)
+        student /= xp.sqrt(xp.where((df > 1) & (others > 0), others, np.nan))
+    student = xp.where(sigma > 0, student, np.nan)
+    cooks_distance = pearson * (odds * per_sigma) ** 2 * hat / rank
+    return [mean, residual, hat, standard, student, cooks_distance]

@@ -1,0 +1,90 @@
+"""The lasso, ridge, elastic net and non-negative least squares."""
+
+import numpy as np
+
+from gpu_regress.backends import Array
+from gpu_regress.data.design import Batch, Design
+from gpu_regress.data.table import Column
+from gpu_regress.inference import goodness
+from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
+from gpu_regress.kernels.shrink import shrink_estimates
+from gpu_regress.kernels.solve import RANK_DEFICIENT
+from gpu_regress.models.factoring import factor, solve
+from gpu_regress.models.model import Model, per_fit
+from gpu_regress.models.ols import fit_batch
+from gpu_regress.models.solution import Solution
+from gpu_regress.models.status import FAILED
+
+_WORK_PER_TERM_SQUARED = 10
+
+
+def fit_penalized(model: Model, batch: Batch) -> Solution:
+    return fit_batch(model, batch, _fit)
+
+
+def _fit(model: Model, design: Design, drops: Array) -> Solution:
+    backend, spec, terms, constant = design.backend, model.spec, design.n_terms, design.constant
+    xp, factors = backend.xp, factor(design)
+    absent = _absent_levels(model, factors, design)
+    if absent is not None:
+        drops = xp.where(absent, np.inf, 0.0 if drops is None else drops)
+    rounding = model.storage_rounding
+    solved = solve(
+        factors,
+        terms,
+        constant,
+        backend,
+        min_obs=model.min_obs,
+        storage_rounding=rounding,
+        noise=drops,
+    )
+    total_norm = goodness.total_norm(factors, terms, constant, model.has_intercept, xp)
+    penalty, l1_ratio = spec.penalty or 0.0, spec.l1_ratio or 0.0
+    # Only without a penalty do collinear terms leave the solution in doubt.
+    in_doubt = (solved.flags & RANK_DEFICIENT != 0) & (penalty == 0)
+    if penalty == 0 and not spec.positive:
+        drops = xp.zeros((len(factors), terms + 1))
+        drops[:, :terms] = xp.where(xp.isnan(solved.estimate), np.inf, 0.0)
+    backend.launch(
+        shrink_estimates,
+        len(factors),
+        *(factors, terms, constant, spec.positive, penalty * l1_ratio, penalty * (1 - l1_ratio)),
+        _total_weight(model, design, factors),
+        xp.empty((0, terms + 1)) if drops is None else drops,
+        solved,
+        work=_WORK_PER_TERM_SQUARED * terms * terms * len(factors),
+    )
+    if drops is not None:
+        dropped = xp.isinf(drops[:, :terms])
+        xp.copyto(solved.estimate, np.nan, where=dropped)
+        in_doubt |= dropped.any(axis=1)
+    if absent is not None:  # nor can a row of such a level be predicted
+        factors[:, [entry_at(j, j) for j in range(terms)]] = ~absent[:, :terms]
+    solved.flags[:] |= (in_doubt & (solved.flags & FAILED == 0)) * RANK_DEFICIENT
+    solved.std_error[:], solved.sigma[:] = np.nan, np.nan
+    n_rows = per_fit(xp.diff(design.batch.offsets), design)
+    return Solution(factors, *solved, n_rows, total_norm=total_norm, log_likelihood=solved.sigma)
+
+
+def _absent_levels(model: Model, factors: Array, design: Design) -> Array:
+    """For each fit and column, whether it belongs to a level that none of the rows has."""
+    levels = [j for j, column in enumerate(model.columns) if column.indicators]
+    if not levels:
+        return None
+    absent = design.backend.xp.zeros((len(factors), design.n_terms + 1), bool)
+    for j in levels:
+        absent[:, j] = (factors[:, shift_at(j) : shift_at(j + 1)] == 0).all(axis=1)
+    return absent
+
+
+def _total_weight(model: Model, design: Design, factors: Array) -> Array:
+    """The n of the objective, so that scaling the weights changes nothing."""
+    if model.spec.weights is None:
+        return factors[:, OBSERVATIONS].copy()
+    if design.constant:
+        return factors[:, entry_at(0, 0)] ** 2
+    with_ones = design.derive(
+        lambda _, columns: columns._replace(terms=[Column(), *columns.terms]),
+        n_terms=design.n_terms + 1,
+    )
+    return with_ones.summarize().sum[:, 0].copy()

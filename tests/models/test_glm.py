@@ -1,0 +1,255 @@
+"""Generalised linear models, against R, statsmodels and linear programming."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import gpu_regress as gr
+from tests.helpers import D0, close, groups_of, panel, refused, same_fit, same_table, with_holes
+
+# The options, the response, and statsmodels' names for the family and link.
+CASES = {
+    "logit": ({"family": "binomial"}, "won", "Binomial", "Logit"),
+    "probit": ({"family": "binomial", "link": "probit"}, "won", "Binomial", "Probit"),
+    "trials": ({"family": "binomial", "weights": "trials"}, "share", "Binomial", "Logit"),
+    "poisson": ({"family": "poisson", "offset": "exposure"}, "count", "Poisson", "Log"),
+    "repeats": ({"family": "poisson", "frequency": "f"}, "count", "Poisson", "Log"),
+    "gamma": ({"family": "gamma"}, "cost", "Gamma", "InversePower"),
+    "gamma-log": ({"family": "Gamma", "link": "log", "weights": "w"}, "cost", "Gamma", "Log"),
+    "gaussian": ({"offset": "exposure"}, "y", "Gaussian", "Identity"),
+}
+
+
+def outcomes(sizes=(90, 70, 300)):
+    data, rng = panel(sizes), np.random.default_rng(5)
+    eta = 0.3 * data.x - 0.5 * data.z - 0.8
+    data["trials"], data["exposure"] = rng.integers(1, 900, len(data)), np.log(data.v)
+    data["won"] = rng.binomial(1, special.expit(eta))
+    data["share"] = rng.binomial(data.trials, special.expit(eta)) / data.trials
+    data["count"] = rng.poisson(np.exp(eta) * data.v)
+    data["cost"] = rng.gamma(4, 1 / (3 + eta / 2))
+    return with_holes(data, ["x", "exposure"])
+
+
+def oracle(case, rows, **fitting):
+    smf = pytest.importorskip("statsmodels.formula.api")
+    from statsmodels.genmod import families
+
+    options, response, family, link = CASES[case]
+    rows = rows.dropna(subset=["x", options.get("offset", "x")])
+    names = {"weights": "var_weights", "frequency": "freq_weights", "offset": "offset"}
+    given = {theirs: rows[options[ours]] for ours, theirs in names.items() if ours in options}
+    if fitting.get("cov_type") == "cluster":
+        fitting["cov_kwds"] = {"groups": rows.firm}
+    family = getattr(families, family)(getattr(families.links, link)())
+    model = smf.glm(f"{response} ~ x + z", rows, family=family, **given)
+    return model.fit(tol=1e-13, tol_criterion="params", **fitting), rows
+
+
+def fitted(case, data, backend, **more):
+    options, response = CASES[case][:2]
+    return gr.glm(f"{response} ~ x + z", data, by="g", backend=backend, **options, **more)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", CASES)
+def test_fits_predictions_and_influence_match_statsmodels(backend, case):
+    data = outcomes()
+    fit = fitted(case, data, backend)
+    metrics, predictions, diagnostics = fit.metrics(), fit.predict(), fit.diagnostics()
+    assert set(fit.status) == {"ok"}
+    for at, rows in groups_of(data):
+        truth, rows = oracle(case, rows, use_t=case.startswith("ga"))
+        close(fit.estimate[at], truth.params, rtol=1e-6)
+        close(fit.std_error[at], truth.bse, rtol=1e-6)
+        close(fit.p_value[at], truth.pvalues, rtol=1e-4)
+        close(fit.vcov[at], truth.cov_params(), rtol=1e-5)
+        close(metrics.deviance[at], truth.deviance)
+        close(metrics.null_deviance[at], truth.null_deviance, rtol=1e-7)
+        close(metrics.df_resid[at], truth.df_resid)
+        ours = predictions.loc[rows.index]
+        theirs = truth.get_prediction(rows, offset=getattr(truth.model, "offset", None))
+        close(ours.fitted, truth.fittedvalues, rtol=1e-7)
+        close(ours.se_fit, theirs.se_mean, rtol=1e-6)
+        assert (ours.conf_low < ours.fitted).all() and (ours.fitted < ours.conf_high).all()
+        ours = diagnostics.loc[rows.index]
+        close(ours.residual, truth.resid_response, atol=1e-7)
+        if case != "repeats":
+            hat = truth.get_hat_matrix_diag(observed=False)
+            close(ours.hat, hat, rtol=1e-6)
+            close(
+                ours.rstandard, truth.resid_deviance / np.sqrt(truth.scale * (1 - hat)), atol=1e-6
+            )
+        if case == "trials":  # statsmodels leaves out the binomial coefficient
+            wins = (rows.share * rows.trials).round()
+            close(metrics.log_likelihood[at], stats.binom.logpmf(wins, rows.trials, truth.mu).sum())
+        elif not case.startswith("ga"):
+            close(metrics.aic[at], truth.aic, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("cov", ["HC0", "cluster"])
+@pytest.mark.parametrize("case", ["logit", "probit", "poisson", "gamma", "gamma-log"])
+def test_robust_errors_and_tests_match_statsmodels(backend, case, cov):
+    data = outcomes()
+    fit = fitted(case, data, backend, cov=cov, cluster="firm" if cov == "cluster" else None)
+    joint = fit.test("x = 0.3, z = 0")
+    for at, rows in groups_of(data):
+        truth, _ = oracle(case, rows, cov_type=cov)
+        close(fit.std_error[at], truth.bse, rtol=1e-6)
+        close(joint.f_statistic[at], truth.f_test("x = 0.3, z = 0").fvalue, rtol=1e-5)
+
+
+def test_r_agrees(reference, backend):
+    cases = json.loads((reference / "cases.json").read_text())
+    for case in (case for case in cases if "family" in case["options"]):
+        data = pd.read_csv(reference / case["data"])
+        fit = gr.glm(case["formula"], data, by=case["by"], backend=backend, **case["options"])
+        for ours, name in ((fit.coefficients(), "coefficients"), (fit.metrics(), "fits")):
+            theirs = pd.read_csv(reference / case[name])
+            labels = [*case["by"], *["term"] * (name == "coefficients")]
+            if labels:
+                ours = theirs[labels].merge(ours, on=labels, validate="one_to_one")
+            for column in theirs.columns.difference(labels):
+                close(ours[column], theirs[column], rtol=1e-5, atol=1e-9, name=case["name"])
+
+
+def is_separated(x, side):
+    """Whether some direction moves boundary rows outwards, at least one, and no other row."""
+    outward, fixed = x[side != 0] * side[side != 0, None], x[side == 0]
+    if not len(outward):
+        return False
+    equalities = {"A_eq": fixed, "b_eq": np.zeros(len(fixed))} if len(fixed) else {}
+    found = optimize.linprog(
+        -outward.sum(0), -outward, np.zeros(len(outward)), bounds=(-1, 1), **equalities
+    )
+    return -found.fun > 1e-7
+
+
+@pytest.mark.parametrize("case", ["logit", "probit", "trials", "poisson"])
+def test_separation_is_found_exactly_where_a_linear_programme_finds_it(backend, case):
+    rng, n_groups = np.random.default_rng(3), 120
+    g = np.repeat(np.arange(n_groups), rng.integers(6, 30, n_groups))
+    x = np.column_stack([np.ones(len(g)), rng.normal(size=len(g)), rng.integers(0, 4, len(g))])
+    x = np.column_stack([x, rng.random(len(g)) < 0.25])
+    eta = x @ [-1.5, 1.5, 0.5, 0.5] * (1 + g % 3)
+    trials = 2 if case == "trials" else 1
+    y = (
+        rng.poisson(np.exp(eta / 3 - 1))
+        if case == "poisson"
+        else rng.binomial(trials, special.expit(eta)) / trials
+    )
+    side = np.where(y == 0, -1, (y == 1) & (case != "poisson"))
+    expected = np.array([is_separated(x[g == at], side[g == at]) for at in range(n_groups)])
+    assert 0.15 < expected.mean() < 0.85
+    options = {name: value for name, value in CASES[case][0].items() if name != "offset"}
+    for scale, shift in [(1, 0), ([1, 1e-9, 1e12, 1e-3], 0), (1, [0, 0, 1.7e9, 0])]:
+        _, a, b, c = (x * scale + shift).T
+        data = {"g": g, "a": a, "b": b, "c": c, "y": y, "trials": np.full(len(g), trials)}
+        fit = gr.glm("y ~ a + b + c", data, by="g", backend=backend, **options)
+        np.testing.assert_array_equal(fit.status == "separated", expected)
+        assert "not_converged" not in fit.status
+        assert np.isnan(fit.estimate[expected]).all()
+        assert fit.metrics().deviance.isna().tolist() == expected.tolist()
+
+
+def test_a_far_outlier_on_the_right_side_is_no_separation(backend):
+    data = outcomes((200,)).dropna()[["x", "z", "won"]]
+    far = pd.concat([data, pd.DataFrame({"x": [1e6], "z": 0.0, "won": 1})])
+    fits = [gr.glm("won ~ x + z", each, family="binomial", backend=backend) for each in (data, far)]
+    close(fits[1].estimate, fits[0].estimate)
+    close(fits[1].std_error, fits[0].std_error, rtol=1e-6)
+
+
+def test_bad_groups_get_their_status_and_leave_the_others_alone(backend):
+    groups = {
+        "a": ([0, 0, 1, 1], [1, 3, 3, 5], "ok"),
+        "b": ([1, 2, 3, 4], [0, 0, 0, 0], "separated"),
+        "c": ([1, 2, np.inf, 4], [1, 0, 2, 1], "non_finite"),
+        "d": ([1, 2, 3, 4], [1, np.inf, 2, 1], "non_finite"),
+        "e": ([1, 2], [np.nan, np.nan], "too_few_rows"),
+        "f": ([1, 2], [1, 4], "saturated"),
+        "g": ([5, 5, 5], [1, 2, 3], "rank_deficient"),
+        "h": ([0, 0, 1, 1], [2, 2, 2, 2], "ok"),
+    }
+    data = pd.concat(pd.DataFrame({"g": key, "x": x, "y": y}) for key, (x, y, _) in groups.items())
+    fit = gr.glm("y ~ x", data, by="g", family="poisson", backend=backend)
+    assert fit.status.tolist() == [status for *_, status in groups.values()]
+    close(fit.estimate[[0, 6]], np.log([[2, 2], [2, np.nan]]))
+    close(fit.std_error[[0, 5, 7]], np.sqrt([[1 / 4, 3 / 8], [np.nan] * 2, [1 / 4, 1 / 2]]), 1e-7)
+    assert fit.n_obs.tolist() == [4, 4, 4, 4, 0, 2, 3, 4]
+    predicted = fit.predict({"g": ["a", "b"], "x": [2, 2]})
+    close(predicted.fitted, [8, np.nan])
+    assert predicted.status.tolist() == ["ok", "not_estimable"]
+    assert fit.diagnostics().query("g in ['b', 'c', 'd', 'e']").fitted.isna().all()
+
+
+@pytest.mark.parametrize("link", ["log", "inverse"])
+def test_gamma_converges_on_very_skewed_responses(backend, link):
+    rng = np.random.default_rng(0)
+    g, x = np.repeat(np.arange(60), 15), rng.normal(size=900)
+    y = rng.gamma(0.3, np.exp(2 * x)) + 1e-12
+    fit = gr.glm(
+        "y ~ x", {"g": g, "x": x, "y": y}, by="g", family="gamma", link=link, backend=backend
+    )
+    assert set(fit.status) == {"ok"}
+    mean = fit.predict().fitted.to_numpy()
+    score, size = (y / mean - 1, 1 + y / mean) if link == "log" else (y - mean, y + mean)
+    for column in (1, x):
+        close(np.bincount(g, score * column) / np.bincount(g, size), 0, atol=1e-7)
+
+
+def test_the_gaussian_family_is_least_squares(backend):
+    data = outcomes()
+    ours, theirs = (
+        model("y ~ x + c", data, by="g", weights="w", backend=backend) for model in (gr.glm, gr.ols)
+    )
+    same_table(ours.coefficients(), theirs.coefficients())
+    same_table(ours.predict(), theirs.predict())
+    close(ours.metrics().aic, theirs.metrics().aic)
+
+
+def test_responses_long_groups_and_batches_change_nothing(backend):
+    data = outcomes((40, 5000, 60))
+    options = {"by": "g", "family": "poisson", "backend": backend}
+    both = gr.glm("count + won ~ x + c", data, memory="400kB", **options)
+    close(both.estimate[1::2], gr.glm("won ~ x + c", data[::-1], **options).estimate)
+    alone = gr.glm("count ~ x + c", data[data.g == 1], **options)
+    close(both.std_error[2], alone.std_error[0])
+    close(both.diagnostics().query("g == 1 and response == 'count'").hat, alone.diagnostics().hat)
+
+
+def test_a_saved_model_predicts_the_same(tmp_path):
+    data = outcomes()
+    fit = fitted("poisson", data, "cpu", cov="HC1")
+    fit.save(tmp_path / "model")
+    loaded = gr.load(tmp_path / "model")
+    same_fit(loaded, fit)
+    same_table(loaded.predict(data), fit.predict())
+    assert set(fit.predict()[data.exposure.isna()].status) == {"missing_input"}
+
+
+@pytest.mark.parametrize(
+    ("options", "y", "said"),
+    [
+        ({"family": "binomial"}, [0, 1, 2, 1], r"'y' must be from 0 to 1.* 2 in row 2"),
+        ({"family": "poisson"}, [0, -1, 2, 1], r"0 or more, but it is -1 in row 1"),
+        ({"family": "gamma"}, [1, 1, 2, 0], r"more than 0, but it is 0 in row 3"),
+        ({"family": "binomal"}, D0["y"], "Did you mean 'binomial'"),
+        ({"family": "poisson", "link": "logit"}, D0["y"], "takes: 'log'"),
+        ({"absorb": "x"}, D0["y"], r"no glm\(\) option 'absorb'"),
+    ],
+)
+def test_mistakes_are_named(options, y, said):
+    with refused(said):
+        gr.glm("y ~ x", D0 | {"y": y}, **options)
+
+
+def test_what_has_no_meaning_is_refused():
+    fit = gr.glm("y ~ x", D0, family="poisson")
+    for method in (fit.anova, fit.optimum, fit.fama_macbeth, lambda: fit.r_squared):
+        with refused("no meaning for a glm fit"):
+            method()
