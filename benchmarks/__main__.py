@@ -34,13 +34,18 @@ def main(arguments: list[str] | None = None) -> int:
     )
     print(f"# Benchmarks at scale {options.scale:g} on {machine}")
     bench = Bench(options.scale, options.only, options.repeats, peers=not options.no_peers)
+
+    def save() -> None:
+        report = {"machine": machine, "scale": options.scale, "results": bench.records}
+        options.json.write_text(json.dumps(report, indent=1), encoding="utf-8")
+
+    if options.json:  # after each case, so that an interrupted run keeps its results
+        bench.recorded = save
+        save()
     for name in options.suite or known:
         suite = import_module(f"{suites.__name__}.{name}")
         bench.start(name, (suite.__doc__ or name).splitlines()[0].removesuffix("."))
         suite.run(bench)
-        if options.json:  # after each suite, so that an interrupted run keeps its results
-            report = {"machine": machine, "scale": options.scale, "results": bench.records}
-            options.json.write_text(json.dumps(report, indent=1), encoding="utf-8")
     return int(any(record["result"] == "WRONG" for record in bench.records))
 
 

@@ -56,6 +56,7 @@ class Bench:
         only: run just the cases whose names contain this text.
         synchronize: called before the clock starts and stops, to wait for a device.
         peers: whether to run other tools at all.
+        recorded: called after each result is added to `records`.
     """
 
     scale: float = 1.0
@@ -63,6 +64,7 @@ class Bench:
     repeats: int = 7
     synchronize: Callable[[], Any] = lambda: None
     peers: bool = True
+    recorded: Callable[[], Any] = lambda: None
     records: list[dict[str, Any]] = field(default_factory=list)
     _suite: str = ""
     _header: tuple[str, ...] = ()
@@ -173,6 +175,7 @@ class Bench:
 
     def _record(self, case: str, result: str, **measured: Any) -> None:
         self.records.append({"suite": self._suite, "case": case, "result": result, **measured})
+        self.recorded()
 
     def _row(self, header: tuple[str, ...], *cells: str) -> None:
         if header != self._header:

@@ -115,7 +115,7 @@ class _Iteration:
             xp.concatenate([dropped, xp.zeros((n_fits, 1), bool)], 1), np.inf, 0.0
         )
         active, best = self.flags == 0, xp.full(n_fits, np.inf)
-        finite = xp.full(n_fits, family_of(self.model) >= families.GAMMA_LOG)
+        finite = xp.full(n_fits, self.model.spec.family == "gamma")
         self.totals = self.totals.copy()
         share, accepted = self.course[:, reweigh.SHARE], self.course[:, reweigh.ACCEPTED]
         for _ in range(_MOST_STEPS):
