@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from gpu_regress.cli.terminal import print_table, print_text
 from gpu_regress.data.files.replacing import check_folder, replacing_folder
 from gpu_regress.data.files.writing import check_sheet, csv_writer, require_xlsx, table_writer
 from gpu_regress.data.frames import Flavor
-from gpu_regress.errors import RegressError
+from gpu_regress.errors import RegressError, missing_extra
 from gpu_regress.execution.files import FileSource
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import concatenate, slices
@@ -62,13 +63,16 @@ def check_job(job: Job) -> Spec:
         adjust_p_values(np.ones((1, 1)), job.adjust)
     if job.file_format == "xlsx":
         require_xlsx()
+    if job.report and not (find_spec("matplotlib") and find_spec("jinja2")):
+        raise missing_extra("--report", "plot")
     return spec
 
 
 def fit_command(job: Job, say: Messages) -> None:
     spec = check_job(job)
     source = FileSource(job.files(job.data), resources_of(job))
-    run_job(job, source, [spec] if job.diagnostics or job.report else [], say)
+    reads_again = (job.diagnostics or job.report) and spec.kind != "rolling"
+    run_job(job, source, [spec] * reads_again, say)
 
 
 def fingerprint(job: Job, source: FileSource) -> dict[str, Any]:
@@ -121,8 +125,10 @@ def describe_counts(statuses: Counter[str]) -> str:
 
 
 def _check_output(job: Job, source: FileSource) -> None:
-    folder, given = Path(job.output or "").expanduser(), Path(job.data).expanduser()
-    if folder.is_dir() and given.is_dir() and folder.samefile(given):
+    folder = Path(job.output or "").expanduser()
+    if folder.is_dir() and folder.resolve() in (
+        Path(given).expanduser().resolve() for given in job.data
+    ):
         raise RegressError(f"{job.output!r} is the input folder. Write the results elsewhere.")
     names = [f"{name}.{job.file_format}" for name in job.tables()]
     names += [*model_files(bool(job.absorb)), RECORD, *[_REPORT] * job.report]
@@ -182,7 +188,7 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
         return source.near_rows(partial(_write_fits, job, parts, tables, folder))
     fitted = _whole(job, parts)
     by_row = spec.kind != "rolling" and tables.pop("diagnostics", None) is not None
-    Stage("Writing", 0)
+    Stage("Writing", len(fitted.solution))
     tally = _write_fits(job, [fitted], tables, folder)
     if by_row:
         rows = source.row_tables(fitted, RowTable.diagnostics(fitted), True)

@@ -53,13 +53,13 @@ class Settings:
     scheduler: str | None = option(_RUNNING, "ADDRESS", "Run on this Dask cluster.")
     quiet: bool = switch(_RUNNING, "Print only warnings and errors.")
 
-    def files(self, path: str) -> Files:
-        return Files(path, **{f.name: getattr(self, f.name) for f in fields(Files)[1:]})
+    def files(self, paths: list[str]) -> Files:
+        return Files(paths, **{f.name: getattr(self, f.name) for f in fields(Files)[1:]})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job(Settings):
-    data: str = argument("A file, a folder, a glob, or - for standard input.")
+    data: list[str] = argument("Files, folders or globs, or - for standard input.")
     formula: str = argument("Such as 'log(units) ~ log(price) + promo'.")
     by: list[str] | None = option(_MODEL, "COLUMN", "A fit for each value; repeat for more keys.")
     weights: str | None = option(_MODEL, "COLUMN", "Precision weights.")
@@ -159,7 +159,7 @@ def flag(name: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Prediction(Settings):
     model: str = argument("The folder that `fit -o` wrote.")
-    data: str = argument("The new rows: a file, a folder, a glob or -.")
+    data: list[str] = argument("The new rows: files, folders or globs, or -.")
     output: str | None = option(_TABLES, "FILE", "A .parquet, .csv or .xlsx file.")
     format: str | None = option(_TABLES, "NAME", "If the file's name does not tell.")
     level: float = option(_TABLES, "X", "Of the intervals; 0.95 by default.", 0.95)

@@ -5,6 +5,7 @@ import os
 import tomllib
 from dataclasses import replace
 from pathlib import Path
+from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from gpu_regress.cli.fitting import check_job
@@ -12,7 +13,7 @@ from gpu_regress.cli.job import Job
 from gpu_regress.errors import RegressError, unknown
 
 _KINDS = {
-    name: hint if get_origin(hint) is None else get_args(hint)[0]  # the `X` of `X | None`
+    name: get_args(hint)[0] if isinstance(hint, UnionType) else hint  # the `X` of `X | None`
     for name, hint in get_type_hints(Job).items()
 } | {"name": str}
 _DESCRIPTIONS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
@@ -58,7 +59,7 @@ def _checked(table: dict[str, Any]) -> dict[str, Any]:
         if key in checked:
             raise RegressError(f"`{key}` is given twice.")
         kind = _KINDS[key]
-        if get_origin(kind) is list:  # `Spec` checks the names
+        if get_origin(kind) is list:  # whose items are checked later
             value = value if isinstance(value, list) else [value]
         elif (kind, type(value)) == (float, int) or (key, type(value)) == ("memory", int):
             value = kind(value)
@@ -83,11 +84,14 @@ def _job(name: str, defaults: dict[str, Any], own: dict[str, Any], folder: Path)
             options[key] = str(folder / Path(options[key]).expanduser())
     job = Job(**options)
     check_job(job)
-    if job.data == "-":
-        return job
-    data = Path(job.data).expanduser()
-    is_pattern = glob.escape(job.data) != job.data and not os.path.exists(folder / data)
-    return replace(job, data=str(Path(glob.escape(str(folder)) if is_pattern else folder) / data))
+    return replace(job, data=[_beside(folder, given) for given in job.data])
+
+
+def _beside(folder: Path, given: str) -> str:
+    path = Path(given).expanduser()
+    if glob.escape(given) != given and not os.path.exists(folder / path):
+        folder = Path(glob.escape(str(folder)))
+    return given if given == "-" else str(folder / path)
 
 
 def _check_apart(name: str, job: Job, earlier: dict[str, Job]) -> None:

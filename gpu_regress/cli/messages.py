@@ -70,9 +70,10 @@ class Messages(logging.Handler):
             self._bar = Progress(
                 console=Console(stderr=True), transient=True, redirect_stdout=False
             )
-            self._bar.add_task(stage.name, total=stage.total or None)
+            self._bar.add_task(stage.name, total=None)
             self._bar.start()
-        self._bar.update(self._bar.task_ids[0], completed=stage.done, total=stage.total or None)
+        if stage.done:  # until then the bar only pulses
+            self._bar.update(self._bar.task_ids[0], completed=stage.done, total=stage.total)
 
 
 def explain(error: BaseException) -> str | None:

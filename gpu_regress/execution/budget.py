@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gpu_regress.errors import RegressError
 from gpu_regress.execution.memory import free_bytes
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.parse import Formula
@@ -12,6 +13,16 @@ _COPIES = 3  # of a row: as read, as numbers or codes, and sorted by key
 _CHUNK_BYTES = 2**26
 _PARTITION_BYTES = 2**28
 _LEAST_CHUNK_ROWS = 2**12
+
+
+def safe_bytes() -> int:
+    return int(_SAFE_SHARE * free_bytes())
+
+
+def can_stream(spec: Spec) -> bool:
+    return (
+        spec.kind in ("ols", "penalized") and not spec.absorb and spec.cov not in ("cluster", "HAC")
+    )
 
 
 @dataclass(frozen=True)
@@ -25,7 +36,9 @@ class Budget:
         working = _COPIES * max(stored, 8) + 8
         if spec.kind == "rolling":  # a result for each row, and the tables made from it
             working += 16 * len(formula.responses) * (2 * len(formula.terms) + 10)
-        return cls(resources.memory or int(_SAFE_SHARE * free_bytes()), max(stored, 8), working)
+        elif not can_stream(spec):  # copies of the design
+            working += 24 * (len(formula.terms) + 4)
+        return cls(resources.memory or safe_bytes(), max(stored, 8), working)
 
     @property
     def most_rows(self) -> int:
@@ -41,3 +54,14 @@ class Budget:
     def chunk_rows(self) -> int:
         """To read at a time."""
         return max(min(self.most_rows // 8, _CHUNK_BYTES // self.stored), _LEAST_CHUNK_ROWS)
+
+    def require_room(self, spec: Spec, n_rows: int, group: str) -> None:
+        """Refuse a group that this model must hold whole, and cannot."""
+        if n_rows > self.most_rows and not can_stream(spec):
+            raise RegressError(
+                f"{group} has {n_rows:,} rows, which this model must hold at once. That needs "
+                f"about {-(-n_rows * self.working // 10**6):,} MB of memory, but the limit "
+                f"is {round(self.memory / 1e6, 1):,g} MB. Raise --memory (`memory` in Python). "
+                "Penalized models need no such room, nor does least squares without `absorb`, "
+                "clusters or HAC."
+            )

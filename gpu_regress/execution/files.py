@@ -15,16 +15,12 @@ from gpu_regress.data.files.types import Role
 from gpu_regress.data.frames import Flavor, Frame, from_table
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.budget import Budget
+from gpu_regress.execution.doubts import warn_of_doubts
 from gpu_regress.execution.in_memory import Fitted, fit_frame
 from gpu_regress.execution.joining import concatenate
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.roles import (
-    named_columns,
-    roles_in_fit,
-    roles_in_rows,
-    warn_of_lookalikes,
-)
+from gpu_regress.execution.roles import named_columns, roles_in_fit, roles_in_rows
 from gpu_regress.execution.sources import FileFrame, RowMapper
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
@@ -43,7 +39,7 @@ class FileSource:
 
     def __init__(self, files: Files, resources: Resources) -> None:
         self.files, self.resources = files, resources
-        self.listing = Listing(files.path, resources.temp_dir)
+        self.listing = Listing(files.paths, resources.temp_dir)
         self._shared: Dataset | None = None
 
     def share(self, specs: Sequence[Spec]) -> None:
@@ -94,17 +90,17 @@ class FileSource:
         if layout is None:
             table, layout = self._read(dataset, roles)
             require_rows(layout)
-            Stage("Fitting", 0)
+            Stage("Fitting", layout.n_rows)
             frame = file_frame(table, layout.describe_row)
             parts: Iterable[Fitted] = [fit_frame(spec, formula, frame, self.resources)]
         else:
-            from gpu_regress.execution.spilled import Plan, fit_spilled
+            from gpu_regress.execution.partitions import Plan
+            from gpu_regress.execution.spilled import fit_spilled
 
             plan = Plan(spec, formula, self.resources, budget, layout.describe_row)
             parts = fit_spilled(plan, layout.tables(budget.chunk_rows), layout.n_rows)
-        for at, part in enumerate(parts):
-            if at == 0:
-                warn_of_lookalikes(part)
+        for part in parts:
+            warn_of_doubts(part)
             yield part
 
     def _read(self, dataset: Dataset, roles: Roles) -> tuple[pa.Table, Layout]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Backend, backend_of
+from gpu_regress.backends import Array, Backend, backend_of
 from gpu_regress.data.codes import encode_together
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.execution.in_memory import Fitted
@@ -77,3 +77,24 @@ def _with_effect_levels(part: Fitted, levels: Sequence[pa.Array]) -> Fitted:
         level[rows] = positions(model.spec.absorb[at], own, common)[level[rows]]
     solution = replace(part.solution, effects=replace(effects, level=level))
     return replace(part, model=replace(model, effect_levels=levels), solution=solution)
+
+
+def as_rows(windows: Fitted) -> pa.Table:
+    """A rolling fit with a row for each input row, which can be moved about like one."""
+    n_rows = len(windows.solution) // windows.model.n_responses
+    columns = {f"key {at}": key for at, key in enumerate(windows.keys.columns)}
+    for name, array in windows.solution.arrays().items():
+        buffers = [None, pa.py_buffer(np.ascontiguousarray(array))]
+        columns[name] = pa.Array.from_buffers(pa.binary(array.nbytes // n_rows), n_rows, buffers)
+    return pa.table(columns)
+
+
+def from_rows(rows: pa.Table, like: Fitted) -> Fitted:
+    keys = pa.table({name: rows[f"key {at}"] for at, name in enumerate(like.keys.column_names)})
+    arrays: dict[str, Array] = {}
+    n_fits = len(rows) * like.model.n_responses
+    for name, array in like.solution.arrays().items():
+        shape, stored = (n_fits, *array.shape[1:]), rows[name].combine_chunks()
+        start = stored.offset * stored.type.byte_width
+        arrays[name] = np.ndarray(shape, array.dtype, stored.buffers()[1], start)
+    return replace(like, keys=keys, solution=Solution(**arrays))

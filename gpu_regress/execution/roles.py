@@ -1,17 +1,12 @@
 """What a model does with each column, which decides how a file's text is read."""
 
-import unicodedata
-import warnings
-from collections import defaultdict
 from collections.abc import Iterable
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpu_regress.data.files.types import Role
 from gpu_regress.data.labels import plain
 from gpu_regress.data.values import is_text
-from gpu_regress.errors import listing
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
@@ -75,28 +70,3 @@ def roles_in_rows(fitted: Fitted, with_response: bool) -> dict[str, Role]:
             roles[name] = Role.NUMBER
     needed = {*model.columns_needed(with_response), spec.weights}
     return {name: role for name, role in roles.items() if name in needed}
-
-
-def warn_of_lookalikes(fitted: Fitted) -> None:
-    """Name the labels that stay apart although they may be meant as one."""
-    model = fitted.model
-    labels = {name: fitted.keys[name] for name in model.spec.by}
-    labels |= dict(zip(model.spec.absorb, model.effect_levels, strict=True))
-    labels |= {factor.name: each.levels for factor, each in model.coding.categories.items()}
-    for name, column in labels.items():
-        if not is_text(plain(column[:0]).type):
-            continue
-        distinct = pc.unique(plain(column)).drop_null()
-        folded = pc.utf8_normalize(pc.utf8_lower(pc.utf8_trim_whitespace(distinct)), "NFD")
-        if len(pc.unique(folded)) == len(distinct):
-            continue
-        alike = defaultdict(list)
-        for label in distinct.to_pylist():
-            alike[unicodedata.normalize("NFD", label.strip().casefold())].append(label)
-        sets = [each for each in alike.values() if len(each) > 1]
-        more = f"; and {len(sets) - 5:,} more" if len(sets) > 5 else ""
-        warnings.warn(
-            f"Some values of {name!r} differ only in letter case or spacing, and are kept apart: "
-            f"{'; '.join(map(listing, sets[:5]))}{more}.",
-            stacklevel=1,
-        )

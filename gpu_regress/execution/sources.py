@@ -21,11 +21,31 @@ class FileFrame(Frame):
     """Rows of a file, where 7 and "7" are the same key."""
 
 
+@dataclass(frozen=True)
+class WindowFlavor(Flavor):
+    """Of a rolling fit, some of whose tables have a row for each of a pandas input's."""
+
+    index: Any = None
+
+
+class DistributedWindows(Protocol):
+    """A rolling fit that stays on a cluster's workers."""
+
+    @property
+    def like(self) -> Fitted:
+        """One row of it."""
+
+    def gather(self) -> Fitted: ...
+
+    def frame(self, make: Callable[[Fitted], pa.Table], flavor: Flavor, indexed: bool) -> Any:
+        """A Dask frame of a table of each part; if `indexed`, with the input's index."""
+
+
 class Source(Protocol):
     @property
     def resources(self) -> Resources: ...
 
-    def fit(self, spec: Spec) -> tuple[Fitted, Flavor]: ...
+    def fit(self, spec: Spec) -> tuple[Fitted | DistributedWindows, Flavor]: ...
 
     def row_tables(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool
@@ -48,7 +68,11 @@ class MemorySource:
         frame = self.open()
         columns = [name for name in frame.names if name not in frame.index_levels]
         formula = self.formula or formula_of(spec, columns)
-        return fit_frame(spec, formula, frame, self.resources), frame.flavor(spec.by)
+        fitted = fit_frame(spec, formula, frame, self.resources)
+        flavor = frame.flavor(spec.key_columns)
+        if spec.kind == "rolling" and frame.index is not None:
+            flavor = WindowFlavor(flavor.library, flavor.key_types, frame.index)
+        return fitted, flavor
 
     def row_tables(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool

@@ -1,6 +1,6 @@
 """The result of fitting."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from gpu_regress.errors import RegressError
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.opening import open_source
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.sources import MemorySource, Source
+from gpu_regress.execution.sources import DistributedWindows, MemorySource, Source, WindowFlavor
 from gpu_regress.fit.presenting import Presenting
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.statistics import Statistics
 from gpu_regress.fit.tables import Tables
+from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.spec import MOST_LAGS, whole_number
 
@@ -29,6 +30,10 @@ def _read_only(array: Array) -> Array:
     return array
 
 
+def _table_of_part(name: str, arguments: tuple[Any, ...], part: Fitted) -> pa.Table:
+    return Fit(part, Flavor(), None)._table(name, *arguments)
+
+
 class Fit(Presenting):
     """One regression for each group. Whatever is costly is computed on first use.
 
@@ -36,12 +41,29 @@ class Fit(Presenting):
     kind of frame that went in. Per-group results never depend on later changes to the input.
     """
 
-    def __init__(self, fitted: Fitted, flavor: Flavor, source: Source | None = None) -> None:
-        self._fitted, self._flavor, self._source = fitted, flavor, source
+    def __init__(
+        self, fitted: Fitted | DistributedWindows, flavor: Flavor, source: Source | None = None
+    ) -> None:
+        self._held, self._flavor, self._source = fitted, flavor, source
         self._resources = source.resources if source else Resources()
-        self._model, self._solution = fitted.model, fitted.solution
-        self._stats = Statistics(fitted.model, fitted.solution, self._resources.threads)
-        self._tables = Tables(fitted, self._stats)
+        self._like = fitted if isinstance(fitted, Fitted) else fitted.like
+        self._model = self._like.model
+
+    @cached_property
+    def _fitted(self) -> Fitted:  # type: ignore[override]
+        return self._held if isinstance(self._held, Fitted) else self._held.gather()
+
+    @cached_property
+    def _stats(self) -> Statistics:  # type: ignore[override]
+        return Statistics(self._model, self._solution, self._resources.threads)
+
+    @cached_property
+    def _tables(self) -> Tables:  # type: ignore[override]
+        return Tables(self._fitted, self._stats)
+
+    @property
+    def _solution(self) -> Solution:
+        return self._fitted.solution
 
     def __len__(self) -> int:
         return len(self._solution)
@@ -70,7 +92,7 @@ class Fit(Presenting):
     @property
     def backend(self) -> str:
         """What did the fitting: `cpu`, `gpu:0` and so on."""
-        return self._fitted.backend
+        return self._like.backend
 
     @property
     def estimate(self) -> Array:
@@ -136,12 +158,18 @@ class Fit(Presenting):
                 f"{method} has no meaning for a {kind} fit; it is for {' and '.join(kinds)}."
             )
 
-    def _frame(self, make: Any, *arguments: Any) -> Any:
-        return self._flavor.frame(self._table(make, *arguments))
+    def _frame(self, name: str, *arguments: Any) -> Any:
+        flavor, indexed = self._flavor, name != "coefficients"
+        if not isinstance(self._held, Fitted):
+            return self._held.frame(partial(_table_of_part, name, arguments), flavor, indexed)
+        index, k = None, self._model.n_responses
+        if indexed and isinstance(flavor, WindowFlavor):
+            index = flavor.index if k == 1 else flavor.index.repeat(k)
+        return flavor.frame(self._table(name, *arguments), index)
 
-    def _table(self, make: Any, *arguments: Any) -> pa.Table:
+    def _table(self, name: str, *arguments: Any) -> pa.Table:
         with np.errstate(all="ignore"), self._stats.backend.active():
-            return make(*arguments)
+            return getattr(self._tables, name)(*arguments)
 
     def coefficients(
         self, level: float = 0.95, adjust: str | None = None, *, wide: bool = False
@@ -152,20 +180,22 @@ class Fit(Presenting):
         """
         if adjust is not None:
             self._require("`adjust`", "ols", "glm", "rolling")
+        if adjust is not None and not wide:  # which needs every p-value in one place
+            return self._flavor.frame(self._table("coefficients", level, adjust))
         if not wide:
-            return self._frame(self._tables.coefficients, level, adjust)
+            return self._frame("coefficients", level, adjust)
         if adjust is not None or level != 0.95:
             raise RegressError("`adjust` and `level` do not apply to the wide table.")
-        return self._frame(self._tables.wide_coefficients)
+        return self._frame("wide_coefficients")
 
     def metrics(self) -> Any:
         """A row for each group: its counts, measures of fit and status."""
-        return self._frame(self._tables.metrics)
+        return self._frame("metrics")
 
     def anova(self) -> Any:
         """Sequential sums of squares: a row for each group and formula term, and `Residuals`."""
         self._require("anova()", "ols")
-        return self._frame(self._tables.anova)
+        return self._frame("anova")
 
     def test(
         self, hypothesis: Any, adjust: str | None = None, *, value: Any = None, level: float = 0.95
@@ -175,12 +205,12 @@ class Fit(Presenting):
         `hypothesis` is text such as "log(x) = -1, a = b", or a matrix C for C b = `value`.
         """
         self._require("test()", "ols", "glm")
-        return self._frame(self._tables.test, hypothesis, value, level, adjust)
+        return self._frame("test", hypothesis, value, level, adjust)
 
     def optimum(self) -> Any:
         """Each group's stationary point, if the terms are a quadratic surface."""
         self._require("optimum()", "ols")
-        return self._frame(self._tables.optimum)
+        return self._frame("optimum")
 
     def fama_macbeth(self, lags: int = 0) -> Any:
         """Each term's mean across groups, with Newey-West errors over `lags` earlier groups."""
@@ -189,7 +219,7 @@ class Fit(Presenting):
             raise RegressError("fama_macbeth() averages over groups, so the fit needs `by`.")
         if whole_number("lags", lags, 0) > MOST_LAGS:
             raise RegressError(f"`lags` can be at most {MOST_LAGS:,}.")
-        table = self._table(self._tables.fama_macbeth, int(lags))
+        table = self._table("fama_macbeth", int(lags))
         return Flavor(self._flavor.library).frame(table)
 
     def _input(self, method: str) -> Source:
@@ -220,8 +250,13 @@ class Fit(Presenting):
     def diagnostics(self, data: Any = None) -> Any:
         """Residuals and influence for each row of the input, which is read again.
 
-        A loaded fit has no input: pass the data that it was fitted to.
+        A loaded fit has no input: pass the data that it was fitted to. A rolling fit
+        needs none: it gives each row's fit in its own window, and its forecast from the one before.
         """
+        if self._model.spec.kind == "rolling":
+            if data is not None:
+                raise RegressError("A rolling fit keeps its diagnostics, so pass no data.")
+            return self._frame("window_diagnostics")
         source = self._input("diagnostics()") if data is None else self._open(data)
         return source.row_frame(self._fitted, RowTable.diagnostics(self._fitted), True)
 

@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_regress import __version__
-from gpu_regress.data.arrays import free_name
 from gpu_regress.data.files.replacing import check_folder, replacing_folder
 from gpu_regress.data.files.writing import parquet_writer
 from gpu_regress.data.frames import Flavor, as_frame
@@ -64,7 +63,6 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
             pq.write_table(_label_table(part, flavor), folder / _LABELS)
             description.update(describe_model(model), backend=part.backend, frame=flavor.library)
             description["keys"] = part.keys.column_names
-            description["typed_keys"] = list(flavor.key_types)
             description["arrays"] = {name: array.shape[1:] for name, array in arrays.items()}
         k, columns = model.n_responses, {name: _column(array) for name, array in arrays.items()}
         for at, key in enumerate(part.keys.columns):
@@ -96,16 +94,18 @@ def _column(array: np.ndarray) -> pa.Array:
 
 
 def _label_table(fitted: Fitted, flavor: Flavor) -> pa.Table:
-    """One row: each list of levels, and a key in the types that the caller's frame gave it."""
-    model = fitted.model
-    levels = [*(each.levels for each in model.coding.categories.values()), *model.effect_levels]
-    table = pa.table({"n_lists": [len(levels)]})
+    """One row: a key in the types that the caller's frame gave it, then each list of levels."""
+    model, key, stream = fitted.model, pa.table({}), pa.BufferOutputStream()
     if flavor.key_types:
-        table = pa.table(flavor.frame(fitted.keys.select(list(flavor.key_types))[:1]))
-    for at, labels in enumerate(levels):
-        name = free_name(f"levels_{at}", table.column_names)
-        table = table.append_column(name, pa.LargeListArray.from_arrays([0, len(labels)], labels))
-    return table
+        key = pa.table(flavor.frame(fitted.keys.select(list(flavor.key_types))[:1]))
+    with pa.ipc.new_stream(stream, key.schema) as writer:  # Parquet would change some types
+        writer.write_table(key)
+    levels = [*(each.levels for each in model.coding.categories.values()), *model.effect_levels]
+    lists = {
+        f"levels_{at}": pa.LargeListArray.from_arrays([0, len(labels)], labels)
+        for at, labels in enumerate(levels)
+    }
+    return pa.table({"key_types": [stream.getvalue().to_pybytes()], **lists})
 
 
 def _file_checksum(path: Path) -> int:
@@ -156,7 +156,7 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
             return file.read()
 
     labels, fits = read(_LABELS), read(_FITS)
-    lists = [column[0].values for column in labels.columns if pa.types.is_large_list(column.type)]
+    lists = [column[0].values for column in labels.columns[1:]]
     model = restore_model(description, lists)
     arrays = {name: _array(fits[name], shape) for name, shape in description["arrays"].items()}
     solution = Solution(
@@ -166,7 +166,7 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
     keys = pa.table({name: fits[f"key_{at}"] for at, name in enumerate(description["keys"])})
     if keys.num_columns and model.n_responses > 1:
         keys = keys.take(np.arange(0, len(solution), model.n_responses))
-    flavor = _flavor(description["frame"], labels.select(description["typed_keys"]))
+    flavor = _flavor(description["frame"], pa.ipc.open_stream(labels[0][0].as_py()).read_all())
     return Fitted(model, keys, solution, description["backend"]), flavor
 
 

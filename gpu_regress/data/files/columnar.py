@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_regress.data.files.cells import TEXT
+from gpu_regress.data.files.header import HEAD_LINES
 from gpu_regress.data.files.reader import Chunk, Reader, Request
 from gpu_regress.data.values import is_text
 
@@ -51,12 +52,12 @@ class _Columnar(Reader):
     ) -> Iterable[pa.Table | pa.RecordBatch]:
         raise NotImplementedError
 
-    def _first_row(self, part: range) -> int:
-        return 0
-
-    def stored_bytes(self, name: str) -> float:
-        at = self.names.place(name)
-        return 24 if at >= len(self._types) or is_text(self._types[at]) else 8
+    def _sample(self, place: int) -> Sequence[str] | None:
+        if not is_text(self._types[place]):
+            return None
+        name = self._own_names[place]
+        chunk = next(self.chunks(Request([name], n_rows=HEAD_LINES)), None)
+        return pa.chunked_array(chunk.columns[name]).drop_null().to_pylist() if chunk else []
 
     def samples(self, request: Request) -> Iterator[Chunk]:
         return self.chunks(request, _NO_PART)
@@ -68,7 +69,7 @@ class _Columnar(Reader):
             empty = {name: pa.chunked_array([], self._types[at]) for name, at in places.items()}
             yield Chunk(self, 0, self.estimated_rows, empty)
             return
-        first_row = 0 if part is None else self._first_row(part)
+        first_row = self.first_row(part)
         wanted = list(dict.fromkeys(self._own_names[at] for at in places.values()))
         for table in map(pa.table, self._tables(wanted, request, part)):
             columns = {
@@ -87,8 +88,8 @@ class ParquetReader(_Columnar):
         self._starts = [0, *accumulate(sizes)]
         self.estimated_rows = self._starts[-1]
 
-    def _first_row(self, part: range) -> int:
-        return self._starts[part.start]
+    def first_row(self, part: range | None) -> int:
+        return self._starts[part.start] if part else 0
 
     def parts(self, n_rows: int) -> Sequence[range]:
         parts, first = [], 0

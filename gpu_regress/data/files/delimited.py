@@ -6,7 +6,7 @@ import lzma
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
@@ -24,7 +24,7 @@ from gpu_regress.data.files.reader import Chunk, Column, Reader, Request
 from gpu_regress.errors import RegressError
 
 _SEPARATORS = "\t;|,"  # a comma also occurs inside numbers, so it loses a tie
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES, _HEAD_CHARACTERS = 2**20, 2**17
 _COMPRESSION_RATIO = 10  # a high guess: too high only costs a pass to count the rows
 _END = "\uffff"  # a line added after the last: an open quote swallows it
 csv.field_size_limit(2**31 - 1)
@@ -66,8 +66,10 @@ class DelimitedReader(Reader):
 
     def _open(self, hints: Collection[str]) -> None:
         options = self.options
-        head = list(islice(self._lines(), HEAD_LINES + (options.header_line or 0)))
-        tables = {each: list(_records(head, each)) for each in options.separator or _SEPARATORS}
+        head, is_whole = _head(self._lines(), options.header_line or 0)
+        text = "".join(head)
+        candidates = options.separator or [each for each in _SEPARATORS if each in text] or ","
+        tables = {each: list(_records(head, each)) for each in candidates}
         found = {
             each: find_header(records, hints, options.header_line)
             for each, records in tables.items()
@@ -85,12 +87,16 @@ class DelimitedReader(Reader):
         self._head = [row.cells for row in rows if len(row.cells) == len(self._own_names)]
         self._marks = marks_shown(chain.from_iterable(self._head))
         self._is_compressed = self.path.suffix.lower() in COMPRESSED
-        self._line_bytes = sum(map(len, head)) / len(head)
+        self._line_bytes = len(text) / len(head)
         self._least_block = max(
             2**16, 4 * max(map(len, head)), 4 * sum(map(len, head[: self._skipped]))
         )
         size = self.path.stat().st_size * (_COMPRESSION_RATIO if self._is_compressed else 1)
-        self.estimated_rows = int(size / self._line_bytes) if len(head) >= HEAD_LINES else len(rows)
+        self.estimated_rows = len(rows) if is_whole else int(size / self._line_bytes)
+
+    def _sample(self, place: int) -> Sequence[str] | None:
+        text = [row[place] for row in self._head]
+        return None if marks_shown(text) else text
 
     def _notation(self, place: int) -> Notation:
         if self.options.decimal:
@@ -228,6 +234,17 @@ class DelimitedReader(Reader):
             raise
         if batch is not None:
             self._check_last_cell(batch.columns[-1])
+
+
+def _head(lines: Iterator[str], n_skipped: int) -> tuple[list[str], bool]:
+    """The first lines, fewer if they are long, and whether they are all."""
+    head, size = list(islice(lines, n_skipped)), 0
+    for at, line in enumerate(lines, 1):
+        head.append(line)
+        size += len(line)
+        if at == HEAD_LINES or (size > _HEAD_CHARACTERS and at > HEAD_LINES // 10):
+            return head, False
+    return head, True
 
 
 def _fit_to_rows(names: list[str], rows: list[list[str]]) -> list[str]:

@@ -36,7 +36,8 @@ class ExcelReader(Reader):
                 if wanted is not None and wanted not in book.sheet_names:
                     raise unknown("sheet", wanted, book.sheet_names)
                 for sheet in book.sheet_names if wanted is None else [wanted]:
-                    rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+                    cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
+                    rows = cells.to_python(skip_empty_area=False)
                     filled = [(line, row) for line, row in enumerate(rows, 1) if _is_filled(row)]
                     head = islice(filled, HEAD_LINES + (self.options.header_line or 0))
                     records = [Record(line, list(map(self._text, row))) for line, row in head]
@@ -66,8 +67,12 @@ class ExcelReader(Reader):
     ) -> Iterator[Chunk]:
         chunk, decimal = Chunk(self, 0, len(self._rows)), self.options.decimal
         for name, at in places.items():
-            text = pa.chunked_array([[self._text(row[at]) for _, row in self._rows]], TEXT)
-            chunk.columns[name] = Cells.of(text, Notation(decimal, grouped=bool(decimal)))
+            cells = [row[at] for _, row in self._rows]
+            text = pa.chunked_array([list(map(self._text, cells))], TEXT)
+            # 1.234 could be read two ways only if the sheet holds it as text.
+            in_doubt = any(isinstance(cell, str) and "." in cell[1:] for cell in cells)
+            notation = Notation(decimal, bool(decimal), assumed=None if in_doubt else ".")
+            chunk.columns[name] = Cells.of(text, notation)
         yield chunk
 
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpu_regress.errors import RegressError, listing, unknown
@@ -24,6 +25,7 @@ def _tidy(name: str) -> str:
     return unicodedata.normalize("NFC", re.sub(f"^'(?={FORMULA_START})", "", name))
 
 
+@lru_cache(maxsize=2**16)
 def _fold(name: str) -> str:
     return _tidy(name).casefold()
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from itertools import takewhile
 from pathlib import Path
@@ -29,7 +29,13 @@ FORMATS = {
 _HIDDEN = (".", "_", "~$")  # Spark's markers and Excel's lock files among them
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Standard input has no name to tell its format by.
-_SUFFIX_OF_START = {b"PAR1": ".parquet", b"ARROW1": ".arrow", b"\xff\xff\xff\xff": ".arrows"}
+_SUFFIX_OF_START = {
+    b"PAR1": ".parquet",
+    b"ARROW1": ".arrow",
+    b"\x1f\x8b": ".csv.gz",
+    b"PK\3\4": ".xlsx",
+    b"\xff\xff\xff\xff": ".arrows",
+}
 
 
 class Entry(NamedTuple):
@@ -44,20 +50,21 @@ def format_of(path: Path) -> str | None:
 
 
 class Listing:
-    """The files of a path, in order. A pipe is copied to a file that lives as long as this."""
+    """The files of some paths, each once. A pipe is copied to a file that lives as long as this."""
 
-    def __init__(self, given: str, temp_dir: str | None = None) -> None:
+    def __init__(self, paths: Sequence[str], temp_dir: str | None = None) -> None:
+        found = {entry.path: entry for given in paths for entry in self._entries(given, temp_dir)}
+        self.entries = list(found.values())
+
+    def _entries(self, given: str, temp_dir: str | None) -> list[Entry]:
         path = Path(os.path.expanduser(given))
-        if not given:
-            raise RegressError("The path of the data is empty.")
         if given == "-" or (os.path.exists(path) and stat.S_ISFIFO(path.stat().st_mode)):
             label = "standard input" if given == "-" else given
-            self.entries = [Entry(self._copy_pipe(given, temp_dir), label, {})]
-            return
+            return [Entry(self._copy_pipe(given, temp_dir), label, {})]
         root, found = _search(path, given)
-        self.entries = [
+        return [
             Entry(each.absolute(), str(each), _partition(each.parts[len(root.parts) : -1]))
-            for each in sorted(set(found), key=_natural_order)
+            for each in sorted(found, key=_natural_order)
         ]
 
     def _copy_pipe(self, given: str, temp_dir: str | None) -> Path:

@@ -15,6 +15,10 @@ NUMBER_LIKE = r"^[^\pL\d]*\d[\d.,'’_\pZ]*(?:[eE][-+]?\d+)?[^\pL\d]*$"
 CODE_LIKE = r"^(?:\+|-?0\d|-?\d{16,}$)"
 _TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _FRACTION = {mark: rf"^[-+]?\d*[{mark}]\d+(?:[eE][-+]?\d+)?$" for mark in ".,"}
+_SHOWS_MARK = {
+    mark: re.compile(rf"\0\s*(?!{_TWO_WAYS[1:-1]}\s*\0){form[1:-1]}\s*\0")
+    for mark, form in _FRACTION.items()
+}
 _GROUPING = {".": r"[,'’\pZ]", ",": r"[.'’\pZ]"}
 
 
@@ -32,8 +36,8 @@ def is_missing(text: pa.Array) -> pa.Array:
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
     """The decimal marks that some cell can only be read with."""
-    certain = [cell for cell in map(str.strip, cells) if not re.match(_TWO_WAYS, cell)]
-    return {mark for mark, form in _FRACTION.items() if any(map(re.compile(form).match, certain))}
+    text = "\0".join(["", *cells, ""])
+    return {mark for mark, form in _SHOWS_MARK.items() if mark in text and form.search(text)}
 
 
 class Notation(NamedTuple):
@@ -75,5 +79,5 @@ def advice(text: str) -> str:
         )
     return (
         "is not a number. Correct it, or leave the cell empty if the value is missing. "
-        "For a column of categories, write C(...) in the formula"
+        "For categories, write C(...) in the formula; for dates, give --date-format"
     )

@@ -13,9 +13,9 @@ _DECIMALS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 
 @dataclass(frozen=True)
 class Files:
-    """A file, a folder or a glob to pass as `data`, with the command line's reading options."""
+    """Files, folders or globs to pass as `data`, with the command line's reading options."""
 
-    path: Any
+    paths: Any  # one or several
     encoding: str = "utf-8"
     separator: str | None = None
     decimal: str | None = None  # if given, the other mark may separate thousands
@@ -26,7 +26,12 @@ class Files:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "path", os.fsdecode(self.path))
+        paths = self.paths if isinstance(self.paths, list | tuple) else [self.paths]
+        if not paths or not all(isinstance(path, str | os.PathLike) and path for path in paths):
+            raise RegressError(
+                f"Give the path of the data, or a list of paths, not {self.paths!r}."
+            )
+        object.__setattr__(self, "paths", tuple(map(os.fspath, paths)))
         try:
             "a".encode(self.encoding)
         except (LookupError, ValueError):

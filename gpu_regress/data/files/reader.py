@@ -67,9 +67,18 @@ class Reader:
         """Stretches of about this many rows that can be read apart. `None` is the whole file."""
         return [None]
 
+    def first_row(self, part: range | None) -> int:
+        return 0
+
+    def _sample(self, place: int) -> Sequence[str] | None:
+        """Some of a column's text; `None` if it holds none."""
+        return None
+
     def stored_bytes(self, name: str) -> float:
         """About how much memory a value of a column takes."""
-        return 16
+        at = self.names.place(name)
+        sample = self._sample(at) if at < len(self._own_names) else ["a folder's name"]
+        return 8 if sample is None else 8 + sum(map(len, sample)) / max(len(sample), 1)
 
     def samples(self, request: Request) -> Iterator[Chunk]:
         """Chunks that show all there is to know about the columns' types."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -136,18 +137,32 @@ def check_sheet(name: str, n_rows: int, n_columns: int = 1) -> None:
 
 @contextmanager
 def _xlsx_writer(path: Path) -> Iterator[Append]:
+    """The slow work starts only once the whole table is known to fit."""
+    parts: list[pa.Table] = []
+
+    def append(table: pa.Table) -> None:
+        parts.append(_decoded(table))
+        check_sheet(path.stem, sum(map(len, parts)), table.num_columns)
+
+    yield append
+    _write_xlsx(pa.concat_tables(parts), path)
+
+
+def _is_exact_in_a_cell(number: float | Decimal) -> bool:
+    return math.isfinite(number) if isinstance(number, float) else abs(int(number)) < 10**15
+
+
+def _write_xlsx(table: pa.Table, path: Path) -> None:
     xlsxwriter = require_xlsx()
     book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": path.parent})
     book.use_zip64()
-    sheet, n_rows = book.add_worksheet(), 0
+    sheet = book.add_worksheet()
     day, moment = (book.add_format({"num_format": f"yyyy-mm-dd{t}"}) for t in ("", " hh:mm:ss"))
 
     def write(row: int, column: int, value: Any) -> None:
         if isinstance(value, bool):
             sheet.write_boolean(row, column, value)
-        elif (isinstance(value, float) and math.isfinite(value)) or (
-            isinstance(value, int) and abs(value) < 10**15
-        ):
+        elif isinstance(value, int | float | Decimal) and _is_exact_in_a_cell(value):
             sheet.write_number(row, column, value)
         elif isinstance(value, date) and value.year > 1900 and not getattr(value, "tzinfo", None):
             sheet.write_datetime(row, column, value, moment if isinstance(value, datetime) else day)
@@ -160,21 +175,16 @@ def _xlsx_writer(path: Path) -> Iterator[Append]:
             else:
                 sheet.write_string(row, column, text)
 
-    def append(table: pa.Table) -> None:
-        nonlocal n_rows
-        check_sheet(path.stem, n_rows + len(table), table.num_columns)
-        if n_rows == 0:
-            for at, name in enumerate(table.column_names):
-                write(0, at, name)
-                sheet.set_column(at, at, min(max(len(name) + 2, 12), 40))
-            sheet.freeze_panes(1, 0)
-        for batch in _decoded(table).to_batches(4096):
-            for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                n_rows += 1
-                for at, value in enumerate(values):
-                    write(n_rows, at, value)
-
-    yield append
+    for at, name in enumerate(table.column_names):
+        write(0, at, name)
+        sheet.set_column(at, at, min(max(len(name) + 2, 12), 40))
+    sheet.freeze_panes(1, 0)
+    row = 0
+    for batch in table.to_batches(4096):
+        for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            row += 1
+            for at, value in enumerate(values):
+                write(row, at, value)
     try:
         book.close()
     except xlsxwriter.exceptions.FileCreateError as error:

@@ -1,0 +1,1 @@
+"""Running on Dask, which does all the scheduling, retrying and moving of data."""

@@ -1,0 +1,107 @@
+"""Files that the workers of a cluster read for themselves."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+import pyarrow as pa
+
+from gpu_regress.data.files.cells import Target
+from gpu_regress.data.files.dataset import Dataset, Layout, Roles, convert, survey_file
+from gpu_regress.data.files.reader import Reader, Request
+from gpu_regress.errors import RegressError, missing_extra
+from gpu_regress.execution.doubts import warn_of_doubts
+from gpu_regress.execution.files import FileSource, Result, file_frame, require_rows
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.sources import RowMapper
+from gpu_regress.spec import Spec
+
+try:
+    import dask
+    from dask.delayed import Delayed
+    from distributed import Client
+
+    from gpu_regress.execution.cluster.fitting import Windows, fit_pieces
+    from gpu_regress.execution.cluster.tasks import OneAtATime, for_each, kept, task_resources
+except ImportError:
+    raise missing_extra("--scheduler", "dask") from None
+
+_PIECE_BYTES = 2**26
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connected(source: FileSource, address: str) -> Iterator[FileSource]:
+    if "-" in source.files.paths:
+        raise RegressError("Workers cannot read standard input. With --scheduler, name a file.")
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise RegressError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None
+    with client:
+        yield ClusterFiles(source.files, source.resources)
+
+
+class ClusterFiles(FileSource):
+    """Every worker must see the files under the same paths as the client does."""
+
+    def near_rows(self, work: Callable[[], Result]) -> Result:
+        return for_each(lambda _: work(), [None])[0].compute()
+
+    def _pieces(self, dataset: Dataset, roles: Roles) -> tuple[list[Delayed], list[int], Layout]:
+        """The tables, and the row at which each starts."""
+        n_rows, files = max(_PIECE_BYTES // dataset.bytes_per_row(roles), 1), dataset.files
+        # A typed file's survey is its schema, which the client has read already.
+        surveys = [
+            survey_file(file, roles, n_rows)
+            if file.is_typed
+            else _survey_later(file, roles, n_rows)
+            for file in files
+        ]
+        found = iter(dask.compute(*(each for each in surveys if isinstance(each, Delayed))))
+        layout = Layout.of(
+            files, roles, [next(found) if isinstance(s, Delayed) else s for s in surveys]
+        )
+        request = Request(list(roles), layout.numeric, threads=False)
+        pieces, starts = [], []
+        for file, start in zip(files, layout.starts, strict=False):
+            parts = file.parts(n_rows) or [None]
+            pieces += for_each(partial(_read_piece, file, request, layout.targets), parts)
+            starts += [start + file.first_row(part) for part in parts]
+        return pieces, starts, layout
+
+    def fit_parts(self, spec: Spec) -> Iterable[Fitted]:
+        dataset, formula, roles = self._prepare(spec)
+        pieces, _, layout = self._pieces(dataset, roles)
+        require_rows(layout)
+        fitted = fit_pieces(spec, formula, pieces, self.resources, layout.describe_row)
+        if isinstance(fitted, Windows):
+            return OneAtATime(fitted.parts)
+        warn_of_doubts(fitted)
+        return [fitted]
+
+    def row_tables(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, all_columns: bool = False
+    ) -> Iterable[pa.Table]:
+        pieces, starts, layout = self._pieces(*self._row_roles(fitted, with_response, all_columns))
+        make = partial(_row_table, mapper, task_resources(self.resources)[0], layout)
+        return OneAtATime(kept(for_each(make, pieces, starts)))
+
+
+def _survey_later(file: Reader, roles: Roles, n_rows: int) -> Delayed:
+    return for_each(partial(survey_file, file, roles), [n_rows])[0]
+
+
+def _read_piece(
+    file: Reader, request: Request, targets: Mapping[str, Target], part: range | None
+) -> pa.Table:
+    tables = [convert(chunk, targets) for chunk in file.chunks(request, part)]
+    schema = pa.schema({name: target.type for name, target in targets.items()})
+    return pa.concat_tables(tables or [schema.empty_table()])
+
+
+def _row_table(
+    mapper: RowMapper, resources: Resources, layout: Layout, table: pa.Table, start: int
+) -> pa.Table:
+    return mapper(file_frame(table, partial(layout.describe_row, first=start)), resources)

@@ -1,0 +1,112 @@
+"""A Dask DataFrame as a source."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pyarrow as pa
+from dask.dataframe.utils import has_known_categories
+
+from gpu_regress.data.files.cells import TEXT
+from gpu_regress.data.frames import Flavor, as_frame
+from gpu_regress.data.values import is_text, to_arrow
+from gpu_regress.execution.cluster.fitting import Windows, fit_pieces
+from gpu_regress.execution.cluster.tasks import OneAtATime, for_each, kept, task_resources
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.joining import concatenate
+from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.sources import DistributedWindows, RowMapper
+from gpu_regress.models.binding import formula_of
+from gpu_regress.spec import Spec
+
+
+@dataclass(frozen=True)
+class DaskSource:
+    data: dd.DataFrame
+    resources: Resources
+
+    def _select(self, names: Iterable[str | None]) -> dd.DataFrame:
+        wanted = set(names)
+        return self.data[[column for column in self.data.columns if str(column) in wanted]]
+
+    def _flavor(self, keys: Iterable[str]) -> Flavor:
+        """Categories that each partition has found for itself are not yet known."""
+        types = as_frame(self.data._meta).flavor(keys).key_types
+        known = {
+            name: kind
+            for name, kind in types.items()
+            if kind != "category" or name not in self.data or has_known_categories(self.data[name])
+        }
+        return Flavor("pandas", known)
+
+    def fit(self, spec: Spec) -> tuple[Fitted | DistributedWindows, Flavor]:
+        empty = as_frame(self.data._meta)
+        formula = formula_of(spec, [name for name in empty.names if name not in empty.index_levels])
+        names = list(dict.fromkeys([*spec.option_columns, *formula.columns]))
+        empty.require(names)
+        pieces = for_each(partial(_to_table, names), self._select(names).to_delayed())
+        fitted = fit_pieces(spec, formula, pieces, self.resources, empty.describe_row)
+        if isinstance(fitted, Windows):
+            return _FrameWindows(fitted, self.data), self._flavor(spec.key_columns)
+        return fitted, self._flavor(spec.key_columns)
+
+    def _rows(self, fitted: Fitted, with_response: bool) -> dd.DataFrame:
+        needed = fitted.model.columns_needed(with_response)
+        as_frame(self.data._meta).require(needed)
+        return self._select([*needed, fitted.model.spec.weights])
+
+    def row_tables(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+    ) -> Iterable[pa.Table]:
+        make = partial(_row_table, mapper, task_resources(self.resources)[0])
+        return OneAtATime(kept(for_each(make, self._rows(fitted, with_response).to_delayed())))
+
+    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
+        rows, model = self._rows(fitted, with_response), fitted.model
+        make = partial(_row_table, mapper, task_resources(self.resources)[0])
+        framed = partial(_framed, make, self._flavor(model.spec.by), model.n_responses)
+        parts = for_each(lambda part: framed(part, part.index), rows.to_delayed())
+        meta = framed(rows._meta, rows._meta.index)
+        divisions = rows.divisions if rows.known_divisions else None
+        return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
+
+
+def _to_table(names: Sequence[str], part: Any) -> pa.Table:
+    frame = as_frame(part)
+    columns = {name: to_arrow(frame[name]) for name in names}
+    return pa.table({n: c.cast(TEXT) if is_text(c.type) else c for n, c in columns.items()})
+
+
+def _row_table(mapper: RowMapper, resources: Resources, part: Any) -> pa.Table:
+    return mapper(as_frame(part), resources)
+
+
+def _framed(
+    make: Callable[[Any], pa.Table], flavor: Flavor, n_responses: int, part: Any, index: Any
+) -> Any:
+    return flavor.frame(make(part), None if index is None else index.repeat(n_responses))
+
+
+@dataclass(frozen=True)
+class _FrameWindows:
+    windows: Windows
+    data: dd.DataFrame
+
+    @property
+    def like(self) -> Fitted:
+        return self.windows.like
+
+    def gather(self) -> Fitted:
+        return concatenate(dask.compute(*self.windows.parts))
+
+    def frame(self, make: Callable[[Fitted], pa.Table], flavor: Flavor, indexed: bool) -> Any:
+        framed = partial(_framed, make, flavor, self.like.model.n_responses)
+        meta, indexes = framed(self.like, None).iloc[:0], [None] * len(self.windows.parts)
+        if indexed:
+            meta, every = meta.set_axis(self.data._meta.index), self.data.index.to_delayed()
+            indexes = [every[at] for at in self.windows.pieces]
+        parts = for_each(framed, self.windows.parts, indexes)
+        return dd.from_delayed(parts, meta=meta, verify_meta=False)

@@ -1,0 +1,180 @@
+"""Fitting more rows than memory holds: they are hashed by key into partitions on disk."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends.choice import choose_backend
+from gpu_regress.backends.cuda.rates import Load
+from gpu_regress.data.codes import encode_together
+from gpu_regress.data.design import Batch
+from gpu_regress.data.files.replacing import temporary_folder
+from gpu_regress.data.groups import group_rows
+from gpu_regress.data.labels import row_positions
+from gpu_regress.data.variables import Variables
+from gpu_regress.errors import listing
+from gpu_regress.execution.hashing import buckets_of, decoded
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.joining import join_groups, on_host, take_keys
+from gpu_regress.execution.partitions import (
+    ROW,
+    Labels,
+    Part,
+    Plan,
+    numbered,
+    pack,
+    windows_in_order,
+)
+from gpu_regress.execution.progress import Stage
+from gpu_regress.execution.spill_file import Partition, spilled
+from gpu_regress.models.binding import bind, read_variables
+from gpu_regress.models.kinds import KINDS
+
+Item = TypeVar("Item")
+_LEAST_BATCH_ROWS = 256  # rather than write smaller batches, split the partitions again
+
+
+def fit_spilled(plan: Plan, tables: Iterable[pa.Table], n_rows: int) -> Iterator[Fitted]:
+    """One fit or, for rolling windows, a fit for each run of the input's rows."""
+    if not plan.spec.by:
+        plan.budget.require_room(plan.spec, n_rows, "The data")
+
+    def labelled() -> Iterator[pa.Table]:
+        stage = Stage("Spilling", n_rows)
+        for table in tables:
+            plan.labels.add(Labels.of(table, plan.formula, plan.resources), plan.resources)
+            yield numbered(all_decoded(table), stage.done)
+            stage.advance(len(table))
+
+    with (
+        temporary_folder(plan.resources.temp_dir) as folder,
+        closing(fit_partitions(plan, labelled(), n_rows, Path(folder))) as parts,
+    ):
+        if plan.spec.kind == "rolling":
+            yield from _in_input_order(plan, parts, n_rows, Path(folder))
+            return
+        fitted = join_groups([part.fitted for part in parts], plan.resources.host)
+    yield fitted
+
+
+def all_decoded(table: pa.Table) -> pa.Table:
+    return pa.table(list(map(decoded, table.columns)), names=table.column_names)
+
+
+def fit_partitions(
+    plan: Plan, tables: Iterable[pa.Table], n_rows: int, folder: Path
+) -> Generator[Part, None, None]:
+    """`tables` are numbered and decoded, and `plan.labels` are whole once they have been read."""
+    budget = plan.budget
+    n_buckets = min(-(-n_rows // budget.partition_rows), budget.chunk_rows // _LEAST_BATCH_ROWS)
+
+    def route(table: pa.Table) -> tuple[pa.Table, np.ndarray]:
+        return table, buckets_of([table[name] for name in plan.spec.by], len(table), n_buckets)
+
+    with (
+        closing(_ahead(map(route, tables), plan.resources.host.threads > 1)) as routed,
+        spilled(routed, folder / "rows.arrow") as partitions,
+    ):
+        stage = Stage("Fitting", n_rows)
+        # The largest come first, so that a group that is too large is refused early.
+        for partition in sorted(partitions, key=len, reverse=True):
+            if len(partition) <= min(2 * budget.partition_rows, budget.most_rows):
+                yield plan.fit(partition.rows(0, len(partition)))
+            else:
+                yield from _fit_large(plan, partition, folder)
+            stage.advance(len(partition))
+
+
+def _ahead(items: Iterator[Item], in_parallel: bool) -> Generator[Item, None, None]:
+    """Make each item while the one before is in use."""
+    if not in_parallel:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
+def _count_keys(plan: Plan, partition: Partition) -> tuple[pa.Table, np.ndarray]:
+    by = list(plan.spec.by)
+    if not by:
+        return pa.table({}), np.array([len(partition)])
+    keys = partition.rows(0, 1).select(by)[:0]
+    sizes: np.ndarray = np.empty(0)
+    for table in partition.runs(plan.budget.chunk_rows):
+        both = [pa.chunked_array([*keys[name].chunks, *table[name].chunks]) for name in by]
+        codes = encode_together(by, both, plan.resources.host)
+        counts = np.bincount(codes.from_zero(), np.concatenate([sizes, np.ones(len(table))]))
+        present = np.flatnonzero(counts)
+        keys, sizes = pa.table(codes.labels(present), names=by), counts[present]
+    return keys, sizes.astype(np.int64)
+
+
+def _fit_large(plan: Plan, partition: Partition, folder: Path) -> Iterator[Part]:
+    """Split a partition by the exact sizes of its groups."""
+    budget, (keys, sizes) = plan.budget, _count_keys(plan, partition)
+    largest = [column[int(sizes.argmax())].as_py() for column in keys.columns]
+    name = f"The group {listing(largest)}" if largest else "The data"
+    budget.require_room(plan.spec, int(sizes.max()), name)
+    if len(sizes) == 1:
+        yield _fit_alone(plan, partition)
+        return
+    targets = pack(sizes, budget.partition_rows, alone=sizes > budget.partition_rows)
+    routed = (
+        (table, targets[row_positions(table, keys, plan.resources.host)])
+        for table in partition.runs(budget.chunk_rows)
+    )
+    with spilled(routed, folder / "split.arrow") as smaller:
+        yield from (_fit_alone(plan, each) for each in smaller)
+
+
+def _fit_alone(plan: Plan, partition: Partition) -> Part:
+    """Only a single group can still be too large to hold: its rows are read for each pass."""
+    n_rows, resources = len(partition), plan.resources
+    if n_rows <= max(plan.budget.most_rows, 2 * plan.budget.partition_rows):
+        return plan.fit(partition.rows(0, n_rows))
+    host, first = resources.host, plan.frame(partition.rows(0, 1))
+    with host.active():
+        model, _ = bind(plan.spec, plan.formula, first, host, plan.labels.levels)
+        first_row = Variables.of({ROW: first[ROW]})
+        keys = group_rows(first_row, {name: first[name] for name in plan.spec.by}, host).keys
+    width = len(model.columns) + model.n_responses
+    load = Load(n_rows * plan.budget.stored, n_rows * width, n_rows * width**2, width**3)
+    backend = choose_backend(resources.backend, host, load, resources.memory)
+
+    def read(spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
+        for start, stop in spans:
+            frame = plan.frame(partition.rows(start, stop))
+            variables = Variables.of(read_variables(model, frame, host))
+            blocks = variables.rows(0, frame.n_rows, host).blocks
+            yield variables.with_blocks(next(backend.upload([blocks])))
+
+    piece_rows = min(plan.budget.chunk_rows, plan.budget.memory // (4 * model.bytes_per_row + 1))
+    with host.active(), backend.active():
+        batch = Batch(backend, backend.to_device(np.array([0, n_rows])), n_rows, read, piece_rows)
+        solution = KINDS[plan.spec.kind].fit(model, batch)
+        return Part(on_host(Fitted(model, keys, solution, backend.name)))
+
+
+def _in_input_order(
+    plan: Plan, parts: Iterator[Part], n_rows: int, folder: Path
+) -> Iterator[Fitted]:
+    first = next(parts)
+    like = take_keys(first.fitted, np.arange(1))
+    run_rows = max(plan.budget.partition_rows, plan.budget.chunk_rows)
+    tables = map(Part.windows, chain([first], parts))
+    del first
+    routed = ((table, table[ROW].to_numpy() // run_rows) for table in tables)
+    with spilled(routed, folder / "windows.arrow") as runs:
+        stage = Stage("Putting the windows in order", n_rows)
+        for run in runs:
+            yield windows_in_order(run.rows(0, len(run)), like)
+            stage.advance(len(run))
