@@ -1,0 +1,198 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpu_regress as gr
+
+from ..conftest import ROOT
+from .conftest import assert_same
+from .test_reading import CLEAN
+
+
+@pytest.fixture
+def data(cli, panel):
+    panel.to_parquet("data.parquet")
+    return "data.parquet"
+
+
+def process(*arguments, python=(), **options):
+    command = [sys.executable, *python, "-m", "gpu_regress", *arguments]
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, **options)
+
+
+def test_help_shows_examples_and_loads_no_numerical_library():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    shown, imports = process("fit", "--help", python=("-X", "importtime"), **pipes).communicate()
+    assert "gpu-regress fit examples/gapminder.csv" in shown
+    loaded = {line.split("|")[-1].strip() for line in imports.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "pyarrow", "pandas", "numba", "scipy"}
+
+
+def test_version_and_devices(cli):
+    assert gr.__version__ in cli("--version").stdout
+    assert cli("devices").stdout.startswith("cpu")
+
+
+def test_a_pipe_gets_every_digit(cli, data, panel):
+    result = cli("fit", data, "y ~ x", "--by", "region", "--backend", "cpu")
+    assert "3 groups on cpu" in result.stderr and "3 ok" in result.stderr
+    header, *rows = result.stdout.splitlines()
+    assert header == "region,term,estimate,std_error,statistic,p_value,conf_low,conf_high,status"
+    expected = gr.ols("y ~ x", panel, by="region", backend="cpu").estimate.ravel()
+    assert [float(row.split(",")[2]) for row in rows] == expected.tolist()
+    assert cli("fit", data, "y ~ x", "--quiet").stderr == ""
+
+
+def test_a_glob_that_the_shell_has_expanded(cli, panel):
+    panel[:50].to_csv("b.csv"), panel[50:99].to_csv("a.csv")
+    expected = gr.ols("y ~ x", panel[:99]).coefficients()
+    assert_same(cli.table("fit", "b.csv", "a.csv", "y ~ x"), expected)
+
+
+def test_standard_input(cli, data):
+    assert cli.table("fit", "-", "y ~ x", "--by", "g", stdin=CLEAN).estimate[1] == pytest.approx(
+        0.8
+    )
+    piped = cli.table("fit", "-", "y ~ x", stdin=Path(data).read_bytes())
+    assert_same(piped, cli.table("fit", data, "y ~ x"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "formula", "options"),
+    [
+        ("ols", "y ~ x", {"weights": "w", "frequency": "week", "min_obs": 600, "cov": "HC1"}),
+        ("ols", "y ~ x", {"absorb": "kind", "cov": "cluster", "cluster": "week", "threads": 1}),
+        ("ols", "~ x", {"responses": "y", "cov": "HAC", "lags": 3, "order": "day"}),
+        ("glm", "won ~ x", {"family": "binomial", "link": "probit", "offset": "w"}),
+        ("penalized", "y ~ x + z", {"penalty": 0.1, "l1_ratio": 0.5, "positive": True}),
+        ("rolling", "y ~ x", {"order": "day", "window": 5}),
+        ("rolling", "y ~ x", {"order": "day", "span": 900.5}),
+        ("rolling", "y ~ x", {"order": "day"}),
+    ],
+)
+def test_each_option_is_a_flag(kind, formula, options, cli, data, panel):
+    flags = [f"--{name.replace('_', '-')}={v}".removesuffix("=True") for name, v in options.items()]
+    flags += ["--expanding"] * (list(options) == ["order"])
+    expected = getattr(gr, kind)(formula, panel, by="store", **options).coefficients()
+    assert_same(cli.table("fit", data, formula, "--by", "store", *flags), expected)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "xlsx"])
+def test_each_table_has_its_file(suffix, cli, panel):
+    if suffix == "xlsx":
+        pytest.importorskip("xlsxwriter"), pytest.importorskip("openpyxl")
+    panel[:300].to_csv("data.csv")
+    formula = "y ~ x + I(x**2)"
+    flags = "--diagnostics --anova --optimum --fama-macbeth --lags 1 --adjust bh --level 0.9"
+    flags += f" --test x=1 --by region -o out --format {suffix}"
+    cli("fit", "data.csv", formula, *flags.split())
+    fit = gr.ols(formula, panel[:300], by="region")
+    expected = {
+        "coefficients": fit.coefficients(0.9, "bh"),
+        "metrics": fit.metrics(),
+        "diagnostics": fit.diagnostics(),
+        "anova": fit.anova(),
+        "test": fit.test("x = 1", "bh", level=0.9),
+        "optimum": fit.optimum(),
+        "fama_macbeth": fit.fama_macbeth(1),
+    }
+    read = getattr(pd, f"read_{suffix}", partial(pd.read_excel, engine="openpyxl"))
+    for name, table in expected.items():
+        assert_same(read(f"out/{name}.{suffix}"), table)
+    record = json.loads(Path("out/run.json").read_text())
+    assert (record["version"], record["backend"]) == (gr.__version__, fit.backend)
+    assert record["status_counts"] == {"ok": 3} and record["options"]["by"] == ["region"]
+    assert record["seconds"] > 0
+
+
+def test_the_wide_table_and_the_report(cli, data, panel):
+    pytest.importorskip("matplotlib")
+    cli("fit", data, "y ~ x", "--by", "region", "--wide", "--report", "-o", "out")
+    expected = gr.ols("y ~ x", panel, by="region").coefficients(wide=True)
+    assert_same(pd.read_parquet("out/coefficients.parquet"), expected)
+    assert "<html" in Path("out/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--by stor", "Did you mean 'store'"),
+        ("--weights x", "cannot be negative"),
+        ("--lags 2", "only with cov='HAC'"),
+        ("--family poisson --penalty 1", "cannot be combined"),
+        ("--window 3 --expanding", "only one of"),
+        ("--penalty 1 --anova -o out", "--anova has no meaning for a penalized"),
+        ("--anova", "name a folder with -o"),
+        ("--format json -o out", "'json'"),
+        ("--wide --adjust bh", "--wide"),
+        ("--adjust fisher", "'fisher'"),
+        ("--level 95", "level"),
+        ("--test q=1 -o out", "'q"),
+        ("--memory lots", "'lots'"),
+        ("--encoding klingon", "'klingon'"),
+        ("-o data.parquet", "is a file"),
+    ],
+)
+def test_a_mistake_is_one_message(flags, message, cli, data):
+    assert message in cli.mistake("fit", data, "y ~ x", *flags.split())
+    assert os.listdir() == [data]
+
+
+@pytest.mark.parametrize("flags", [[], ["--wide"]])
+def test_a_terminal_gets_a_table_in_which_keys_do_nothing(flags, cli):
+    terminal, other_end = pytest.importorskip("pty").openpty()
+    Path("data.csv").write_text(CLEAN.replace("b,", "[red]\x1b]0;t\x07,"))
+    ends = {"stdout": other_end, "stderr": other_end}
+    with process("fit", "data.csv", "y ~ x", "--by", "g", *flags, **ends) as child:
+        os.close(other_end)
+        shown = ""
+        with suppress(OSError):  # which is how some systems say that the other end has closed
+            while block := os.read(terminal, 2**16):
+                shown += block.decode(errors="replace")
+    os.close(terminal)
+    assert child.returncode == 0
+    assert "Intercept" in shown and "term,estimate" not in shown and "Reading" in shown
+    assert "\x1b]" not in shown and "\x07" not in shown
+    assert not flags or r"[red]\x1b]0;t\x07" in shown
+
+
+def test_predictions_follow_the_rows_own_columns(cli):
+    Path("data.csv").write_text(CLEAN)
+    Path("new.csv").write_text("id;X;g;status\n007;5;a;=new\n8;NA;b;\n9;2,5;c;old\n")
+    cli("fit", "data.csv", "log(y) ~ x", "--by", "g", "-o", "model")
+    for _ in range(2):
+        result = cli("predict", "model", "new.csv", "-o", "new.parquet", "--level", "0.8")
+    assert "1 unseen_group" in result.stderr
+    found = pd.read_parquet("new.parquet")
+    assert list(found)[:5] == ["id", "x", "g", "status", "fitted"]
+    assert found.loc[0, ["id", "x", "status"]].tolist() == ["007", 5, "=new"]
+    assert found.status_.tolist() == ["ok", "missing_input", "unseen_group"]
+    expected = gr.ols("log(y) ~ x", "data.csv", by="g").predict({"g": ["a"], "x": [5]}, 0.8)
+    for name in ("fitted", "pred_low", "pred_high"):
+        assert found[name][0] == pytest.approx(expected[name][0], rel=1e-12)
+        assert found[f"{name}_response"][0] == pytest.approx(np.exp(expected[name][0]), rel=1e-12)
+    assert cli.table("predict", "model", "new.csv").status[0] == "'=new"
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("new.csv", "is an input"),
+        ("model/model_fits.parquet", "is an input"),
+        ("data.csv", "not replaced"),
+        ("new.json", ".parquet, .csv or .xlsx"),
+    ],
+)
+def test_predict_loses_no_file(target, message, cli):
+    Path("data.csv").write_text(CLEAN), Path("new.csv").write_text("x\n1\n")
+    cli("fit", "data.csv", "y ~ x", "-o", "model")
+    assert message in cli.mistake("predict", "model", "new.csv", "-o", target)

@@ -1,0 +1,107 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import gpu_regress as gr
+from gpu_regress.fit import saving
+
+from .models import MODELS, fit_model
+from .test_reading import TABLE
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_fit_gives_the_same_tables(name, panel, tmp_path):
+    fit = fit_model(name, panel)
+    fit.save(tmp_path)
+    loaded, kind = gr.load(tmp_path), MODELS[name][0]
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".parquet"}
+    methods = {"coefficients": (), "metrics": ()}
+    methods |= (
+        {"diagnostics": ()} if kind == "rolling" else {"diagnostics": (panel,), "predict": (panel,)}
+    )
+    for method, arguments in methods.items():
+        tables = (
+            getattr(each, method)(*arguments).reset_index(drop=True) for each in (loaded, fit)
+        )
+        pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+def test_a_fit_of_arrays(tmp_path, backend):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(20, 2)), rng.normal(size=(20, 3))
+    fit = gr.lstsq(x, y, intercept=True, names=["a + b", "log(c)"], backend=backend)
+    fit.save(tmp_path)
+    pd.testing.assert_frame_equal(gr.load(tmp_path).predict(x), fit.predict(x))
+
+
+@pytest.mark.parametrize("kind", ["Int8", "category", "datetime64[s]", "timedelta64[ns]"])
+def test_pandas_keys_keep_their_type(kind, tmp_path):
+    data = TABLE.to_pandas()
+    data["g"] = (data.g if kind == "category" else data.x // 3).astype(kind)
+    fit = gr.ols("y ~ x", data, by="g")
+    fit.save(tmp_path)
+    pd.testing.assert_frame_equal(gr.load(tmp_path).metrics(), fit.metrics())
+
+
+def test_tables_come_back_as_the_same_kind_of_frame(tmp_path):
+    pl = pytest.importorskip("polars")
+    frame = pl.from_arrow(TABLE)
+    for data in (TABLE, frame, frame.cast({"g": pl.Enum(["c", "b", "a"])})):
+        fit = gr.ols("y ~ x", data, by="g")
+        fit.save(tmp_path)
+        loaded = gr.load(tmp_path).metrics()
+        assert loaded.equals(fit.metrics()) and loaded.schema == fit.metrics().schema
+
+
+def test_version_1_still_loads():
+    """It is `y ~ center(x) + kind` by g, with HC1 errors, on two copies of a small data set."""
+    fit = gr.load(Path(__file__).parent / "model_version_1")
+    assert fit.terms == ["Intercept", "center(x)", "kind[T.v]"]
+    np.testing.assert_allclose(fit.estimate, [[2.5, 0.8, 10], [1.25, 0.4, 5]])
+    np.testing.assert_allclose(fit.std_error[0, 1], 0.18 / 2**0.5 * (8 / 5) ** 0.5)
+    rows = fit.predict(pa.table({"g": ["a", "b"], "x": [5, 5], "kind": ["u", "v"]}))
+    np.testing.assert_allclose(rows["fitted"], [4.5, 7.25])
+
+
+@pytest.fixture
+def saved(tmp_path):
+    gr.ols("y ~ log(x)", TABLE, by="g").save(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["model.json", "model_fits.parquet", "model_labels.parquet"])
+@pytest.mark.parametrize("damage", ["cut", "changed", "deleted"])
+def test_a_damaged_model_is_refused(name, damage, saved):
+    content = bytearray((saved / name).read_bytes())
+    content[len(content) // 2] ^= 1
+    (saved / name).write_bytes(content[:50] if damage == "cut" else content)
+    if damage == "deleted":
+        (saved / name).unlink()
+    with pytest.raises(gr.RegressError, match=r"is damaged|no saved model"):
+        gr.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "version 2, newer"),
+        ('"operation": "log"', '"operation": "load"', "no operation 'load'"),
+        ('"intercept": true', '"intercept": false', "terms do not follow"),
+    ],
+)
+def test_a_description_is_checked_whatever_its_checksum(old, new, message, saved):
+    description = json.loads((saved / "model.json").read_text().replace(old, new))
+    description["checksum"] = saving._checksum(description)
+    (saved / "model.json").write_text(json.dumps(description))
+    with pytest.raises(gr.RegressError, match=message):
+        gr.load(saved)
+
+
+def test_saving_replaces_only_a_model(tmp_path):
+    (tmp_path / "model.json").write_text("mine")
+    with pytest.raises(gr.RegressError, match="not written by gpu-regress"):
+        gr.ols("y ~ x", TABLE).save(tmp_path)
