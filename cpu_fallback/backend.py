@@ -13,7 +13,7 @@ from cpu_fallback.threads import MOST_THREADS, pool, usable_cores
 
 _PARALLEL_WORK = 200_000  # values; below this, waking a thread costs more than it saves
 _CACHE_LINE = 64
-_BLOCK_BYTES = 28_000  # most of a first-level cache
+_BLOCK_BYTES = {4: 28_000, 8: 46_000}  # most of the first-level cache that goes with the lanes
 # For each thread: enough tiles to fill its lanes, in buffers small enough to be reused.
 _BATCH_ROWS, _BATCH_BYTES = 2**17, 12 * 2**20
 
@@ -39,8 +39,8 @@ class CpuBackend:
         return LANES
 
     def block_rows(self, columns: int) -> int:
-        fitting = _BLOCK_BYTES // (columns * self.lanes * 8)
-        return min(max(fitting, 24), 120) // 2 * 2
+        fitting = _BLOCK_BYTES[self.lanes] // (columns * self.lanes * 8)
+        return min(max(fitting, 24), 128) // 2 * 2
 
     def tile_rows(self, columns: int) -> int:
         return max(4096, 8 * columns)

@@ -128,24 +128,48 @@ def _load(context: Any, address: Any, storage: Any) -> Any:
     return types.float64(types.int64, types.int64), emit
 
 
+def _lane_pointers(context: Any, builder: Any, signature: Any, values: Any, to: Any) -> list[Any]:
+    view, row, offset = values
+    # Hidden from the optimiser, which would keep a counter for each lane and spill them all.
+    offset = builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", [offset], False)
+    _tag_with_type(offset, "nothing")
+    look_up = types.int64(signature.args[0], types.UniTuple(types.int64, 2))
+    places = (cgutils.pack_array(builder, [row, INT64(lane)]) for lane in range(LANES))
+    bases = [_get_item(context, builder, look_up, [view, place]) for place in places]
+    return [builder.inttoptr(builder.add(base, offset), to.as_pointer()) for base in bases]
+
+
 @intrinsic
 def _load_lanes(context: Any, addresses: Any, row: Any, offset: Any) -> Any:
-    index = types.UniTuple(types.int64, 2)
-
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        view, row, offset = values
-        # Hidden from the optimiser, which would keep a counter for each lane and spill them all.
-        offset = builder.asm(ir.FunctionType(INT64, [INT64]), "", "=r,0", [offset], False)
-        _tag_with_type(offset, "nothing")
         result = ir.VectorType(DOUBLE, LANES)(ir.Undefined)
-        for lane in range(LANES):
-            at = cgutils.pack_array(builder, [row, INT64(lane)])
-            base = _get_item(context, builder, types.int64(addresses, index), [view, at])
-            pointer = builder.inttoptr(builder.add(base, offset), DOUBLE.as_pointer())
+        for lane, pointer in enumerate(_lane_pointers(context, builder, signature, values, DOUBLE)):
             result = builder.insert_element(result, builder.load(pointer), INT32(lane))
         return result
 
     return lanes(addresses, types.int64, types.int64), emit
+
+
+@intrinsic
+def _load_lane_pairs(context: Any, addresses: Any, row: Any, offset: Any) -> Any:
+    def shuffle(builder: Any, a: Any, b: Any, picks: Sequence[int]) -> Any:
+        return builder.shuffle_vector(a, b, ir.VectorType(INT32, len(picks))(list(picks)))
+
+    def join(builder: Any, parts: list[Any]) -> Any:
+        if len(parts) == 1:
+            return parts[0]
+        halves = (join(builder, parts[: len(parts) // 2]), join(builder, parts[len(parts) // 2 :]))
+        return shuffle(builder, *halves, range(2 * len(parts)))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers = _lane_pointers(context, builder, signature, values, ir.VectorType(DOUBLE, 2))
+        pairs = [builder.load(pointer, align=8) for pointer in pointers]
+        even, odd = join(builder, pairs[::2]), join(builder, pairs[1::2])
+        firsts = [lane // 2 * 2 + lane % 2 * LANES for lane in range(LANES)]
+        both = [shuffle(builder, even, odd, [at + second for at in firsts]) for second in (0, 1)]
+        return context.make_tuple(builder, signature.return_type, both)
+
+    return types.UniTuple(lanes, 2)(addresses, types.int64, types.int64), emit
 
 
 @intrinsic
@@ -205,4 +229,4 @@ def argument_reader(parameters: Sequence[Type]) -> Any:
     return intrinsic(lambda context, address: (arguments(types.int64), emit))
 
 
-PRIMITIVES = {"load": _load, "load_lanes": _load_lanes, "prefetch": _prefetch}
+PRIMITIVES = {"load": _load, "load_lanes": _load_lanes, "load_lane_pairs": _load_lane_pairs, "prefetch": _prefetch}

@@ -231,6 +231,12 @@ def load_lanes(addresses: IntMatrix, row: int, offset: int) -> Lanes:
 
 
 @_primitive
+def load_lane_pairs(addresses: IntMatrix, row: int, offset: int) -> tuple[Lanes, Lanes]:
+    """`load_lanes` at `offset` and at `offset + 8`, for little more than the cost of one."""
+    return load_lanes(addresses, row, offset), load_lanes(addresses, row, offset + 8)
+
+
+@_primitive
 def prefetch(address: int) -> None:
     """Hint that an address, which need not be valid, will be read soon."""
 

@@ -11,6 +11,7 @@ from gpu_regress.kernels.language import (
     any_lane,
     isnan,
     load,
+    load_lane_pairs,
     load_lanes,
     prefetch,
     sqrt,
@@ -96,15 +97,44 @@ def read_lane(
 
 
 def read_float64(
-    cursor: IntMatrix, stride: int, n: int, ahead: int, block: LaneMatrix, j: int
+    cursor: IntMatrix, stride: int, n: int, ahead: int, width: int, block: LaneMatrix, j: int
 ) -> bool:
-    """Copy `n` rows from each lane's SOURCE, all lanes at once; say whether any may be NaN."""
-    total = 0.0
-    for i in range(min(n, block.shape[1])):
-        prefetch(cursor[SOURCE, (i + j) & (LANES - 1)] + (i + ahead) * stride)
+    """Copy `n` rows from each lane's SOURCE, all lanes at once; say whether any may be NaN.
+
+    A width of 2 also copies the column that lies beside it. Each turn prefetches, for one lane,
+    what is `ahead` bytes on, so that the columns of a matrix between them fetch all its lines.
+    """
+    total, paired = 0.0, 0
+    if LANES > 1 and width == 2:
+        for i in range(n):
+            upcoming = cursor[SOURCE, i & (LANES - 1)] + i * stride + ahead
+            prefetch(upcoming)
+            prefetch(upcoming + 8 * LANES)
+            left, right = block[j, i], block[j + 1, i] = load_lane_pairs(cursor, SOURCE, i * stride)
+            total += left + right
+        return any_lane(isnan(total))
+    if LANES > 1 and stride == 8:
+        paired = n // 2 * 2
+        for i in range(0, paired, 2):
+            prefetch(cursor[SOURCE, i & (LANES - 1)] + i * 8 + ahead)
+            prefetch(cursor[SOURCE, (i + 1) & (LANES - 1)] + i * 8 + ahead)
+            left, right = block[j, i], block[j, i + 1] = load_lane_pairs(cursor, SOURCE, i * 8)
+            total += left + right
+    for i in range(paired, min(n, block.shape[1])):
+        prefetch(cursor[SOURCE, i & (LANES - 1)] + i * stride + ahead)
         block[j, i] = values = load_lanes(cursor, SOURCE, i * stride)
         total += values
     return any_lane(isnan(total))
+
+
+def follows(table: IntMatrix, j: int) -> bool:
+    """Whether columns j - 1 and j are plain float64 and lie side by side in each row."""
+    return (
+        table[j, ADDRESS] == table[j - 1, ADDRESS] + 8
+        and table[j, STRIDE] == table[j - 1, STRIDE]
+        and table[j, STORAGE] == FLOAT64 == table[j - 1, STORAGE]
+        and table[j, LEVEL] == NO_LEVEL == table[j - 1, LEVEL]
+    )
 
 
 def read_weights(rows: Rows, cursor: IntMatrix, done: int, n: int, weight: LaneMatrix) -> None:
@@ -153,6 +183,8 @@ def read_block(
     common = min(shortest - done, n)
     # Prefetch this tile's next block, or else the tile that this lane will likely have next.
     ahead = n if done + n < longest else LANES * longest - done
+    upcoming = min(longest, block.shape[1]) if ahead > n else 0  # a last block may be short
+    width, place, suspect = 1, 0, False  # `place` counts along a matrix's columns
     for j in range(columns):
         storage, stride = rows.table[j, STORAGE], rows.table[j, STRIDE]
         plain = rows.table[j, LEVEL] == NO_LEVEL
@@ -167,7 +199,18 @@ def read_block(
                 rows.table[column, ADDRESS] + (cursor[FIRST_ROW, lane] + done) * stride
             )
         together = common if plain and storage == FLOAT64 else 0
-        suspect = read_float64(cursor, stride, together, ahead, block, j)
+        if LANES > 1:
+            place = place + 1 if j > 0 and follows(rows.table, j) else 0
+        if width == 2:  # it came with the column before
+            width = 1
+        else:
+            width = 2 if LANES > 1 and j + 1 < terms and follows(rows.table, j + 1) else 1
+            distance = ahead * stride + 8 * (LANES - 1) * place
+            suspect = read_float64(cursor, stride, together, distance, width, block, j)
+            for i in range(together, upcoming if together > 0 else 0):
+                address = cursor[SOURCE, i & (LANES - 1)] + i * stride + distance
+                prefetch(address)
+                prefetch(address + 8 * LANES * (width - 1))
         if together < min(n, longest - done):
             suspect = True
             for lane in range(LANES):

@@ -106,4 +106,7 @@ INLINE double load(Int address, Int storage) {
 template <class Addresses> INLINE double load_lanes(Addresses& addresses, Int row, Int offset) {
   return __ldg((const double*)(addresses(row, 0) + offset));
 }
+template <class Addresses> INLINE Tuple<2> load_lane_pairs(Addresses& addresses, Int row, Int offset) {
+  return {{load_lanes(addresses, row, offset), load_lanes(addresses, row, offset + 8)}};
+}
 }  // namespace primitive
