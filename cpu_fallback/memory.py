@@ -229,4 +229,9 @@ def argument_reader(parameters: Sequence[Type]) -> Any:
     return intrinsic(lambda context, address: (arguments(types.int64), emit))
 
 
-PRIMITIVES = {"load": _load, "load_lanes": _load_lanes, "load_lane_pairs": _load_lane_pairs, "prefetch": _prefetch}
+PRIMITIVES = {
+    "load": _load,
+    "load_lanes": _load_lanes,
+    "load_lane_pairs": _load_lane_pairs,
+    "prefetch": _prefetch,
+}

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.report.content import Grid, key_heading, shown
+from gpu_regress.report.finding import last_of_each_series
 from gpu_regress.report.results import OK, Coefficient, Results
 
 _MOST_EXTREME = 4
@@ -77,28 +78,32 @@ def _extreme(results: Results) -> list[Pick]:
     return picks
 
 
-def _worst(results: Results, taken: set[int]) -> list[Pick]:
-    """The worst of all may be among the extreme ones, and are then shown there."""
+def _worst(results: Results, count: int) -> list[Pick]:
     fits = np.flatnonzero(np.isfinite(results.goodness))
-    ranked = _least(fits, results.goodness[fits], _MOST_WORST + len(taken))
     return [
         Pick(fit, f"{_ordinal(rank)}lowest {results.goodness_name}")
-        for rank, fit in enumerate(ranked, 1)
-        if fit not in taken
-    ][:_MOST_WORST]
+        for rank, fit in enumerate(_least(fits, results.goodness[fits], count), 1)
+    ]
+
+
+def _distinct(results: Results, picks: list[Pick], taken: list[Pick]) -> list[Pick]:
+    """Neighbouring windows are much alike, so a rolling group is shown only once."""
+    identify = results.series_name if results.is_rolling else int
+    first = {identify(pick.fit): pick for pick in reversed([*taken, *picks])}
+    return [pick for pick in picks if first[identify(pick.fit)] is pick]
 
 
 def closer_looks(results: Results) -> dict[str, list[Pick]]:
-    """By heading. A few fits are all shown."""
-    unit = results.unit
-    if len(results) <= _MOST_EXTREME + _MOST_WORST and not results.is_rolling:
+    """By heading. A few groups are all shown."""
+    unit, most = results.unit, _MOST_EXTREME + _MOST_WORST
+    if results.is_rolling and (last := last_of_each_series(results, most)):
+        return {"Over time": [Pick(fit, "the last window") for fit in last]}
+    if len(results) <= most:
         heading = "The fit" if len(results) == 1 else f"Each {unit}"
         return {heading: [Pick(fit, "") for fit in range(len(results))]}
-    extreme = list({pick.fit: pick for pick in _extreme(results)[::-1]}.values())[::-1]
-    sections = {
-        f"The most extreme {unit}s": extreme,
-        f"The worst-fitting {unit}s": _worst(results, {pick.fit for pick in extreme}),
-    }
+    extreme = _distinct(results, _extreme(results), [])
+    worst = _distinct(results, _worst(results, most), extreme)[:_MOST_WORST]
+    sections = {f"The most extreme {unit}s": extreme, f"The worst-fitting {unit}s": worst}
     return {heading: picks for heading, picks in sections.items() if picks}
 
 

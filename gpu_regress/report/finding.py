@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_regress.data.labels import plain
 from gpu_regress.data.values import is_text, to_numbers
 from gpu_regress.errors import RegressError, listing, unknown
 from gpu_regress.report.results import Results
@@ -95,7 +96,7 @@ def equal_to(column: pa.ChunkedArray, value: Any) -> np.ndarray:
 
 
 def _unknown_value(name: str, value: Any, column: pa.ChunkedArray) -> RegressError:
-    known, wanted = column.drop_null(), _as_type(value, column.type)
+    known, wanted = pa.chunked_array([column.drop_null().unique()]), _as_type(value, column.type)
     problem = f"There is no {name} {value!r}."
     if len(known) == 0:
         return RegressError(f"{problem} The only key is missing: pass None.")
@@ -116,7 +117,7 @@ def _most_alike(known: pa.ChunkedArray, text: str) -> list[str]:
         starts = np.unique(np.linspace(0, max(len(text) - 3, 0), _MOST_FRAGMENTS).astype(int))
         shared = [pc.match_substring(folded, text[at : at + 3]).to_numpy() for at in starts]
         known = known.take(np.argsort(-np.sum(shared, 0, np.int8), kind="stable")[:_MOST_COMPARED])
-    return list(dict.fromkeys(known.to_pylist()))
+    return known.to_pylist()
 
 
 def in_time_order(results: Results, windows: np.ndarray) -> np.ndarray:
@@ -125,8 +126,9 @@ def in_time_order(results: Results, windows: np.ndarray) -> np.ndarray:
     if spec.order is None:
         return windows
     times = results.keys.column(spec.order).take(windows).combine_chunks()
-    times = times.indices if pa.types.is_dictionary(times.type) else times
-    return windows[pc.sort_indices(times).to_numpy()[: max(len(times) - times.null_count, 1)]]
+    times = times.indices if getattr(times.type, "ordered", False) else plain(times)
+    placed = len(times) - pc.sum(times.is_null(nan_is_null=True)).as_py()
+    return windows[pc.sort_indices(times).to_numpy()[: max(placed, 1)]]
 
 
 def latest_windows(results: Results, windows: np.ndarray) -> np.ndarray:
@@ -135,14 +137,29 @@ def latest_windows(results: Results, windows: np.ndarray) -> np.ndarray:
     return windows[windows // k == in_time_order(results, windows)[-1] // k]
 
 
-def windows_beside(results: Results, fit: int) -> np.ndarray:
-    """All the windows of one window's group and response, in time order."""
-    same = np.ones(len(results), bool)
+def _same_series(results: Results, fit: int) -> np.ndarray:
+    """Which windows have the group and the response of one."""
+    same, k = np.zeros(len(results), bool), results.model.n_responses
+    same[fit % k :: k] = True
     for at in range(len(results.model.spec.by)):
         column = results.key_column(at)
         same &= equal_to(column, column[fit])
-    windows, k = np.flatnonzero(same), results.model.n_responses
-    return in_time_order(results, windows[windows % k == fit % k])
+    return same
+
+
+def windows_beside(results: Results, fit: int) -> np.ndarray:
+    """All the windows of one window's group and response, in time order."""
+    return in_time_order(results, np.flatnonzero(_same_series(results, fit)))
+
+
+def last_of_each_series(results: Results, most: int) -> list[int] | None:
+    """The last window of each group and response, unless there are more than `most`."""
+    unseen, last = np.ones(len(results), bool), list[int]()
+    while unseen.any() and len(last) < most:
+        same = _same_series(results, int(unseen.argmax()))
+        last.append(int(in_time_order(results, np.flatnonzero(same))[-1]))
+        unseen &= ~same
+    return None if unseen.any() else last
 
 
 def find_term(results: Results, name: str | None) -> int:

@@ -74,6 +74,13 @@ class Group:
     def diagnostics(self) -> dict[str, np.ndarray]:
         return self._compute(RowTask(per_row.diagnose, True, DIAGNOSTICS), self.rows)
 
+    @property
+    def has_residuals(self) -> bool:
+        """Beyond rounding noise. A penalized fit has no sigma to tell by."""
+        if self.model.spec.kind == "penalized" and len(self.rows):
+            return bool((np.abs(self.diagnostics["residual"]) > 0).any())
+        return bool(self.fitted.solution.sigma[0] > 0)
+
     @cached_property
     def variables(self) -> list[str]:
         """The columns on the formula's right side."""

@@ -18,7 +18,7 @@ from gpu_regress.report.extremes import Pick
 from gpu_regress.report.group import Group
 from gpu_regress.report.plots import across, contour, over_time, residuals, scatter
 from gpu_regress.report.plots.pictures import Picture, page_style, picture
-from gpu_regress.report.results import Coefficient, Results
+from gpu_regress.report.results import Coefficient, Results, on_host
 from gpu_regress.report.rows import read_groups
 from gpu_regress.report.wording import number, share, shorten
 
@@ -27,7 +27,6 @@ _MOST_IN_FULL = 9  # terms; more get a histogram each
 _MOST_DRAWN = 60
 _MOST_LISTED = 2_000
 _MOST_TERMS_OF_A_GROUP = 60
-_MOST_NAMED = 14
 _MOST_ROWS = 3_000
 _PICTURES_OF_A_GROUP = 3
 
@@ -48,7 +47,7 @@ class Look(NamedTuple):
 def _term(results: Results, coefficient: Coefficient, in_full: bool) -> Term:
     draws = {"Histogram": across.distribution}
     if in_full:
-        ranked = partial(across.caterpillar, level=_LEVEL, most_named=_MOST_NAMED)
+        ranked = partial(across.caterpillar, level=_LEVEL)
         draws |= {"Ranked estimates": ranked}
     if in_full and results.has_inference:
         draws |= {"Estimates against p-values": across.volcano}
@@ -90,7 +89,7 @@ def _pictures_of_group(results: Results, pick: Pick, group: Group | None) -> lis
         factors = () if pick.term is None else results.factors_of(pick.term)
         x = factors[0].node.columns[0] if factors else None
         draws["Data and fit"] = partial(scatter.scatter, group=group, x=x)
-    if group and group.fitted.solution.sigma[0] > 0:
+    if group and group.has_residuals:
         draws["Residuals against fitted"] = partial(residuals.against_fitted, group=group)
         draws["Normal Q-Q"] = partial(residuals.normal_quantiles, group=group)
     return [picture(title, partial(draw, title=title)) for title, draw in draws.items()]
@@ -118,7 +117,10 @@ def _looks(results: Results, source: Source | None) -> dict[str, list[Look]]:
 def _headline_figures(results: Results) -> dict[str, str]:
     figures = {results.unit + "s" * (len(results) != 1): f"{len(results):,}"}
     figures["status ok"] = share(results.status_counts.get("ok", 0), len(results))
-    if not results.is_rolling:
+    if results.is_rolling:
+        dropped = on_host(results.statistic("n_dropped"))
+        figures["windows that dropped rows"] = f"{(dropped > 0).sum():,}"
+    else:
         figures |= {f"rows {fate}": count for fate, count in content.row_counts(results).items()}
     (median,) = content.quantiles(results.goodness, [0.5])
     return figures | {"median " * (len(results) > 1) + results.goodness_name: number(median, 3)}

@@ -1,4 +1,5 @@
 import io
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -39,6 +40,17 @@ def test_a_few_groups_are_named_and_have_their_intervals(shops):
         names(figure), labelled(figure, "90% interval").get_segments(), strict=True
     ):
         assert ends[:, 0] == pytest.approx(stats.t.interval(0.9, 18, *lines[name][::4]))
+
+
+@pytest.mark.parametrize("n_groups", [19, 30])
+def test_names_never_overlap(n_groups, pyplot):
+    figure = many(n_groups).plot()
+    figure.canvas.draw()
+    boxes = [text.get_window_extent() for text in figure.axes[0].get_yticklabels()]
+    assert len(boxes) == n_groups
+    assert all(below.y1 < above.y0 for below, above in pairwise(boxes))
+    low = pyplot.subplots(figsize=(6, 2))[1]
+    assert names(many(n_groups).plot(ax=low))[-1] == "100%"
 
 
 def test_the_volcano_has_estimates_against_p_values(shops):

@@ -165,3 +165,21 @@ def test_an_optimum_outside_the_data_is_not_marked():
     assert "maximum is outside the data, at 7, 1" in words(figure)
     assert not figure.axes[0].lines
     assert len(points(figure)[0]) == 20
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_rows_are_picked_from_a_file_larger_than_memory(suffix, tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / f"rows.{suffix}"
+    data = pd.DataFrame(random.normal(size=(30_000, 2)), columns=["x", "y"])
+    data["shop"], data["kind"] = random.integers(0, 300, 30_000), random.choice(["p", "q"], 30_000)
+    getattr(data, f"to_{suffix}")(path, index=False)
+    fit = gr.ols("y ~ x + kind", path, by="shop", memory="500kB")
+    truth = smf.ols("y ~ x + kind", data[data.shop == 7]).fit()
+    found = points(fit.plot("residuals", key=7))
+    assert found == pytest.approx(np.array([truth.fittedvalues, truth.resid]))
+
+
+def test_rows_are_picked_from_dask_partitions(shops, shop_b):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(shops, npartitions=4)
+    figure = gr.ols("y ~ x + kind", frame, by="shop").plot("residuals", key="b")
+    assert points(figure)[1] == pytest.approx(smf.ols("y ~ x + kind", shop_b).fit().resid.values)

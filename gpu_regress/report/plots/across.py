@@ -12,7 +12,6 @@ from gpu_regress.report.plots.canvas import BLUE, GREY, SKY, VERMILION, Canvas
 from gpu_regress.report.results import OK, Coefficient, Results
 from gpu_regress.report.wording import counted, number
 
-MOST_NAMED = 30
 _MOST_INTERVALS = 300
 _MOST_POINTS = 3_000
 _RANK_BINS = 50
@@ -92,10 +91,8 @@ def distribution(canvas: Canvas, results: Results, coefficient: Coefficient) -> 
     canvas.finish(coefficient.name, "estimate", f"{results.unit}s")
 
 
-def caterpillar(
-    canvas: Canvas, results: Results, coefficient: Coefficient, level: float, most_named: int
-) -> None:
-    fits = results.comparable(coefficient)
+def caterpillar(canvas: Canvas, results: Results, coefficient: Coefficient, level: float) -> None:
+    fits, most_named = results.comparable(coefficient), canvas.lines()
     _note_counts(canvas, results, coefficient, len(fits))
     y_label = f"{results.unit}s, ranked" if len(fits) > most_named else ""
     if len(fits):

@@ -49,6 +49,11 @@ class Canvas:
         points -= 0 if vertical else self._names_width
         return max(int(points / (_CHARACTER_WIDTH * self._size * scale)), 12)
 
+    def lines(self) -> int:
+        """How many names fit up the side, once the headings have taken their room."""
+        points = self.ax.bbox.height * 72 / self.ax.figure.dpi - 2.5 * self._size
+        return int(points / (1.25 * _SMALL * self._size))
+
     def _lettering(self, texts: Sequence[str], width: int) -> tuple[list[str], dict[str, Any]]:
         style: dict[str, Any] = {"parse_math": False, "usetex": False}
         if not self._for_browser:

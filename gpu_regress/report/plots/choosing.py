@@ -22,7 +22,8 @@ from gpu_regress.spec import one_of
 
 _MOST_ROWS = 20_000
 _LONGEST_FORMULA = 40  # as a title
-_SIZE = (6.4, 4.2)
+_SIZE, _TALL = (6.4, 4.2), (6.4, 6.2)
+_NAMED_IF_TALL = range(20, 31)
 _ACROSS = ("distribution", "caterpillar", "volcano")
 # What each kind takes, besides `response`.
 _OPTIONS = {
@@ -105,7 +106,7 @@ def _prepare(
     term, level = find_term(results, request.term), check_level(request.level)
     if kind in _ACROSS:
         chosen = results.responses_apart[0] if response is None else response
-        options = {"level": level, "most_named": across.MOST_NAMED} if kind == "caterpillar" else {}
+        options = {"level": level} if kind == "caterpillar" else {}
         coefficient = results.coefficient(term, chosen)
         return partial(getattr(across, kind), results=results, coefficient=coefficient, **options)
     fit = _one_fit(results, request, response, kind)
@@ -158,8 +159,8 @@ def plot(results: Results, request: Request, source: Source | None, ax: Any) -> 
         return ax.figure.figure  # the whole figure, even from a subfigure
     from matplotlib import pyplot
 
-    tall = kind == "caterpillar" and 20 < len(results) <= across.MOST_NAMED
-    figure, ax = pyplot.subplots(figsize=(_SIZE[0], 5.6) if tall else _SIZE, layout="constrained")
+    tall = kind == "caterpillar" and len(results) // len(results.responses_apart) in _NAMED_IF_TALL
+    figure, ax = pyplot.subplots(figsize=_TALL if tall else _SIZE, layout="constrained")
     try:
         draw(Canvas(ax))
     except RegressError:

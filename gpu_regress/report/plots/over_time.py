@@ -21,13 +21,15 @@ def _times(canvas: Canvas, results: Results, windows: np.ndarray) -> np.ndarray:
     if order is None:
         return np.arange(len(windows))
     times = results.keys.column(order).take(windows)
-    if pa.types.is_dictionary(times.type):  # ordered categories, such as periods
+    if getattr(times.type, "ordered", False):  # categories, such as periods
         marked = np.unique(np.linspace(0, len(times) - 1, 5).astype(int))
         canvas.name_ticks(canvas.ax.xaxis, [label(times[at].as_py()) for at in marked], marked)
         return np.arange(len(windows))
     if pa.types.is_date(times.type) or pa.types.is_timestamp(times.type):
         canvas.date_ticks()
-    return to_numbers(times).astype(np.float64)
+    return to_numbers(results.key_column(len(results.model.spec.by)).take(windows)).astype(
+        np.float64
+    )
 
 
 def _thinned(times: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:

@@ -22,22 +22,25 @@ def marker_sizes(group: Group) -> np.ndarray:
 
 
 def against_fitted(canvas: Canvas, group: Group, title: str) -> None:
+    """A GLM's raw residuals are meant to spread with the mean, so it gets standardised ones."""
+    is_glm = group.model.spec.kind == "glm"
     if begin(canvas, group):
-        fitted, residual = group.diagnostics["fitted"], group.diagnostics["residual"]
+        residual = group.diagnostics["rstandard" if is_glm else "residual"]
         if np.isfinite(residual).any():
-            canvas.points(fitted, residual, marker_sizes(group))
+            canvas.points(group.diagnostics["fitted"], residual, marker_sizes(group))
             canvas.ax.axhline(0, color=GREY, linewidth=0.8)
         else:
-            canvas.nothing("Nothing was estimated")
-    canvas.finish(title, f"fitted {group.response}", "residual")
+            canvas.nothing("No residuals")
+    canvas.finish(title, f"fitted {group.response}", "standardised " * is_glm + "residual")
 
 
 def _standardised(group: Group) -> np.ndarray:
-    """Where leverages are not known, residuals in units of sigma."""
-    found, sigma = group.diagnostics, group.fitted.solution.sigma[0]
-    if np.isfinite(found["rstandard"]).any() or not sigma > 0:
+    """Where leverages are not known, residuals in units of their own spread."""
+    found = group.diagnostics
+    if np.isfinite(found["rstandard"]).any() or not group.has_residuals:
         return found["rstandard"]
-    return found["residual"] * np.sqrt(group.weights / group.repeats) / sigma
+    weighted = found["residual"] * np.sqrt(group.weights / group.repeats)
+    return weighted / np.sqrt(np.average(weighted**2, weights=group.repeats))
 
 
 def normal_quantiles(canvas: Canvas, group: Group, title: str) -> None:

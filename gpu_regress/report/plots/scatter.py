@@ -68,9 +68,9 @@ def _numbers_axis(canvas: Canvas, group: Group, name: str) -> Axis:
     return Axis(shown.name, of_rows, of_grid, pa.array(grid))
 
 
-def _jittered(values: np.ndarray, seed: int) -> np.ndarray:
+def _jittered(values: np.ndarray, seed: int, most: float = np.inf) -> np.ndarray:
     steps = np.diff(np.unique(values))
-    reach = _JITTER * (np.median(steps) if len(steps) else 0.0)
+    reach = min(_JITTER * np.median(steps), most) if len(steps) else 0.0
     return values + np.random.default_rng(seed).uniform(-reach, reach, len(values))
 
 
@@ -151,7 +151,11 @@ def scatter(
             )
     else:
         canvas.note("nothing was estimated")
-    shown = (_jittered(axis.of_rows, 0), _jittered(y, 1)) if jitter else (axis.of_rows, y)
+    shown = (
+        (_jittered(axis.of_rows, 0), _jittered(y, 1, np.ptp(y) / 25))
+        if jitter
+        else (axis.of_rows, y)
+    )
     canvas.points(*shown, marker_sizes(group), color="#4B5563")
     if jitter:
         canvas.note("jittered")
