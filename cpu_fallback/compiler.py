@@ -90,7 +90,8 @@ def _compile(kernel: Kernel) -> Callable[[int, int, int, int], None]:
     )
     modules = (__name__, elementary.__name__, lanes.__name__, memory.__name__)
     toolchain = list(map(_module_digest, modules))
-    identity = repr((_digest(kernel.function), parameters, toolchain, lanes.LANES))
+    settings = (lanes.LANES, numba.config.BOUNDSCHECK)
+    identity = repr((_digest(kernel.function), parameters, toolchain, settings))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
     # Numba names its cache files after the function, so each kernel needs a name of its own.
     loop.__qualname__ = f"{kernel.function.__name__}_{digest}"

@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import (
@@ -75,6 +75,10 @@ def _item_pointer(context: Any, builder: Any, signature: Any, values: Any) -> An
     else:
         parts = [(values[1], index_type)]
     index = [context.cast(builder, value, given, types.int64) for value, given in parts]
+    if config.BOUNDSCHECK:
+        extents = [*cgutils.unpack_tuple(builder, view.shape)[: kind.rank], INT64(LANES)]
+        for at, extent in zip(index, extents, strict=False):
+            cgutils.do_boundscheck(context, builder, at, extent)
     offset = index[0]
     if kind.rank == 2:
         offset = builder.add(builder.mul(offset, builder.extract_value(view.shape, 1)), index[1])

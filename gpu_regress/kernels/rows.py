@@ -104,7 +104,7 @@ def read_float64(
     A width of 2 also copies the column that lies beside it. Each turn prefetches, for one lane,
     what is `ahead` bytes on, so that the columns of a matrix between them fetch all its lines.
     """
-    total, paired = 0.0, 0
+    total = 0.0
     if LANES > 1 and width == 2:
         for i in range(n):
             upcoming = cursor[SOURCE, i & (LANES - 1)] + i * stride + ahead
@@ -112,18 +112,18 @@ def read_float64(
             prefetch(upcoming + 8 * LANES)
             left, right = block[j, i], block[j + 1, i] = load_lane_pairs(cursor, SOURCE, i * stride)
             total += left + right
-        return any_lane(isnan(total))
-    if LANES > 1 and stride == 8:
-        paired = n // 2 * 2
-        for i in range(0, paired, 2):
-            prefetch(cursor[SOURCE, i & (LANES - 1)] + i * 8 + ahead)
-            prefetch(cursor[SOURCE, (i + 1) & (LANES - 1)] + i * 8 + ahead)
+    elif LANES > 1 and stride == 8 and n > 1:
+        for pair in range(0, n, 2):
+            i = min(pair, n - 2)
+            prefetch(cursor[SOURCE, pair & (LANES - 1)] + i * 8 + ahead)
+            prefetch(cursor[SOURCE, (pair + 1) & (LANES - 1)] + i * 8 + ahead)
             left, right = block[j, i], block[j, i + 1] = load_lane_pairs(cursor, SOURCE, i * 8)
             total += left + right
-    for i in range(paired, min(n, block.shape[1])):
-        prefetch(cursor[SOURCE, i & (LANES - 1)] + i * stride + ahead)
-        block[j, i] = values = load_lanes(cursor, SOURCE, i * stride)
-        total += values
+    else:
+        for i in range(min(n, block.shape[1])):
+            prefetch(cursor[SOURCE, i & (LANES - 1)] + i * stride + ahead)
+            block[j, i] = values = load_lanes(cursor, SOURCE, i * stride)
+            total += values
     return any_lane(isnan(total))
 
 
@@ -180,7 +180,7 @@ def read_block(
     for lane in range(LANES):
         shortest = min(shortest, cursor[ROW_COUNT, lane])
         longest = max(longest, cursor[ROW_COUNT, lane])
-    common = min(shortest - done, n)
+    common = max(min(shortest - done, n), 0)
     # Prefetch this tile's next block, or else the tile that this lane will likely have next.
     ahead = n if done + n < longest else LANES * longest - done
     upcoming = min(longest, block.shape[1]) if ahead > n else 0  # a last block may be short
