@@ -33,13 +33,18 @@ from gpu_regress.kernels.language import (
 )
 from gpu_regress.kernels.packed import COUNTS, LOG_WEIGHTS, OBSERVATIONS, USED_ROWS, scatter
 from gpu_regress.kernels.rows import (
+    ADDRESS,
+    CODE_ADDRESS,
     CURSOR_FIELDS,
     FIRST_ROW,
     FIT,
+    LEVEL,
+    NO_LEVEL,
     ROOT_WEIGHT,
     ROW_COUNT,
     WEIGHT_FIELDS,
     Rows,
+    keep_level,
     open_tiles,
     point_at_tile,
     read_lane,
@@ -67,6 +72,7 @@ def read_together(
     done: int,
     terms: int,
     columns: int,
+    own: LaneMatrix,
     block: LaneMatrix,
     weight: LaneMatrix,
 ) -> None:
@@ -77,7 +83,11 @@ def read_together(
         for lane in range(LANES):
             first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
             column = table_column(rows, cursor, terms, j, lane)
-            read_lane(rows.table, column, first, 0, count, block, j, lane)
+            read_lane(rows.table, column, ADDRESS, first, 0, count, block, j, lane)
+            if rows.table[j, LEVEL] != NO_LEVEL:
+                read_lane(rows.table, column, CODE_ADDRESS, first, 0, count, own, j, lane)
+        if rows.table[j, LEVEL] != NO_LEVEL:
+            keep_level(block, j, own, j, rows.table[j, LEVEL], own.shape[1])
     for i in team(block.shape[1]):
         missing = False
         for j in range(columns):
@@ -117,7 +127,7 @@ def factor_tiles_in_teams(
                 tally[0, USED_ROWS] = tally[0, OBSERVATIONS] = tally[0, LOG_WEIGHTS] = 0.0
         done = 0
         while done < longest:
-            read_together(rows, cursor, done, terms, columns, block, weight)
+            read_together(rows, cursor, done, terms, columns, own, block, weight)
             for _ in team(1):
                 used, observations, logs = count_rows(rows.weighted, weight, height, columns, state)
                 tally[0, USED_BEFORE] = tally[0, USED_ROWS]

@@ -44,7 +44,7 @@ from gpu_regress.kernels.rows import (
     point_at_fit,
     point_at_tile,
     read_block,
-    read_extra,
+    read_side,
 )
 
 # The rows of `work`, after two for linear predictors: the accepted one, and the one on trial.
@@ -130,7 +130,7 @@ def reweigh_rows(
         n = block_length(longest, done, height)
         read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
         if has_extra:
-            read_extra(rows, cursor, done, weight)
+            read_side(rows, cursor, EXTRA, done, n, weight)
         for lane in range(LANES):
             first, accepted = (
                 cursor[FIRST_ROW, lane] + done,

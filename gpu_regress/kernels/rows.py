@@ -32,8 +32,8 @@ FIRST_ROW, ROW_COUNT, TILE, PANEL, COLUMN, SOURCE, FIT = range(7)
 CURSOR_FIELDS = 7
 
 # The rows of a block's weights. The first three are also the columns of `Rows.side`.
-PRECISION, FREQUENCY, EXTRA, ROOT_WEIGHT = range(4)
-WEIGHT_FIELDS = 4
+PRECISION, FREQUENCY, EXTRA, ROOT_WEIGHT, CODE = range(5)
+WEIGHT_FIELDS = 5
 
 
 class Rows(NamedTuple):
@@ -68,6 +68,7 @@ def open_tiles(item: int, rows: Rows, cursor: IntMatrix) -> int:
 def read_lane(
     table: IntMatrix,
     column: int,
+    field: int,
     first: int,
     skipped: int,
     count: int,
@@ -75,9 +76,12 @@ def read_lane(
     j: int,
     lane: int,
 ) -> None:
-    """Copy rows `skipped` to `count` of a column of any kind into one lane of `block[j]`."""
-    stride, storage = table[column, STRIDE], table[column, STORAGE]
-    address = table[column, ADDRESS] + first * stride
+    """Copy rows `skipped` to `count` into one lane of `block[j]`.
+
+    `field` is ADDRESS for a column's numbers, or CODE_ADDRESS for its codes.
+    """
+    stride, storage = table[column, field + STRIDE], table[column, field + STORAGE]
+    address = table[column, field] + first * stride
     if storage == FLOAT64:  # with no branch between them, the loads overlap
         for i in range(min(count, block.shape[1])):
             if i >= skipped:
@@ -85,15 +89,13 @@ def read_lane(
     else:
         for i in range(min(count, block.shape[1])):
             block[j, i, lane] = 1.0 if storage == ONES else load(address + i * stride, storage)
-    level = table[column, LEVEL]
-    if level != NO_LEVEL:
-        stride, storage = table[column, CODE_STRIDE], table[column, CODE_STORAGE]
-        address = table[column, CODE_ADDRESS] + first * stride
-        for i in range(min(count, block.shape[1])):
-            code = load(address + i * stride, storage)
-            value = block[j, i, lane]
-            value = where((code == level) | isnan(value), value, 0.0)
-            block[j, i, lane] = where(isnan(code), NAN, value)
+
+
+def keep_level(block: LaneMatrix, j: int, codes: LaneMatrix, k: int, level: int, n: int) -> None:
+    """Zero `block[j]` where `codes[k]` is another level. What is missing in either stays so."""
+    for i in range(min(n, block.shape[1])):
+        value = where((codes[k, i] == level) | isnan(block[j, i]), block[j, i], 0.0)
+        block[j, i] = where(isnan(codes[k, i]), NAN, value)
 
 
 def read_float64(
@@ -105,14 +107,14 @@ def read_float64(
     what is `ahead` bytes on, so that the columns of a matrix between them fetch all its lines.
     """
     total = 0.0
-    if LANES > 1 and width == 2:
+    if width == 2:
         for i in range(n):
             upcoming = cursor[SOURCE, i & (LANES - 1)] + i * stride + ahead
             prefetch(upcoming)
             prefetch(upcoming + 8 * LANES)
             left, right = block[j, i], block[j + 1, i] = load_lane_pairs(cursor, SOURCE, i * stride)
             total += left + right
-    elif LANES > 1 and stride == 8 and n > 1:
+    elif stride == 8 and n > 1:
         for pair in range(0, n, 2):
             i = min(pair, n - 2)
             prefetch(cursor[SOURCE, pair & (LANES - 1)] + i * 8 + ahead)
@@ -120,7 +122,7 @@ def read_float64(
             left, right = block[j, i], block[j, i + 1] = load_lane_pairs(cursor, SOURCE, i * 8)
             total += left + right
     else:
-        for i in range(min(n, block.shape[1])):
+        for i in range(n):
             prefetch(cursor[SOURCE, i & (LANES - 1)] + i * stride + ahead)
             block[j, i] = values = load_lanes(cursor, SOURCE, i * stride)
             total += values
@@ -137,6 +139,75 @@ def follows(table: IntMatrix, j: int) -> bool:
     )
 
 
+def same_codes(table: IntMatrix, j: int, k: int) -> bool:
+    return (
+        table[j, CODE_ADDRESS] == table[k, CODE_ADDRESS]
+        and table[j, CODE_STRIDE] == table[k, CODE_STRIDE]
+        and table[j, CODE_STORAGE] == table[k, CODE_STORAGE]
+    )
+
+
+def read_column(
+    table: IntMatrix,
+    cursor: IntMatrix,
+    field: int,
+    done: int,
+    n: int,
+    width: int,
+    place: int,
+    block: LaneMatrix,
+    j: int,
+) -> bool:
+    """Copy each lane's COLUMN, and for a width of 2 the next; say whether any may be NaN.
+
+    `place` counts along the columns of a matrix. `field` is as for `read_lane`.
+    """
+    stride, storage = (
+        table[cursor[COLUMN, 0], field + STRIDE],
+        table[cursor[COLUMN, 0], field + STORAGE],
+    )
+    if storage == ONES:
+        for i in range(min(n, block.shape[1])):
+            block[j, i] = 1.0
+        return False
+    together = 0
+    if LANES > 1 and storage == FLOAT64:
+        shortest, longest = cursor[ROW_COUNT, 0], cursor[ROW_COUNT, 0]
+        for lane in range(LANES):
+            shortest = min(shortest, cursor[ROW_COUNT, lane])
+            longest = max(longest, cursor[ROW_COUNT, lane])
+            first = cursor[FIRST_ROW, lane] + done
+            cursor[SOURCE, lane] = table[cursor[COLUMN, lane], field] + first * stride
+        together = max(min(shortest - done, n), 0)
+        # Prefetch this tile's next block, or else the tile that this lane will likely have next.
+        is_last = done + n >= longest
+        ahead = (LANES * longest - done if is_last else n) * stride + 8 * (LANES - 1) * place
+        suspect = read_float64(cursor, stride, together, ahead, width, block, j)
+        for i in range(together, min(longest, block.shape[1]) if is_last and together else 0):
+            address = cursor[SOURCE, i & (LANES - 1)] + i * stride + ahead
+            prefetch(address)  # a last block may be shorter than the next tile's first
+            prefetch(address + 8 * LANES * (width - 1))
+        if together >= min(n, longest - done):
+            return suspect
+    for i in range(block.shape[1] if LANES == 1 else 0):
+        block[j, i] = 0.0  # or registers would have to keep the last block's, past a tile's end
+    for k in range(width if LANES > 1 else 1):
+        for lane in range(LANES):
+            first, count = cursor[FIRST_ROW, lane] + done, min(cursor[ROW_COUNT, lane] - done, n)
+            column = cursor[COLUMN, lane] + k
+            read_lane(table, column, field, first, together, count, block, j + k, lane)
+    return True
+
+
+def read_side(
+    rows: Rows, cursor: IntMatrix, column: int, done: int, n: int, weight: LaneMatrix
+) -> None:
+    """Read PRECISION, FREQUENCY or EXTRA into its row of `weight`."""
+    for lane in range(LANES):
+        cursor[COLUMN, lane] = column
+    read_column(rows.side, cursor, ADDRESS, done, n, 1, 0, weight, column)
+
+
 def read_weights(rows: Rows, cursor: IntMatrix, done: int, n: int, weight: LaneMatrix) -> None:
     """Set ROOT_WEIGHT, which is 0 past a tile's end; in a weighted fit, the other rows too."""
     left = 0.0
@@ -146,10 +217,8 @@ def read_weights(rows: Rows, cursor: IntMatrix, done: int, n: int, weight: LaneM
         for i in range(min(n, weight.shape[1])):
             weight[ROOT_WEIGHT, i] = where(left > i, 1.0, 0.0)
         return
-    for lane in range(LANES):
-        first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
-        for j in range(2):
-            read_lane(rows.side, j, first, 0, count, weight, j, lane)
+    for column in range(2):
+        read_side(rows, cursor, column, done, n, weight)
     for i in range(min(n, weight.shape[1])):
         product = weight[PRECISION, i] * weight[FREQUENCY, i]
         weight[ROOT_WEIGHT, i] = sqrt(where((left > i) & (product > 0.0), product, 0.0))
@@ -176,56 +245,27 @@ def read_block(
     values and other weights are arbitrary.
     """
     read_weights(rows, cursor, done, n, weight)
-    shortest, longest = cursor[ROW_COUNT, 0], cursor[ROW_COUNT, 0]
-    for lane in range(LANES):
-        shortest = min(shortest, cursor[ROW_COUNT, lane])
-        longest = max(longest, cursor[ROW_COUNT, lane])
-    common = max(min(shortest - done, n), 0)
-    # Prefetch this tile's next block, or else the tile that this lane will likely have next.
-    ahead = n if done + n < longest else LANES * longest - done
-    upcoming = min(longest, block.shape[1]) if ahead > n else 0  # a last block may be short
-    width, place, suspect = 1, 0, False  # `place` counts along a matrix's columns
+    width, place, suspect = 1, 0, False
+    codes_at_hand = -1  # the column whose codes are in `weight`
     for j in range(columns):
-        storage, stride = rows.table[j, STORAGE], rows.table[j, STRIDE]
-        plain = rows.table[j, LEVEL] == NO_LEVEL
-        if plain and storage == ONES:
-            for i in range(min(n, block.shape[1])):
-                block[j, i] = 1.0
-            continue
         for lane in range(LANES):
-            column = table_column(rows, cursor, terms, j, lane)
-            cursor[COLUMN, lane] = column
-            cursor[SOURCE, lane] = (
-                rows.table[column, ADDRESS] + (cursor[FIRST_ROW, lane] + done) * stride
-            )
-        together = common if plain and storage == FLOAT64 else 0
-        if LANES > 1:
-            place = place + 1 if j > 0 and follows(rows.table, j) else 0
+            cursor[COLUMN, lane] = table_column(rows, cursor, terms, j, lane)
+        place = place + 1 if LANES > 1 and j > 0 and follows(rows.table, j) else 0
         if width == 2:  # it came with the column before
             width = 1
         else:
             width = 2 if LANES > 1 and j + 1 < terms and follows(rows.table, j + 1) else 1
-            distance = ahead * stride + 8 * (LANES - 1) * place
-            suspect = read_float64(cursor, stride, together, distance, width, block, j)
-            for i in range(together, upcoming if together > 0 else 0):
-                address = cursor[SOURCE, i & (LANES - 1)] + i * stride + distance
-                prefetch(address)
-                prefetch(address + 8 * LANES * (width - 1))
-        if together < min(n, longest - done):
-            suspect = True
-            for lane in range(LANES):
-                first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
-                read_lane(rows.table, cursor[COLUMN, lane], first, together, count, block, j, lane)
+            suspect = read_column(rows.table, cursor, ADDRESS, done, n, width, place, block, j)
+        if rows.table[j, LEVEL] != NO_LEVEL:
+            # A thread has no registers to spare for keeping them.
+            if LANES == 1 or codes_at_hand < 0 or not same_codes(rows.table, j, codes_at_hand):
+                if read_column(rows.table, cursor, CODE_ADDRESS, done, n, 1, 0, weight, CODE):
+                    suspect = True
+                codes_at_hand = j
+            keep_level(block, j, weight, CODE, rows.table[j, LEVEL], n)
         if suspect:
             for i in range(min(n, block.shape[1])):
                 weight[ROOT_WEIGHT, i] = where(isnan(block[j, i]), 0.0, weight[ROOT_WEIGHT, i])
-
-
-def read_extra(rows: Rows, cursor: IntMatrix, done: int, weight: LaneMatrix) -> None:
-    """Read the block's EXTRA column into `weight`."""
-    for lane in range(LANES):
-        first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
-        read_lane(rows.side, EXTRA, first, 0, count, weight, EXTRA, lane)
 
 
 def point_at_fit(rows: Rows, cursor: IntMatrix) -> None:

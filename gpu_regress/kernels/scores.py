@@ -38,7 +38,7 @@ from gpu_regress.kernels.rows import (
     point_at_fit,
     point_at_tile,
     read_block,
-    read_extra,
+    read_side,
 )
 from gpu_regress.kernels.whiten import MISFIT, SQUARES, add_products, load_factor, whiten_block
 
@@ -175,7 +175,7 @@ def sum_score_products(
         n = block_length(longest, done, height)
         read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
         if has_extra:
-            read_extra(rows, cursor, done, weight)
+            read_side(rows, cursor, EXTRA, done, n, weight)
         whiten_block(r, block, weight, n, terms, per_row)
         to_scores(rows.weighted, method, has_extra, per_sigma, block, weight, per_row, n, terms)
         if method == CLUSTER:

@@ -33,7 +33,7 @@ from gpu_regress.kernels.rows import (
     open_tiles,
     point_at_fit,
     read_block,
-    read_extra,
+    read_side,
 )
 
 # The rows of `per_row`: the fitted value, ‖z‖², the distance from the fitted rows' span, and z'Mz.
@@ -136,7 +136,7 @@ def project_rows(
         n = block_length(longest, done, height)
         read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
         if has_extra:
-            read_extra(rows, cursor, done, weight)
+            read_side(rows, cursor, EXTRA, done, n, weight)
         whiten_block(r, block, weight, n, terms, per_row)
         for i in range(min(n, height)):
             if has_extra:
