@@ -19,7 +19,7 @@ _fma, _where, _power_of_two_below = (
 _BITS = ir.VectorType(INT64, LANES)
 _WHOLE = 2.0**52  # from here up, a float's last bits are a whole number
 _LN2, _LN2_REST = math.log(2.0), 2.3190468138462996e-17
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, 1, -1))
 _ATANH_SERIES = tuple(2 / n for n in range(21, 1, -2))
 
 
@@ -47,9 +47,10 @@ def _exp(x: Any) -> Any:
     x = min(max(x, -746.0), 710.0)
     doublings = _fma(x, 1 / _LN2, 1.5 * _WHOLE) - 1.5 * _WHOLE
     rest = _fma(doublings, -_LN2_REST, _fma(doublings, -_LN2, x))
-    total = 0.0 * rest
-    for coefficient in _EXP_SERIES:
-        total = _fma(total, rest, coefficient)
+    square, odd, even = rest * rest, 0.0 * rest, 0.0 * rest
+    for at in range(0, len(_EXP_SERIES), 2):  # two short chains wait less than one long one
+        odd, even = _fma(odd, square, _EXP_SERIES[at]), _fma(even, square, _EXP_SERIES[at + 1])
+    total = 1.0 + _fma(_fma(odd, rest, even), square, rest)
     # In two halves, since the whole power may be beyond the range of a float.
     half = _fma(doublings, 0.5, 1.5 * _WHOLE) - 1.5 * _WHOLE
     total *= _last_bits_as_exponent(half + (_WHOLE + 1023))
@@ -64,10 +65,11 @@ def _log(x: Any) -> Any:
     exponent = _biased_exponent(power) - 1023
     excess = inward * _last_bits_as_exponent((_WHOLE + 1023) - exponent) - 1.0
     ratio = excess / (2.0 + excess)  # log(1 + excess) is 2 atanh(ratio)
-    square, total = ratio * ratio, 0.0 * ratio
-    for coefficient in _ATANH_SERIES:
-        total = _fma(total, square, coefficient)
-    result = _fma(ratio, _fma(total, square, -excess), excess)
+    square = ratio * ratio
+    fourth, odd, even = square * square, 0.0 * ratio, 0.0 * ratio
+    for at in range(0, len(_ATANH_SERIES), 2):
+        odd, even = _fma(odd, fourth, _ATANH_SERIES[at]), _fma(even, fourth, _ATANH_SERIES[at + 1])
+    result = _fma(ratio, _fma(_fma(odd, square, even), square, -excess), excess)
     result = _fma(exponent + moved, _LN2, _fma(exponent + moved, _LN2_REST, result))
     result = _where(x > 0.0, result, _where(x == 0.0, -math.inf, math.nan))
     return _where(x == math.inf, x, result)

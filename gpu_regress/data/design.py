@@ -93,15 +93,6 @@ class Columns(NamedTuple):
     frequency: Array = None
     extra: Array = None
 
-    def reversed(self) -> "Columns":
-        """With the last row first. There must be one response."""
-
-        def flip(array: Array) -> Array:
-            return None if array is None else array[::-1]
-
-        terms = [Column(flip(term.values), flip(term.codes), term.level) for term in self.terms]
-        return Columns(terms, *map(flip, self[1:]))
-
     def usable(self) -> Array:
         """Which rows are complete and have some weight. There must be one response."""
         usable = self.responses == self.responses

@@ -40,10 +40,12 @@ class Tiles:
         return cls(backend, edges, owner, _by_length(xp.diff(edges), backend), first)
 
     @classmethod
-    def between(cls, edges: Array, owner: Array, chosen: Array, backend: Backend) -> "Tiles":
-        """Some of the tiles between given edges. Their results are not for merging."""
-        lengths = edges[chosen + 1] - edges[chosen]
-        return cls(backend, edges, owner, chosen[_by_length(lengths, backend)])
+    def between(cls, edges: Array, order: Array, backend: Backend) -> "Tiles":
+        """Tiles that are their own groups, taken in about the given order."""
+        lengths = edges[order + 1] - edges[order]
+        return cls(
+            backend, edges, backend.xp.arange(len(order)), order[_by_length(lengths, backend)]
+        )
 
     def __len__(self) -> int:
         return len(self.owner)

@@ -1,12 +1,11 @@
 """Rolling fits of groups that are in memory, put back in the order of the input's rows."""
 
-import threading
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, Backend
+from gpu_regress.backends import Backend
 from gpu_regress.backends.choice import move
 from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
@@ -16,10 +15,10 @@ from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.batches import Job, run_in_batches
 from gpu_regress.models.model import ORDER, Model
-from gpu_regress.models.rolling import fit_windows
-from gpu_regress.models.solution import Solution
+from gpu_regress.models.rolling import fit_windows, room_for_windows
+from gpu_regress.models.solution import Solution, fits_of_groups
 
-_WORKING_BYTES = 120  # for each row of a batch: its window's bounds and its predictions
+_WORKING_BYTES = 64  # for each row of a batch: its window's bounds and its place
 
 
 def row_keys(model: Model, frame: Frame) -> pa.Table:
@@ -55,26 +54,27 @@ def in_order(model: Model, groups: Groups, frame: Frame, home: Backend) -> Group
 
 
 def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solution:
-    k, n_rows = model.n_responses, groups.variables.n_rows
-    offsets, results = home.to_host(groups.offsets), dict[str, Array]()
-    allocating = threading.Lock()
+    offsets, elsewhere = home.to_host(groups.offsets), backend.name != home.name
+    with home.active():
+        results = room_for_windows(model, groups.variables.n_rows, home)
 
     def fit(batch: Batch, span: slice) -> None:
-        first = int(offsets[span.start])
-        for response, rows, solution in fit_windows(model, batch):
-            place: Array = slice(first + rows.start, first + rows.stop)
+        start, stop = int(offsets[span.start]), int(offsets[span.stop])
+        with home.active():
             if INPUT_ROW in groups.variables:
-                place = groups.variables[INPUT_ROW][place].astype(np.int64)
-            for name, values in solution.arrays().items():
-                with allocating:
-                    if name not in results:
-                        with home.active():
-                            results[name] = home.xp.empty(
-                                (n_rows * k, *values.shape[1:]), values.dtype
-                            )
-                results[name][response::k][place] = move(values, home)
+                place = groups.variables[INPUT_ROW][start:stop].astype(np.int64)
+            else:
+                place = home.xp.arange(start, stop)
+        if not elsewhere:
+            return fit_windows(model, batch, place, results)
+        own = room_for_windows(model, batch.n_rows, backend)
+        fit_windows(model, batch, backend.xp.arange(batch.n_rows), own)
+        with home.active():
+            fits = fits_of_groups(place, model.n_responses)
+            for name, values in own.arrays().items():
+                getattr(results, name)[fits] = move(values, home)
 
-    job = Job(fit, model.bytes_per_row + _WORKING_BYTES, 0)
+    job = Job(fit, model.bytes_per_row + _WORKING_BYTES + elsewhere * model.bytes_per_group, 0)
     for _ in run_in_batches(job, groups, home, backend):
         pass
-    return Solution(**results)
+    return results

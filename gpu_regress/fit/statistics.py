@@ -93,7 +93,7 @@ class Statistics:
         model = self.model
         centred = model.has_intercept and not model.spec.absorb
         return goodness.explained_norm(
-            self.solution.factors, self.n_terms, model.constant, centred, self.xp
+            self.solution.factors, self.n_terms, model.constant, centred, self.backend
         )
 
     @_lazy

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gpu_regress.backends import Array
+from gpu_regress.backends import Array, Backend, items_for
 from gpu_regress.inference.covariance import row_norms
+from gpu_regress.kernels.explained import measure_explained
 from gpu_regress.kernels.packed import LOG_WEIGHTS, OBSERVATIONS, entry_at, shift_at
-from gpu_regress.kernels.solve import OFFSET_ROUNDING
 
 
 def term_effects(factors: Array, n_terms: int, constant: int, xp: Any) -> Array:
@@ -25,16 +25,21 @@ def residual_norm(factors: Array, n_terms: int) -> Array:
     return factors[:, entry_at(n_terms, n_terms)]
 
 
-def explained_norm(factors: Array, n_terms: int, constant: int, centred: bool, xp: Any) -> Array:
+def explained_norm(
+    factors: Array, n_terms: int, constant: int, centred: bool, backend: Backend
+) -> Array:
     """The root of the sum of squares that the terms explain; NaN if there is nothing to explain."""
-    norm = row_norms(term_effects(factors, n_terms, constant, xp)[:, int(centred) :], xp)
-    noise = xp.abs(factors[:, shift_at(n_terms)] * factors[:, entry_at(0, 0)]) * OFFSET_ROUNDING
-    return xp.where((norm <= noise) & (residual_norm(factors, n_terms) == 0), np.nan, norm)
+    norm = backend.xp.empty(len(factors))
+    arguments = (factors, n_terms, constant, centred, norm)
+    backend.launch(measure_explained, items_for(len(factors), backend), *arguments)
+    return norm
 
 
-def total_norm(factors: Array, n_terms: int, constant: int, centred: bool, xp: Any) -> Array:
+def total_norm(
+    factors: Array, n_terms: int, constant: int, centred: bool, backend: Backend
+) -> Array:
     """The root of the response's own sum of squares."""
-    explained = explained_norm(factors, n_terms, constant, centred, xp)
+    explained, xp = explained_norm(factors, n_terms, constant, centred, backend), backend.xp
     return xp.hypot(xp.fmax(explained, 0.0), residual_norm(factors, n_terms))
 
 

@@ -26,6 +26,7 @@ class Type:
     shape: tuple[str | int, ...] = ()  # of a scratch array
     scope: str = "item"  # of a scratch array
     upper: bool = False  # of a scratch array
+    looked_up: bool = False  # of a scratch array
     record: type | None = None  # a NamedTuple class, whose members are `fields`
     fields: tuple[tuple[str, "Type"], ...] = ()
 
@@ -36,11 +37,14 @@ class Scratch:
     Each extent is a number or a sum of numbers, `LANES` and `Size` parameters: `"terms + 1"`.
     In a kernel with `team` loops, the members share scratch of the scope "team", and each uses
     only its own row of scratch of the scope "member". `upper` promises that no entry below the
-    diagonal is used.
+    diagonal is used. `looked_up` says that rows are chosen at run time, so that a GPU keeps the
+    array in memory even when the others are in registers.
     """
 
-    def __init__(self, *shape: str | int, scope: str = "item", upper: bool = False) -> None:
-        self.shape, self.scope, self.upper = shape, scope, upper
+    def __init__(
+        self, *shape: str | int, scope: str = "item", upper: bool = False, looked_up: bool = False
+    ) -> None:
+        self.shape, self.scope, self.upper, self.looked_up = shape, scope, upper, looked_up
 
 
 Size = Annotated[int, Type("int64", fixed=True)]

@@ -16,9 +16,51 @@ from gpu_regress.kernels.language import (
     kernel,
     where,
 )
-from gpu_regress.kernels.packed import COUNTS, entry_at, gather, normalizer, scatter, shift_at
+from gpu_regress.kernels.packed import (
+    COUNTS,
+    entry_at,
+    gather,
+    load_factor,
+    normalizer,
+    scatter,
+    shift_at,
+    store_entries,
+)
 
 TARGET, SOURCE = range(2)
+
+
+def absorb_factor(
+    r: LaneMatrix, block: LaneMatrix, columns: int, constant: int, scale: LaneMatrix
+) -> None:
+    """Merge into `r` the factor whose transpose is in `block`. Both have their shifts last."""
+    target_weight = source_weight = 0.0
+    for j in range(constant):
+        target_weight = max(target_weight, r[j, j])
+        source_weight = max(source_weight, block[j, j])
+    for j in range(constant, columns):
+        # The heavier factor keeps its shift; the other's may be far from most of the data.
+        shift = where(source_weight > target_weight, block[j, columns], r[columns, j])
+        for i in range(constant):
+            r[i, j] = fma(r[columns, j] - shift, r[i, i], r[i, j])
+            block[j, i] = fma(block[j, columns] - shift, block[i, i], block[j, i])
+        r[columns, j] = shift
+
+    for j in range(columns):
+        largest = 0.0
+        for i in range(j + 1):
+            largest = max(largest, max(abs(r[i, j]), abs(block[j, i])))
+        scale[0, j] = normalizer(largest)
+        for i in range(j + 1):
+            r[i, j] *= scale[0, j]
+            block[j, i] *= scale[0, j]
+        for i in range(j + 1, columns + 1):
+            block[j, i] = 0.0
+    absorb(r, block, 0, columns, columns, (columns + 1) // 2 * 2)
+    for j in range(columns):
+        per_scale = 1.0 / scale[0, j]
+        for i in range(j + 1):
+            r[i, j] *= per_scale
 
 
 @kernel
@@ -31,7 +73,7 @@ def merge_factors(
     columns: Size,
     constant: Size,
     index: Annotated[IntMatrix, Scratch(2, "LANES")],
-    r: Annotated[LaneMatrix, Scratch("columns", "columns + 2")],
+    r: Annotated[LaneMatrix, Scratch("columns + 1", "columns + 2")],
     block: Annotated[LaneMatrix, Scratch("columns + 2", "columns + 1")],
     scale: Annotated[LaneMatrix, Scratch(1, "columns")],
 ) -> None:
@@ -42,41 +84,15 @@ def merge_factors(
     for at in range(COUNTS):
         total = gather(factors, index, TARGET, at) + gather(others, index, SOURCE, at)
         scatter(factors, index, TARGET, at, total)
-
-    target_weight = source_weight = 0.0
+    load_factor(factors, index, TARGET, columns - 1, r)
     for j in range(columns):
-        for i in range(columns + 1):
-            block[j, i] = 0.0
+        block[j, columns] = gather(others, index, SOURCE, shift_at(j))
         for i in range(j + 1):
-            r[i, j] = gather(factors, index, TARGET, entry_at(i, j))
             block[j, i] = gather(others, index, SOURCE, entry_at(i, j))
-        if j < constant:
-            target_weight = max(target_weight, r[j, j])
-            source_weight = max(source_weight, block[j, j])
-
+    absorb_factor(r, block, columns, constant, scale)
+    store_entries(factors, index, TARGET, columns - 1, r)
     for j in range(constant, columns):
-        # The heavier factor keeps its shift; the other's may be far from most of the data.
-        target_shift = gather(factors, index, TARGET, shift_at(j))
-        source_shift = gather(others, index, SOURCE, shift_at(j))
-        shift = where(source_weight > target_weight, source_shift, target_shift)
-        scatter(factors, index, TARGET, shift_at(j), shift)
-        for i in range(constant):
-            r[i, j] = fma(target_shift - shift, r[i, i], r[i, j])
-            block[j, i] = fma(source_shift - shift, block[i, i], block[j, i])
-
-    for j in range(columns):
-        largest = 0.0
-        for i in range(j + 1):
-            largest = max(largest, max(abs(r[i, j]), abs(block[j, i])))
-        scale[0, j] = normalizer(largest)
-        for i in range(j + 1):
-            r[i, j] *= scale[0, j]
-            block[j, i] *= scale[0, j]
-    absorb(r, block, 0, columns, columns, (columns + 1) // 2 * 2)
-    for j in range(columns):
-        per_scale = 1.0 / scale[0, j]
-        for i in range(j + 1):
-            scatter(factors, index, TARGET, entry_at(i, j), r[i, j] * per_scale)
+        scatter(factors, index, TARGET, shift_at(j), r[columns, j])
 
 
 @kernel

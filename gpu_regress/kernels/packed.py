@@ -42,6 +42,24 @@ def scatter(matrix: FloatMatrix, index: IntMatrix, which: int, at: int, values: 
         matrix[index[which, lane], at] = in_lane(values, lane)
 
 
+def load_factor(
+    factors: FloatMatrix, index: IntMatrix, which: int, terms: int, r: LaneMatrix
+) -> None:
+    """Load each lane's factor, with the shifts as a last row."""
+    for j in range(terms + 1):
+        r[terms + 1, j] = gather(factors, index, which, shift_at(j))
+        for i in range(j + 1):
+            r[i, j] = gather(factors, index, which, entry_at(i, j))
+
+
+def store_entries(
+    factors: FloatMatrix, index: IntMatrix, which: int, terms: int, r: LaneMatrix
+) -> None:
+    for j in range(terms + 1):
+        for i in range(j + 1):
+            scatter(factors, index, which, entry_at(i, j), r[i, j])
+
+
 def normalizer(largest: Lanes) -> Lanes:
     """The power of two that brings `largest` near 1. Scaling by it changes no digit."""
     return 1.0 / power_of_two_below(min(max(largest, 1e-300), 1e300))

@@ -140,6 +140,13 @@ def reweigh_rows(
                 per_row[0, i, lane] = work[accepted, first + i]
 
         for i in range(min(n, height)):
+            per_row[1, i] = base + (weight[EXTRA, i] if has_extra else 0.0)
+        for j in range(terms):
+            shift, coefficient = term[SHIFT, j], term[COEFFICIENT, j]
+            for i in range(min(n, height)):
+                per_row[1, i] = fma(block[j, i] - shift, coefficient, per_row[1, i])
+
+        for i in range(min(n, height)):
             usable, y = weight[ROOT_WEIGHT, i] > 0.0, block[terms, i]
             offset = weight[EXTRA, i] if has_extra else 0.0
             prior = weight[PRECISION, i] if rows.weighted else 1.0
@@ -152,9 +159,7 @@ def reweigh_rows(
                 total[0, RESPONSE_SUM] += where(usable, prior * repeats * y, 0.0)
                 total[0, SATURATED_SUM] += where(usable, repeats * perfect, 0.0)
             else:
-                eta = base + offset
-                for j in range(terms):
-                    eta = fma(block[j, i] - term[SHIFT, j], term[COEFFICIENT, j], eta)
+                eta = per_row[1, i]
                 step = where(usable, eta - per_row[0, i], 0.0)
                 eta = where(usable, where(share < 1.0, fma(share, step, per_row[0, i]), eta), 1.0)
             deviance, score, information, pearson = likelihood_at(family, observed, y, eta)

@@ -22,7 +22,7 @@ from gpu_regress.kernels.language import (
     where,
     with_lane,
 )
-from gpu_regress.kernels.packed import scatter
+from gpu_regress.kernels.packed import load_factor, scatter
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     EXTRA,
@@ -40,7 +40,7 @@ from gpu_regress.kernels.rows import (
     read_block,
     read_side,
 )
-from gpu_regress.kernels.whiten import MISFIT, SQUARES, add_products, load_factor, whiten_block
+from gpu_regress.kernels.whiten import MISFIT, SQUARES, add_products, whiten_block
 
 PLAIN, HC2, HC3, CLUSTER, BARTLETT = range(5)
 FULL_LEVERAGE = 1.0 - 1e-11  # rounding cannot tell a leverage above this from 1
@@ -156,7 +156,7 @@ def sum_score_products(
     """
     longest = open_tiles(item, rows, cursor) + (1 if method == CLUSTER else lags)
     point_at_fit(rows, cursor)
-    load_factor(factors, cursor, terms, r)
+    load_factor(factors, cursor, FIT, terms, r)
     spread = left = 0.0
     for lane in range(LANES):
         spread = with_lane(spread, lane, sigma[cursor[FIT, lane]])

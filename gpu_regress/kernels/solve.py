@@ -28,11 +28,11 @@ from gpu_regress.kernels.packed import (
     OBSERVATIONS,
     USED_ROWS,
     constant_norm,
-    entry_at,
     gather,
+    load_factor,
     normalizer,
     scatter,
-    shift_at,
+    store_entries,
 )
 
 # What can be true of a fit. The lowest bit that is set names its status.
@@ -53,8 +53,9 @@ CANCELLATION_TO_REFINE = 100.0
 
 FIT, RESPONSE = range(2)  # the rows of `index`
 # The rows of `column`. All but SCALE are in scaled units. A dropped column has no VARIANCE, and
-# keeps there the limit that it fell below.
+# keeps there the limit that it fell below; the response keeps its residual norm.
 SCALE, SHIFT, NORM, MARGIN, PER_DIAGONAL, COEFFICIENT, VARIANCE = range(7)
+COLUMN_FACTS = 7
 
 
 class Solved(NamedTuple):
@@ -65,21 +66,11 @@ class Solved(NamedTuple):
     flags: Ints
 
 
-def load_scaled(
-    factors: FloatMatrix,
-    index: IntMatrix,
-    columns: int,
-    constant: int,
-    r: LaneMatrix,
-    column: LaneMatrix,
-) -> Lanes:
-    """Load a factor with each column scaled to about 1; return the norm of a column of ones."""
-    for j in range(columns):
-        for i in range(j + 1):
-            r[i, j] = gather(factors, index, FIT, entry_at(i, j))
+def scale_factor(r: LaneMatrix, columns: int, constant: int, column: LaneMatrix) -> Lanes:
+    """Scale each column to about 1; return the norm of a column of ones."""
     ones = constant_norm(r, constant)
     for j in range(columns):
-        shift = gather(factors, index, FIT, shift_at(j))
+        shift = r[columns, j]
         largest = abs(shift) * ones
         for i in range(j + 1):
             largest = max(largest, abs(r[i, j]))
@@ -144,41 +135,28 @@ def drop_column(r: LaneMatrix, j: int, columns: int, drop: Mask, row: LaneMatrix
             row[0, k] = fma(step, head, row[0, k])
 
 
-@kernel
-def solve_factors(
-    item: int,
-    factors: FloatMatrix,
-    terms: Size,
-    constant: Size,
-    min_obs: int,
+def reduce_factor(
+    index: IntMatrix,
+    terms: int,
+    constant: int,
+    used_rows: Lanes,
     storage_rounding: FloatMatrix,
     noise: FloatMatrix,
-    solved: Solved,
-    index: Annotated[IntMatrix, Scratch(2, "LANES")],
-    r: Annotated[LaneMatrix, Scratch("terms + 1", "terms + 1")],
-    column: Annotated[LaneMatrix, Scratch(7, "terms + 1")],
-    row: Annotated[LaneMatrix, Scratch(1, "terms + 1")],
-) -> None:
-    """Solve each fit, and reduce its factor to the terms that are kept.
-
-    A dropped term's row becomes zero, except that its diagonal holds minus the noise level at
-    which it was dropped. An exact fit's last entry becomes zero.
+    r: LaneMatrix,
+    column: LaneMatrix,
+    row: LaneMatrix,
+) -> tuple[Lanes, Lanes]:
+    """Scale a factor, drop its dependent columns and fill in `column`; return its rank and flags.
 
     A column is dropped when what is new in it could be rounding error: its own, or that of the
     earlier columns that explain the rest. The same test on the response finds an exact fit.
     `storage_rounding[response, j]` is the relative precision of a column held in fewer bits.
     `noise[fit, j]`, unless empty, is further absolute uncertainty; infinity forces the drop.
     """
-    columns, n_responses = terms + 1, storage_rounding.shape[0]
-    for lane in range(LANES):
-        index[FIT, lane] = min(item * LANES + lane, factors.shape[0] - 1)
-        index[RESPONSE, lane] = index[FIT, lane] % n_responses if n_responses > 1 else 0
-    ones = load_scaled(factors, index, columns, constant, r, column)
-    used_rows = gather(factors, index, FIT, USED_ROWS)
-    observations = gather(factors, index, FIT, OBSERVATIONS)
-
+    columns = terms + 1
+    ones = scale_factor(r, columns, constant, column)
     rank = total = 0.0
-    drop = refine = changed = False
+    drop = refine = False
     for j in range(columns):
         total += column[NORM, j] + abs(column[SHIFT, j])
         regress_on_earlier(r, j, column)
@@ -196,7 +174,6 @@ def solve_factors(
         refine |= (cancelled > CANCELLATION_TO_REFINE * r[j, j]) & (~drop | (j == terms))
         if any_lane(drop):
             drop_column(r, j, columns, drop, row)
-            changed |= drop
         unshift_coefficients(j, constant, column)
         if j < terms:
             per_diagonal = where(drop, 0.0, 1.0 / r[j, j])
@@ -207,38 +184,92 @@ def solve_factors(
                 entry = column[COEFFICIENT, i] * per_diagonal
                 column[VARIANCE, i] = fma(entry, entry, column[VARIANCE, i])
             rank += where(drop, 0.0, 1.0)
-
-    if any_lane(changed):
-        for j in range(columns):
-            if j < terms:
-                r[j, j] = where(column[PER_DIAGONAL, j] > 0.0, r[j, j], -column[VARIANCE, j])
-            per_scale = 1.0 / column[SCALE, j]
-            for i in range(j + 1):
-                scatter(factors, index, FIT, entry_at(i, j), r[i, j] * per_scale)
-
-    non_finite = isnan(total) | (total == INFINITY)
-    too_few = observations < min_obs
-    failed = non_finite | too_few
-    saturated = observations <= rank
-    per_response = 1.0 / column[SCALE, terms]
-    sigma = where(failed | saturated, NAN, r[terms, terms] / sqrt(observations - rank))
-    for j in range(terms):
-        unit = where(failed | (column[PER_DIAGONAL, j] == 0.0), NAN, column[SCALE, j])
-        estimate = column[COEFFICIENT, j] * unit * per_response + 0.0  # never -0
-        scatter(solved.estimate, index, FIT, j, estimate)
-        scatter(
-            solved.std_error, index, FIT, j, sigma * sqrt(column[VARIANCE, j]) * unit * per_response
-        )
+    column[VARIANCE, terms] = r[terms, terms]
     flags = (
-        where(saturated, SATURATED, 0.0)
-        + where(rank < terms, RANK_DEFICIENT, 0.0)
+        where(rank < terms, RANK_DEFICIENT, 0.0)
         + where(drop, EXACT_FIT, 0.0)
         + where(refine, NEEDS_REFINEMENT, 0.0)
     )
-    flags = where(non_finite, NON_FINITE, where(too_few, TOO_FEW_ROWS, flags))
-    rank = where(failed, 0.0, rank)
+    return rank, where(isnan(total) | (total == INFINITY), NON_FINITE, flags)
+
+
+def unscale_factor(r: LaneMatrix, terms: int, column: LaneMatrix) -> None:
+    """Turn what `reduce_factor` left into the solved form, which `solve_factors` describes."""
+    for j in range(terms + 1):
+        if j < terms:
+            r[j, j] = where(column[PER_DIAGONAL, j] > 0.0, r[j, j], -column[VARIANCE, j])
+        per_scale = 1.0 / column[SCALE, j]
+        for i in range(j + 1):
+            r[i, j] *= per_scale
+
+
+def final_flags(flags: Lanes, rank: Lanes, observations: Lanes, min_obs: int) -> Lanes:
+    enough = flags + where(observations <= rank, SATURATED, 0.0)
+    return where(flags == NON_FINITE, flags, where(observations < min_obs, TOO_FEW_ROWS, enough))
+
+
+def has_failed(flags: Lanes) -> Mask:
+    return (flags == NON_FINITE) | (flags == TOO_FEW_ROWS)
+
+
+def store_solved(
+    solved: Solved,
+    index: IntMatrix,
+    terms: int,
+    observations: Lanes,
+    rank: Lanes,
+    flags: Lanes,
+    column: LaneMatrix,
+) -> None:
+    failed, per_response = has_failed(flags), 1.0 / column[SCALE, terms]
+    sigma = column[VARIANCE, terms] / sqrt(observations - rank)
+    sigma = where(failed | (observations <= rank), NAN, sigma)
+    for j in range(terms):
+        unit = where(failed | (column[PER_DIAGONAL, j] == 0.0), NAN, column[SCALE, j])
+        estimate = column[COEFFICIENT, j] * unit * per_response + 0.0  # never -0
+        std_error = sigma * sqrt(column[VARIANCE, j]) * unit * per_response
+        scatter(solved.estimate, index, FIT, j, estimate)
+        scatter(solved.std_error, index, FIT, j, std_error)
+    rank, sigma = where(failed, 0.0, rank), sigma * per_response
     for lane in range(LANES):
         fit = index[FIT, lane]
         solved.rank[fit] = int(in_lane(rank, lane))
-        solved.sigma[fit] = in_lane(sigma * per_response, lane)
+        solved.sigma[fit] = in_lane(sigma, lane)
         solved.flags[fit] = int(in_lane(flags, lane))
+
+
+@kernel
+def solve_factors(
+    item: int,
+    factors: FloatMatrix,
+    terms: Size,
+    constant: Size,
+    min_obs: int,
+    storage_rounding: FloatMatrix,
+    noise: FloatMatrix,
+    solved: Solved,
+    index: Annotated[IntMatrix, Scratch(2, "LANES")],
+    r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 1")],
+    column: Annotated[LaneMatrix, Scratch(COLUMN_FACTS, "terms + 1")],
+    row: Annotated[LaneMatrix, Scratch(1, "terms + 1")],
+) -> None:
+    """Solve each fit, and reduce its factor to the terms that are kept.
+
+    A dropped term's row becomes zero, except that its diagonal holds minus the noise level at
+    which it was dropped. An exact fit's last entry becomes zero.
+    """
+    n_responses = storage_rounding.shape[0]
+    for lane in range(LANES):
+        index[FIT, lane] = min(item * LANES + lane, factors.shape[0] - 1)
+        index[RESPONSE, lane] = index[FIT, lane] % n_responses if n_responses > 1 else 0
+    load_factor(factors, index, FIT, terms, r)
+    used_rows = gather(factors, index, FIT, USED_ROWS)
+    observations = gather(factors, index, FIT, OBSERVATIONS)
+    rank, flags = reduce_factor(
+        index, terms, constant, used_rows, storage_rounding, noise, r, column, row
+    )
+    if any_lane((rank < terms) | (r[terms, terms] == 0.0)):
+        unscale_factor(r, terms, column)
+        store_entries(factors, index, FIT, terms, r)
+    flags = final_flags(flags, rank, observations, min_obs)
+    store_solved(solved, index, terms, observations, rank, flags, column)

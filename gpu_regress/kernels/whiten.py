@@ -10,6 +10,7 @@ from gpu_regress.kernels.language import (
     FloatMatrix,
     IntMatrix,
     LaneMatrix,
+    Mask,
     Scratch,
     Size,
     any_lane,
@@ -18,7 +19,7 @@ from gpu_regress.kernels.language import (
     sqrt,
     where,
 )
-from gpu_regress.kernels.packed import entry_at, gather, shift_at
+from gpu_regress.kernels.packed import entry_at, gather, load_factor, shift_at
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     EXTRA,
@@ -41,14 +42,6 @@ FITTED, SQUARES, MISFIT, ROBUST = range(4)
 # The rows of a projection.
 PROJECTED_FITTED, PROJECTED_RESIDUAL, PROJECTED_VARIANCE = range(3)
 NOISE_ALLOWANCE = 30.0  # a single row may be this much noisier than the column was on average
-
-
-def load_factor(factors: FloatMatrix, cursor: IntMatrix, terms: int, r: LaneMatrix) -> None:
-    """Load each lane's solved factor, with the shifts as a last row."""
-    for j in range(terms + 1):
-        r[terms + 1, j] = gather(factors, cursor, FIT, shift_at(j))
-        for i in range(j + 1):
-            r[i, j] = gather(factors, cursor, FIT, entry_at(i, j))
 
 
 def whiten_block(
@@ -81,6 +74,12 @@ def whiten_block(
     for i in range(min(n, height)):
         block[terms, i] -= per_row[FITTED, i]
         per_row[FITTED, i] += r[terms + 1, terms]
+
+
+def is_estimable(per_row: LaneMatrix, i: int) -> Mask:
+    """Whether a whitened row is a linear combination of the fitted rows, but for rounding."""
+    limit = NOISE_ALLOWANCE * sqrt(per_row[SQUARES, i])
+    return (per_row[MISFIT, i] <= limit) & (limit < INFINITY)
 
 
 def add_products(block: LaneMatrix, n: int, terms: int, total: LaneMatrix) -> None:
@@ -130,7 +129,7 @@ def project_rows(
     """
     longest = open_tiles(item, rows, cursor)
     point_at_fit(rows, cursor)
-    load_factor(factors, cursor, terms, r)
+    load_factor(factors, cursor, FIT, terms, r)
     done = 0
     while done < longest:
         n = block_length(longest, done, height)
@@ -141,8 +140,7 @@ def project_rows(
         for i in range(min(n, height)):
             if has_extra:
                 per_row[SQUARES, i] += weight[EXTRA, i]
-            limit = NOISE_ALLOWANCE * sqrt(per_row[SQUARES, i])
-            estimable = (per_row[MISFIT, i] <= limit) & (limit < INFINITY)
+            estimable = is_estimable(per_row, i)
             failure = where(weight[ROOT_WEIGHT, i] > 0.0, where(estimable, 0.0, INFINITY), NAN)
             per_row[MISFIT, i] = failure
         if meat.shape[0] > 0:

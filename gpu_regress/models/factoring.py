@@ -92,6 +92,17 @@ def _response_panels(design: Design, widest: int) -> Iterator[np.ndarray]:
         yield responses[np.minimum(first[:, None] + np.arange(width), last[first, None])]
 
 
+def empty_solved(n_fits: int, n_terms: int, backend: Backend) -> Solved:
+    xp = backend.xp
+    return Solved(
+        estimate=xp.empty((n_fits, n_terms)),
+        std_error=xp.empty((n_fits, n_terms)),
+        rank=xp.empty(n_fits, np.int64),
+        sigma=xp.empty(n_fits),
+        flags=xp.empty(n_fits, np.int64),
+    )
+
+
 def solve(
     factors: Array,
     n_terms: int,
@@ -102,15 +113,9 @@ def solve(
     storage_rounding: np.ndarray | None = None,
     noise: Array = None,
 ) -> Solved:
-    """Run the kernel `solve_factors`, which explains the options and changes `factors`."""
+    """Run the kernel `solve_factors`, which changes `factors`. `reduce_factor` has the options."""
     xp, n_fits = backend.xp, len(factors)
-    solved = Solved(
-        estimate=xp.empty((n_fits, n_terms)),
-        std_error=xp.empty((n_fits, n_terms)),
-        rank=xp.empty(n_fits, np.int64),
-        sigma=xp.empty(n_fits),
-        flags=xp.empty(n_fits, np.int64),
-    )
+    solved = empty_solved(n_fits, n_terms, backend)
     backend.launch(
         solve_factors,
         items_for(n_fits, backend),

@@ -48,7 +48,7 @@ def fit_glm(model: Model, batch: Batch) -> Solution:
 def _fit_gaussian(model: Model, design: Design, drops: Array) -> Solution:
     solution, xp = fit_plainly(model, design, drops), design.backend.xp
     total = goodness.total_norm(
-        solution.factors, design.n_terms, design.constant, model.has_intercept, xp
+        solution.factors, design.n_terms, design.constant, model.has_intercept, design.backend
     )
     failed = solution.flags & FAILED != 0
     norms = goodness.residual_norm(solution.factors, design.n_terms), total

@@ -38,7 +38,7 @@ def _fit(model: Model, design: Design, drops: Array) -> Solution:
         storage_rounding=rounding,
         noise=drops,
     )
-    total_norm = goodness.total_norm(factors, terms, constant, model.has_intercept, xp)
+    total_norm = goodness.total_norm(factors, terms, constant, model.has_intercept, backend)
     penalty, l1_ratio = spec.penalty or 0.0, spec.l1_ratio or 0.0
     # Only without a penalty do collinear terms leave the solution in doubt.
     in_doubt = (solved.flags & RANK_DEFICIENT != 0) & (penalty == 0)

@@ -11,11 +11,17 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Design
-from gpu_regress.models.factoring import factor, merge_into
+from gpu_regress.models.factoring import factor, factor_width, merge_into
 from gpu_regress.models.model import ORDER, REACH
 from gpu_regress.spec import Spec
 
 _LONGEST_RUN = 128  # windows: long enough that finding the middles costs little
+_RUN_ENTRIES = 2**21  # a run holds a factor for each of its windows
+
+
+def longest_run(n_terms: int) -> int:
+    """A power of two."""
+    return min(_LONGEST_RUN, 1 << max((_RUN_ENTRIES // factor_width(n_terms)).bit_length() - 1, 0))
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Windows:
     runs: Array  # the first window of each run, then the count
 
     @classmethod
-    def of(cls, spec: Spec, batch: Batch) -> "Windows":
+    def of(cls, spec: Spec, batch: Batch, longest_run: int) -> "Windows":
         """For a batch whose groups are sorted by `order`, with any missing values last."""
         xp, variables = batch.backend.xp, batch.whole.variables
         order = variables.get(ORDER)
@@ -45,7 +51,7 @@ class Windows:
         series, window = xp.flatnonzero(opens), xp.arange(len(edges) - 1)
         owner = xp.cumsum(opens[:-1]) - 1
         first = opening = series[owner]
-        run_length: Array = min(spec.window or _LONGEST_RUN, _LONGEST_RUN)
+        run_length: Array = min(spec.window or longest_run, longest_run)
         if spec.window is not None:
             first = xp.maximum(window - (spec.window - 1), opening)
         if spec.span is not None:
@@ -55,8 +61,8 @@ class Windows:
             base = owner * (ranks.max() + 1)
             first = xp.searchsorted(base + ranks, base + reach)
             # Powers of two make neighbouring windows agree on where their run begins.
-            longest = 2 ** xp.log2(xp.minimum(window - first + 1.0, _LONGEST_RUN)).astype(np.int64)
-            run_length = xp.where(first == opening, _LONGEST_RUN, longest)
+            longest = 2 ** xp.log2(xp.minimum(window - first + 1.0, longest_run)).astype(np.int64)
+            run_length = xp.where(first == opening, longest_run, longest)
         opens[window - (window - opening) % run_length] = True
         return cls(edges, edges[first], series, xp.flatnonzero(opens))
 

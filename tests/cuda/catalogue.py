@@ -20,7 +20,13 @@ def sized(name, terms, **changes):
     """The kernel's sizes for a design of this many terms, and the variant that they select."""
     height = 16 if name.endswith("in_teams") else CudaBackend.block_rows(None, terms + 1)
     usual = {"terms": terms, "columns": terms + 1, "constant": 1, "width": 1, "height": height}
-    usual |= {"method": 2, "lags": 0, "family": 1, "stored": shift_at(terms + 1)} | changes
+    usual |= {
+        "method": 2,
+        "lags": 0,
+        "longest_run": 128,
+        "family": 1,
+        "stored": shift_at(terms + 1),
+    } | changes
     sizes = {size: usual[size] for size, kind in KERNELS[name].parameters.items() if kind.fixed}
     return sizes, choose_variant(KERNELS[name], tuple(sizes.items()))
 

@@ -7,14 +7,17 @@ from tests.cuda.nvrtc import compile_for
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
+NEEDS_LOCAL_MEMORY = {
+    ("shrink_estimates", 2): 192,  # its matrix, whose columns the active set chooses at run time
+    ("roll_windows", 30): 700,  # the addresses and extents of its many arrays in the workspace
+}
+
 
 @pytest.mark.parametrize("architecture", ["sm_89", "sm_90"])
 @pytest.mark.parametrize(("name", "terms"), cases(2, 30))
 def test_kernel_compiles_and_its_arrays_stay_out_of_local_memory(name, terms, architecture):
     usage = compile_for(sized(name, terms)[1], architecture)
-    # The active set chooses its columns at run time, which registers cannot do.
-    matrix = 8 * (terms + 6) * (terms + 1) if (name, terms) == ("shrink_estimates", 2) else 0
-    assert usage.stack <= max(matrix, 64)
+    assert usage.stack <= NEEDS_LOCAL_MEMORY.get((name, terms), 64)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +30,7 @@ def test_kernel_compiles_and_its_arrays_stay_out_of_local_memory(name, terms, ar
         ("factor_tiles", 11, 255, 800),
         ("factor_tiles_in_teams", 50, 128, 0),
         ("factor_tiles_in_teams", 300, 128, 64),
+        ("roll_windows", 4, 240, 0),
         ("solve_factors", 6, 255, 0),
         ("solve_factors", 9, 255, 200),
     ],

@@ -71,6 +71,9 @@ def test_categories_come_and_go_as_in_ols(backend, formula):
     assert fit.status.tolist() == truth.status.tolist()
     close(fit.estimate, truth.estimate, rtol=1e-7, atol=1e-9)
     close(fit.r_squared, truth.r_squared, atol=1e-9)
+    before = data.sort_values("t").assign(row=lambda d: d.index).groupby("g").row.shift()
+    forecast = truth.predict(data.assign(end=before.fillna(-1).astype(int))).fitted
+    close(fit.diagnostics().forecast, forecast, rtol=1e-7, atol=1e-9)
 
 
 def test_offsets_spikes_and_infinities_stay_in_their_own_windows(backend):

@@ -25,6 +25,8 @@ class Example:
         self._responses = sizes.get("width", 1)
         self._edges = np.cumsum([0, *(self._terms + 3 + np.arange(_GROUPS) * 7 % 23)])
         self._makers = self._numbers() | self._per_fit() | self._per_row() | self._per_cell()
+        if "runs" in kernel.parameters:
+            self._makers |= self._per_window(sizes["longest_run"])
         self._makers |= {name: _constant(size) for name, size in sizes.items()}
         passed = [(name, kind) for name, kind in kernel.parameters.items() if not kind.shape]
         self.arguments = [self._make(name, kind) for name, kind in passed]
@@ -52,12 +54,11 @@ class Example:
         n_rows = int(self._edges[-1])
         numbers = {
             **dict.fromkeys(("constant", "weighted", "has_extra", "distance", "min_obs"), 1),
-            **dict.fromkeys(("n_minima", "n_pairs", "observed", "slot_step"), 1),
+            **dict.fromkeys(("n_minima", "n_pairs", "observed", "centred"), 1),
             "l1": 0.1,
             "l2": 0.2,
             "positive": 0,
             "starting": 0,
-            "first_slot": 0,
             **dict.fromkeys(("low", "grouped_address"), 0),
             "terms": self._terms,
             "n_responses": self._responses,
@@ -81,12 +82,10 @@ class Example:
             "targets": _constant(every[::2]),
             "panels": _constant(np.arange(self._responses)[None]),
             "sources": _constant(every[1::2]),
-            **dict.fromkeys(("factors", "others", "seeds"), self._factors),
-            "first_stop": _constant(np.arange(_GROUPS + 1)),
-            "stops": _constant(self._edges[1:] - 1),
+            **dict.fromkeys(("factors", "others", "middles"), self._factors),
             "course": _constant(np.stack([every % 2, 1 / (1 + every % 3)], axis=1)),
             "meat": self._positive(n_fits, terms * terms),
-            **dict.fromkeys(("sigma", "total_weight"), self._positive(n_fits)),
+            **dict.fromkeys(("sigma", "total_weight", "explained"), self._positive(n_fits)),
             "noise": lambda: np.where(self._random.random((n_fits, terms + 1)) < 0.05, np.inf, 0),
             "storage_rounding": _constant(np.full((1, terms + 1), 1e-7)),
             "flags": _constant(np.full(n_fits, NEEDS_REFINEMENT)),
@@ -133,6 +132,23 @@ class Example:
                 ("effects", "gradient", "direction"), lambda: np.zeros((1, 2 * n_cells))
             ),
             **dict.fromkeys(("offset_size", "spread"), lambda: np.zeros((1, _GROUPS))),
+        }
+
+    def _per_window(self, longest_run: int) -> dict[str, Callable[[], Any]]:
+        """A run for each group, whose windows take in two rows and let go of one at each step."""
+        first = np.cumsum([0, *np.minimum(1 + np.arange(_GROUPS) % 3, longest_run)])
+        windows, n_rows, terms = np.arange(first[-1] + 1), 2 * first[-1] + 8, self._terms
+        numbers = ("sigma", "residual_norm", "explained", "fitted", "residual", "forecast")
+        return {
+            "window_edges": _constant(2 * windows + 8),
+            "window_start": _constant(windows[:-1]),
+            "first_window": _constant(first),
+            "series_end": _constant(np.full(_GROUPS, first[-1])),
+            "place": _constant(np.arange(n_rows)[::-1]),
+            "noise": _constant(np.zeros((0, terms + 1))),
+            "tallies": self._normal(n_rows, COUNTS),
+            **dict.fromkeys(("estimate", "std_error"), self._normal(n_rows, terms)),
+            **dict.fromkeys((*numbers, "rank", "flags", "length"), self._positive(n_rows)),
         }
 
     def _table(self) -> list[list[int]]:

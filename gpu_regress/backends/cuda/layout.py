@@ -56,11 +56,13 @@ def choose_variant(kernel: Kernel, sizes: Sizes) -> Variant:
     shapes = kernel.scratch_shapes(dict(sizes), lanes=1)
     if _team_size(kernel, shapes):
         return _for_teams(kernel, sizes, shapes)
-    entries = sum(rows * columns for rows, columns in shapes.values())
-    if entries <= _UNROLLED_ENTRIES and all(
-        size <= _UNROLLED_SIZE for n, size in sizes if n != "stored"
-    ):
-        return Variant(kernel, sizes, tuple((name, REGISTERS) for name in shapes), False)
+    in_memory = {name: kind.shape[0] for name, kind in kernel.parameters.items() if kind.looked_up}
+    fixed = tuple((name, size) for name, size in sizes if name not in in_memory.values())
+    entries = sum(rows * columns for n, (rows, columns) in shapes.items() if n not in in_memory)
+    largest = max((size for name, size in fixed if name != "stored"), default=0)
+    if entries <= _UNROLLED_ENTRIES and largest <= _UNROLLED_SIZE:
+        places = tuple((name, WORKSPACE if name in in_memory else REGISTERS) for name in shapes)
+        return Variant(kernel, fixed, places, False)
     # One compilation serves every larger size.
     cursors = [name for name in shapes if kernel.parameters[name].shape[1] == "LANES"]
     places = tuple((name, REGISTERS if name in cursors else WORKSPACE) for name in shapes)
