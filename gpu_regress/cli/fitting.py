@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress import __version__
-from gpu_regress.cli.job import Job
+from gpu_regress.cli.job import FORMATS, Job
 from gpu_regress.cli.messages import Messages
 from gpu_regress.cli.opening import placed, resources_of
 from gpu_regress.cli.terminal import print_table, print_text
@@ -93,7 +93,7 @@ def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) ->
     started, spec, record = time.perf_counter(), job.spec(), fingerprint(job, source)
     if job.output:
         _check_output(job, source)
-    if sharing:
+    if sharing and job.scheduler is None:
         source.share(sharing)
     with placed(source, job) as source:
         if not job.output:
@@ -126,6 +126,11 @@ def describe_counts(statuses: Counter[str]) -> str:
 
 def _check_output(job: Job, source: FileSource) -> None:
     folder = Path(job.output or "").expanduser()
+    if not folder.exists() and folder.suffix.lower()[1:] in FORMATS:
+        raise RegressError(
+            f"-o takes a folder for several tables, not a file such as {job.output!r}. "
+            f"Write -o {folder.with_suffix('')} --format {folder.suffix.lower()[1:]}."
+        )
     if folder.is_dir() and folder.resolve() in (
         Path(given).expanduser().resolve() for given in job.data
     ):

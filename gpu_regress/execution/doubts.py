@@ -1,13 +1,12 @@
 """Warnings about labels in a file that were read as written, but may not be meant that way."""
 
-import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_regress.data.files.dates import DATE_LIKE
 from gpu_regress.data.files.numbers import NUMBER_LIKE, count, matches
 from gpu_regress.data.labels import plain
 from gpu_regress.data.values import is_text
@@ -15,37 +14,72 @@ from gpu_regress.errors import listing
 from gpu_regress.execution.in_memory import Fitted
 
 _TOTALS = ["total", "totals", "subtotal", "grand total"]
+_MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "\\N", "."]
+_SORTS_IN_TIME = r"^(?:\d{4}[-/.]\d\d[-/.]\d\d|\d\d:)"
 _MOST_NAMED = 5
 
 
 def warn_of_doubts(fitted: Fitted) -> None:
     model = fitted.model
-    labels = {name: fitted.keys[name] for name in model.spec.by}
-    labels |= dict(zip(model.spec.absorb, model.effect_levels, strict=True))
-    labels |= {factor.name: each.levels for factor, each in model.coding.categories.items()}
-    unasked = {factor.name for factor in model.coding.categories if not factor.category}
-    for name, column in labels.items():
+    labels = [(name, fitted.keys[name], _key_doubts) for name in model.spec.by]
+    effects = zip(model.spec.absorb, model.effect_levels, strict=True)
+    labels += [(name, levels, _level_doubts) for name, levels in effects]
+    labels += [
+        (factor.name, each.levels, _level_doubts if factor.category else _bare_term_doubts)
+        for factor, each in model.coding.categories.items()
+    ]
+    for name, column, doubts in labels:
         if is_text(plain(column[:0]).type):
-            for doubt in _doubts(name, pc.unique(plain(column)).drop_null(), name in unasked):
+            distinct = pc.unique(plain(column)).drop_null()
+            for doubt in (*_spelling_doubts(name, distinct), *doubts(name, distinct)):
                 warnings.warn(doubt, stacklevel=1)
 
 
-def _doubts(name: str, labels: pa.Array, could_be_a_number: bool) -> Iterator[str]:
-    folded = pc.utf8_normalize(pc.utf8_lower(pc.utf8_trim_whitespace(labels)), "NFD")
-    if totals := labels.filter(pc.is_in(folded, pa.array(_TOTALS, folded.type))).to_pylist():
-        yield f"{name!r} has the value {totals[0]!r}. If those rows are sums, remove them."
-    if could_be_a_number and 2 * count(matches(labels, NUMBER_LIKE)) > len(labels):
+def _key_doubts(name: str, labels: pa.Array) -> Iterator[str]:
+    if (
+        0
+        < count(matches(labels, DATE_LIKE))
+        == len(labels)
+        > count(matches(labels, _SORTS_IN_TIME))
+    ):
+        yield (
+            f"{name!r} holds dates as text, so its groups are not in order of time. To read them "
+            "as dates from CSV or xlsx, pass --day-first, --month-first or --date-format."
+        )
+
+
+def _level_doubts(name: str, labels: pa.Array) -> Iterator[str]:
+    if missing := labels.filter(pc.is_in(labels, pa.array(_MISSING, labels.type))).to_pylist():
+        yield (
+            f"{name!r} has the value {missing[0]!r}, which is kept as a level. If it stands for a "
+            "missing value, leave those cells empty."
+        )
+
+
+def _bare_term_doubts(name: str, labels: pa.Array) -> Iterator[str]:
+    yield from _level_doubts(name, labels)
+    if 2 * count(matches(labels, NUMBER_LIKE)) > len(labels):
         yield (
             f"{name!r} is text, so it was fitted as a category, but most of its values look like "
             f"numbers: {listing(labels.to_pylist())}. Convert it, or write C(...) if that is meant."
         )
-    if len(pc.unique(folded)) < len(labels):
-        alike = defaultdict(list)
-        for label in labels.to_pylist():
-            alike[unicodedata.normalize("NFD", label.strip().casefold())].append(label)
-        sets = [each for each in alike.values() if len(each) > 1]
-        more = f"; and {len(sets) - _MOST_NAMED:,} more" if len(sets) > _MOST_NAMED else ""
+
+
+def _folded(labels: pa.Array) -> pa.Array:
+    folded = pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(labels), "NFKD"))
+    folded = pc.replace_substring_regex(folded, r"\s\s+|[\t\r\n]", " ")
+    return pc.replace_substring_regex(folded, r"^(-?\d+)\.0+$", r"\1")
+
+
+def _spelling_doubts(name: str, labels: pa.Array) -> Iterator[str]:
+    folded = _folded(labels)
+    if totals := labels.filter(pc.is_in(folded, pa.array(_TOTALS, folded.type))).to_pylist():
+        yield f"{name!r} has the value {totals[0]!r}. If those rows are sums, remove them."
+    spellings, counts = pc.value_counts(folded).flatten()
+    if shared := spellings.filter(pc.greater(counts, 1)):
+        sets = [labels.filter(pc.equal(folded, each)).to_pylist() for each in shared[:_MOST_NAMED]]
+        more = f"; and {len(shared) - _MOST_NAMED:,} more" if len(shared) > _MOST_NAMED else ""
         yield (
-            f"Some values of {name!r} differ only in letter case or spacing, and are kept apart: "
-            f"{'; '.join(map(listing, sets[:_MOST_NAMED]))}{more}."
+            f"Some values of {name!r} differ only in letter case, spacing or form, and are kept "
+            f"apart: {'; '.join(map(listing, sets))}{more}."
         )

@@ -1,6 +1,7 @@
 """Files as a source: read whole if they fit in memory, else spilled."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import Any, TypeVar
@@ -43,18 +44,22 @@ class FileSource:
         self._shared: Dataset | None = None
 
     def share(self, specs: Sequence[Spec]) -> None:
-        """Read the columns of all these models together, and only once."""
+        """Read the columns of all these models together and only once, if memory holds them."""
         if self._shared is not None:
             return
-        hints = {spec: named_columns(spec) for spec in specs}
-        uses: list[Roles] = []
-        every = {name for names in hints.values() for name in names}
-        self._shared = Dataset(self.listing, self.files, every, uses)
+        every = {name for spec in specs for name in named_columns(spec)}
+        dataset = self._shared = Dataset(self.listing, self.files, every)
+        uses, budgets = [], []
         for spec in specs:
-            try:
-                uses.append(roles_in_fit(spec, formula_of(spec, self._shared.names(hints[spec]))))
-            except RegressError:  # that model will fail in its turn
-                continue
+            with suppress(RegressError):  # that model will fail in its turn
+                _, formula, roles = self._prepare(spec)
+                uses.append(roles)
+                budgets.append(
+                    Budget.of(self.resources, dataset.bytes_per_row(roles), spec, formula)
+                )
+        kept = dataset.bytes_per_row({name for roles in uses for name in roles})
+        if all(dataset.estimated_rows * (kept + each.working) <= each.memory for each in budgets):
+            dataset.keep_rows_for(uses)
 
     def using(self, resources: Resources) -> "FileSource":
         """The same files, and the same rows if they are kept."""
@@ -76,7 +81,7 @@ class FileSource:
     def _prepare(self, spec: Spec) -> tuple[Dataset, Formula, Roles]:
         hints = named_columns(spec)
         dataset = self.open(hints)
-        formula = formula_of(spec, dataset.names(hints))
+        formula = formula_of(spec, dataset.variables(hints))
         roles = roles_in_fit(spec, formula)
         dataset.require(roles)
         return dataset, formula, roles

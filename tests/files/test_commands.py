@@ -140,6 +140,7 @@ def test_the_wide_table_and_the_report(cli, data, panel):
         ("--memory lots", "'lots'"),
         ("--encoding klingon", "'klingon'"),
         ("-o data.parquet", "is a file"),
+        ("-o results.csv", "Write -o results --format csv"),
     ],
 )
 def test_a_mistake_is_one_message(flags, message, cli, data):
@@ -196,3 +197,13 @@ def test_predict_loses_no_file(target, message, cli):
     Path("data.csv").write_text(CLEAN), Path("new.csv").write_text("x\n1\n")
     cli("fit", "data.csv", "y ~ x", "-o", "model")
     assert message in cli.mistake("predict", "model", "new.csv", "-o", target)
+
+
+def test_predict_loses_no_column(cli):
+    Path("data.csv").write_text(CLEAN)
+    Path("new.csv").write_text(",lot,x\nfirst,12E3,1\nsecond,5,2\n")
+    Path("more.csv").write_text(",lot,x,note\nthird,6,3,late\n")
+    cli("fit", "data.csv", "y ~ x", "-o", "model")
+    found = cli.table("predict", "model", "new.csv", dtype=str)
+    assert found.loc[0, ["index", "lot", "x"]].tolist() == ["first", "12E3", "1"]
+    assert "no column 'note'" in cli.mistake("predict", "model", "new.csv", "more.csv")

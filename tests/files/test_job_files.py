@@ -97,3 +97,15 @@ def test_resume_skips_what_is_unchanged(cli):
     (FOLDER / "more.csv").write_text(CLEAN)
     assert resumed() == ["ok", "ok"]
     assert outcomes(cli("run", FILE)) == ["ok", "ok"]
+
+
+def test_jobs_share_no_reading_that_would_exceed_the_memory(cli, panel, monkeypatch):
+    asked, chunks = [], Reader.chunks
+    monkeypatch.setattr(Reader, "chunks", lambda *given: asked.append(given[1]) or chunks(*given))
+    panel.to_parquet("data.parquet")
+    Path("jobs.toml").write_text(
+        "data = 'data.parquet'\nmemory = '400kB'\n"
+        "[[job]]\nformula = 'y ~ 1'\n[[job]]\nformula = 'y ~ x + z + w + day + week'"
+    )
+    assert outcomes(cli("run", "jobs.toml")) == ["ok", "ok"]
+    assert [request.names for request in asked if request.n_rows is None] == [["y"]]

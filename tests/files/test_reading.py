@@ -157,6 +157,7 @@ def test_dates_are_days(form, first_day, reading, fit):
         (["'=1+1", "'tis"], ["'tis", "=1+1"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Some values")
 def test_keys_keep_their_text(written, keys, fit):
     assert fit("g,x,y\n" + "".join(f"{key},1,1\n" for key in written)).keys.tolist() == keys
 
@@ -243,6 +244,15 @@ def test_a_workbook(tmp_path):
     book.save(path)
     with pytest.raises(gr.RegressError, match="sheet 'Data', line 7, column 'x': 'two'"):
         gr.ols("y ~ x", path)
+    sheet["B7"] = "#DIV/0!"
+    book.save(path)
+    with pytest.raises(gr.RegressError, match="line 7, column 'x': '#DIV/0!'"):
+        gr.ols("y ~ x", path)
+    sheet["B7"], sheet["B5"] = 2, "#N/A"
+    sheet.merge_cells("A5:A9"), sheet.merge_cells("A10:A13"), sheet.merge_cells("A1:C2")
+    book.save(path)
+    assert_clean(gr.ols("y ~ x", path, by="g"), 1)
+    assert_clean(gr.ols("y ~ day", Files(path, date_format="%d %b %Y"), by="g"), 1)
     sheet["B7"] = "1.234"
     book.save(path)
     with pytest.raises(gr.RegressError, match="two ways"):
@@ -274,3 +284,78 @@ def test_parquet_keeps_its_types(tmp_path):
 def test_a_path_with_nothing_there(name, message, tmp_path):
     with pytest.raises(gr.RegressError, match=message):
         gr.ols("y ~ x", tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("form", "reading"),
+    [
+        ("2024-03-01 {:02}", {}),
+        ("2024-03-01T{:02}:00:00Z", {}),
+        ("1/3/2024 {}", {"day_first": True}),
+        ("1 Mar 2024 {}AM", {"date_format": "%d %b %Y %I%p"}),
+        ("20240301{:02}", {"date_format": "%Y%m%d%H"}),
+    ],
+)
+def test_hours_are_kept(form, reading, fit):
+    rows = [f"a,{form.format(hour)},{y}\n" for hour, y in enumerate([1, 3, 2, 4], 1)]
+    assert fit("g,x,y\n" + "".join(rows), **reading).estimate[0, 1] == pytest.approx(0.8 * 24)
+
+
+def test_keys_that_are_dates_sort_in_time_once_their_form_is_given(fit):
+    content = CLEAN.replace("a", "12/31/2023").replace("b", "01/31/2024")
+    with pytest.warns(UserWarning, match="not in order of time.*--month-first"):
+        assert fit(content).keys.tolist() == ["01/31/2024", "12/31/2023"]
+    for reading in ({"month_first": True}, {"date_format": "%m/%d/%Y"}):
+        keys = pd.to_datetime(fit(content, **reading).keys)
+        assert keys.strftime("%F").tolist() == ["2023-12-31", "2024-01-31"]
+    assert_clean(fit(CLEAN, month_first=True))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [("San José", "San\u00a0José"), ("a b", "a  b"), ("Ａ", "A"), ("7", "7.0")]
+)
+def test_keys_that_look_alike_are_named(one, other, fit):
+    with pytest.warns(UserWarning, match="are kept apart"):
+        assert len(fit(f"g,x,y\n{one},1,1\n{other},1,1\n")) == 2
+
+
+def test_a_level_that_spells_a_missing_value_is_named(fit):
+    with pytest.warns(UserWarning, match="'g' has the value 'NA', which is kept as a level"):
+        assert fit(CLEAN.replace("a", "NA"), "y ~ g", None).terms == ["Intercept", "g[T.b]"]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "csv"])
+def test_a_dot_leaves_out_a_pandas_index(suffix, tmp_path):
+    data = TABLE.to_pandas().set_axis([5, 3, 9, 1, 0, 2, 8, 7])
+    getattr(data, f"to_{suffix}")(tmp_path / f"data.{suffix}")
+    assert_clean(gr.ols("y ~ .", tmp_path / f"data.{suffix}", by="g"))
+
+
+def test_each_file_is_read_once_whatever_its_name(tmp_path):
+    (tmp_path / "a.csv").write_text("\n".join(ROWS[:5]))
+    (tmp_path / "_b.csv").write_text("\n".join([ROWS[0], *ROWS[5:]]))
+    (tmp_path / "latest.csv").symlink_to("a.csv")
+    for paths in (tmp_path, str(tmp_path / "*"), [tmp_path, tmp_path / ".." / tmp_path.name]):
+        assert gr.ols("y ~ x", Files(paths), by="g").n_obs.tolist() == [4, 4]
+
+
+def test_a_file_of_no_known_kind_says_which_there_are(tmp_path):
+    pq.write_table(TABLE, tmp_path / "part-0")
+    with pytest.raises(gr.RegressError, match=r"--encoding.*end its name in \.parquet"):
+        gr.ols("y ~ x", tmp_path / "part-0")
+
+
+def test_dates_that_miss_the_given_form_do_not_become_a_category(fit):
+    with pytest.raises(gr.RegressError, match=r"line 2.*'5 Jan 2024' is not a date"):
+        fit("g,x,y\na,5 Jan 2024,1\na,6 Jan 2024,2\n", date_format="%d/%m/%Y")
+
+
+def test_a_column_that_never_repeats(fit):
+    rows = [
+        f"a, {at} ,2024-01-01 {at // 3600:02}:{at // 60 % 60:02}:{at % 60:02},{3 * at}\n"
+        for at in range(20_000)
+    ]
+    content = "g,x,t,y\n" + "".join(rows)
+    assert fit(content, "y ~ t").estimate[0, 1] == pytest.approx(3 * 86_400)
+    with pytest.raises(gr.RegressError, match="line 19002, column 'x': 'lost'"):
+        fit(content.replace(" 19000 ", "lost"))

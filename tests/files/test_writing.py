@@ -106,3 +106,8 @@ def test_a_killed_run_leaves_the_earlier_results(cli, earlier):
     assert contents("out").items() > earlier.items()
     cli(*FIT, "-o", "out", "--anova", "--format", "csv")
     assert contents("out").keys() == earlier.keys()
+
+
+def test_a_duration_in_csv_is_days(cli):
+    pd.DataFrame({"g": pd.to_timedelta([36, None], "h"), "y": 1}).to_parquet("data.parquet")
+    assert cli.table("fit", "data.parquet", "y ~ 1", "--by", "g").g.fillna(0).tolist() == [1.5, 0]

@@ -1,7 +1,7 @@
 """A column of text, and its conversion once its type is settled."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from gpu_regress.data.files.numbers import Notation, count, matches
 
 TEXT = pa.large_string()
 BOOLEAN = "(?i)^(?:true|false)$"
+_SAMPLE = 2**14
 _UNTIDY = r"^[^!#-&(-~]|[^!-~]$|[^ -~]"
 
 
@@ -31,6 +32,12 @@ class Target:
     type: pa.DataType
     day_first: bool | None = None  # `None` if nothing settles it
     date_format: str | None = None
+
+
+def _hardly_repeats(column: pa.ChunkedArray) -> bool:
+    """As with measurements and times, where only the spellings of a missing value do."""
+    counts = pc.value_counts(column[:_SAMPLE]).field("counts")
+    return len(counts) > _SAMPLE // 2 and count(pc.greater(counts, 1)) < len(numbers.MISSING)
 
 
 def _tidy(text: pa.Array, guarded: bool) -> pa.Array:
@@ -52,10 +59,14 @@ class Cells:
     text: pa.Array
     indices: pa.ChunkedArray
     notation: Notation
+    _formatted: dict[str, pa.Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, column: pa.ChunkedArray, notation: Notation, guarded: bool = False) -> "Cells":
         """If `guarded`, an apostrophe that keeps a spreadsheet from running the cell comes off."""
+        if _hardly_repeats(column):  # then looking for repeats would cost more than it saves
+            text, rows = column.cast(TEXT).combine_chunks(), np.arange(len(column))
+            return cls(_tidy(text, guarded), pa.chunked_array([rows]), notation)
         chunks = pc.dictionary_encode(column).chunks
         text = chunks[-1].dictionary.cast(TEXT) if chunks else pa.array([], TEXT)
         indices = pa.chunked_array([chunk.indices for chunk in chunks], pa.int32())
@@ -77,6 +88,18 @@ class Cells:
     @cached_property
     def numbers(self) -> pa.Array:
         return self.notation.read(self.present)
+
+    @cached_property
+    def iso_dates(self) -> pa.Array | None:
+        return dates.read_iso(self.present)
+
+    def dates_in(self, date_format: str) -> pa.Array:
+        """A column in ISO's form, as a workbook's dates are, needs no format."""
+        if date_format not in self._formatted:
+            read = dates.read_each(self.present, date_format)
+            is_iso = read.null_count == len(read) and self.iso_dates
+            self._formatted[date_format] = self.iso_dates if is_iso else read
+        return self._formatted[date_format]
 
     @cached_property
     def _repeats(self) -> np.ndarray:
@@ -110,14 +133,20 @@ class Cells:
             values = pc.if_else(matches(self.present, BOOLEAN), truth, None)
             problem = "is neither true nor false"
         elif pa.types.is_temporal(kind):
-            if target.day_first is None and target.date_format is None:
-                self._refuse(
-                    dates.ends_in_year(self.present),
-                    "could start with the day or with the month. Pass --day-first or --month-first",
-                )
-            values = dates.read_dates(self.present, bool(target.day_first), target.date_format)
-            problem = dates.ADVICE
+            values, problem = self._dates(target), dates.ADVICE
         else:
             values = self.numbers
         self._refuse(pc.and_(values.is_null(), self.present.is_valid()), problem)
         return values.cast(kind, safe=False)
+
+    def _dates(self, target: Target) -> pa.Array:
+        if target.date_format is not None:
+            return self.dates_in(target.date_format)
+        if self.iso_dates:
+            return self.iso_dates
+        if target.day_first is None:
+            self._refuse(
+                dates.ends_in_year(self.present),
+                "could start with the day or with the month. Pass --day-first or --month-first",
+            )
+        return dates.read_dates(self.present, bool(target.day_first))

@@ -42,7 +42,9 @@ class _Columnar(Reader):
     is_typed = True
 
     def _adopt(self, schema: pa.Schema) -> None:
-        described = (schema.pandas_metadata or {}).get("columns", [])
+        from_pandas = schema.pandas_metadata or {}
+        described = from_pandas.get("columns", [])
+        self.index_names = [n for n in from_pandas.get("index_columns", []) if isinstance(n, str)]
         ranked = {c.get("field_name") for c in described if c.get("pandas_type") == "categorical"}
         self._types = [_usual_type(field.type, field.name in ranked) for field in schema]
         self._own_names = schema.names

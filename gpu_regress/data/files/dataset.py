@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from gpu_regress.data.files.cells import BadCellError, Cells, Target
 from gpu_regress.data.files.columnar import ArrowReader, ParquetReader
+from gpu_regress.data.files.dates import looks_like_a_number
 from gpu_regress.data.files.delimited import DelimitedReader
 from gpu_regress.data.files.excel import ExcelReader
 from gpu_regress.data.files.listing import Entry, Listing, format_of
@@ -61,8 +62,9 @@ def survey_file(file: Reader, roles: Roles, n_rows: int, advance: Advance = id) 
 
 
 def _numeric(roles: Roles, options: Files) -> set[str]:
-    """With a date format, digits may be dates."""
-    return {n for n, role in roles.items() if role in _PARSED_AT_ONCE and not options.date_format}
+    if looks_like_a_number(options.date_format):
+        return set()
+    return {name for name, role in roles.items() if role in _PARSED_AT_ONCE}
 
 
 @dataclass(frozen=True)
@@ -125,28 +127,41 @@ def _convert(chunk: Chunk, name: str, target: Target) -> pa.ChunkedArray:
 
 
 class Dataset:
-    """Opened files. `hints` are names that their headers are likely to have.
+    """Opened files. `hints` are names that their headers are likely to have."""
 
-    With `shared`, the uses that several models will make of it, rows are read once and kept.
-    """
-
-    def __init__(
-        self,
-        listing: Listing,
-        options: Files,
-        hints: Collection[str],
-        shared: Sequence[Roles] | None = None,
-    ) -> None:
+    def __init__(self, listing: Listing, options: Files, hints: Collection[str]) -> None:
         self.files = [open_file(entry, options, hints) for entry in listing.entries]
-        self._options, self._shared = options, shared
+        self._options = options
+        self._uses: Sequence[Roles] = ()
         self._kept: tuple[Request, list[list[Chunk]]] | None = None
+
+    def keep_rows_for(self, uses: Sequence[Roles]) -> None:
+        """The next reading takes the columns of all these models, and serves the later ones."""
+        self._uses = uses
 
     def __contains__(self, name: str) -> bool:
         return any(name in file.names for file in self.files)
 
     def names(self, hints: Collection[str]) -> list[str]:
-        """The named columns of the first file."""
-        return [name for name in self.files[0].names.spelled_as(hints) if name]
+        """The named columns of any file, but for row labels that only some files have."""
+        first, *others = self.files
+        names = first.names.spelled_as(hints)
+        for file in others:
+            names += [name for name in file.names.all if name not in first.names]
+        labels = self._index_names()
+        return [
+            name
+            for name in dict.fromkeys(filter(None, names))
+            if name not in labels or all(name in file.names for file in self.files)
+        ]
+
+    def variables(self, hints: Collection[str]) -> list[str]:
+        """The columns that a formula's dot may stand for."""
+        labels = self._index_names()
+        return [name for name in self.names(hints) if name not in labels]
+
+    def _index_names(self) -> set[str]:
+        return {name for file in self.files for name in file.index_names}
 
     def require(self, names: Iterable[str]) -> None:
         for name in names:
@@ -179,7 +194,7 @@ class Dataset:
         return pa.concat_tables(tables or [layout.schema.empty_table()]), layout
 
     def _chunks(self, request: Request, advance: Advance) -> list[list[Chunk]]:
-        if self._shared is not None and self._kept is None:
+        if self._uses and self._kept is None:
             wider = self._widen(request)
             try:
                 self._kept = wider, [_read(file, wider, advance) for file in self.files]
@@ -195,10 +210,9 @@ class Dataset:
 
     def _widen(self, request: Request) -> Request:
         names, as_text = dict.fromkeys(request.names), set(request.names) - set(request.numeric)
-        for roles in self._shared or ():
-            present = {name for name in roles if all(name in file.names for file in self.files)}
-            names |= dict.fromkeys(present)
-            as_text |= present - _numeric(roles, self._options)
+        for roles in self._uses:
+            names |= dict.fromkeys(roles)
+            as_text |= roles.keys() - _numeric(roles, self._options)
         return Request(list(names), names.keys() - as_text, threads=request.threads)
 
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_regress.data.files.numbers import count
+from gpu_regress.data.files.numbers import cast_all, count
 
-TIMESTAMP = pa.timestamp("us")
+TIMESTAMP, _ZONED = pa.timestamp("us"), pa.timestamp("us", "UTC")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 # Meant as a date or a time, readable or not.
 DATE_LIKE = (
@@ -17,6 +17,7 @@ DATE_LIKE = (
 )
 _YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)\b"
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4})\b"
+WITH_TIME = r":|\d[T\s]+\d"
 ADVICE = "is not a date that can be read. Correct it, or give its form as --date-format '%d %b %Y'"
 
 
@@ -31,18 +32,28 @@ def ends_in_year(text: pa.Array) -> pa.Array:
     return pc.match_substring_regex(text, _YEAR_LAST)
 
 
-def read_dates(text: pa.Array, day_first: bool, date_format: str | None) -> pa.Array:
+def looks_like_a_number(date_format: str | None) -> bool:
+    """Whether dates of this form, such as %Y%m%d, could pass for numbers."""
+    return bool(date_format and re.fullmatch(r"(?:%[YymdjHMSfUWVGuw]|[\d.,])+", date_format))
+
+
+def read_iso(text: pa.Array) -> pa.Array | None:
+    """`None` unless all are in ISO's form, and all or none name a zone."""
+    moments = cast_all(text, TIMESTAMP) or cast_all(text, _ZONED)
+    return moments.cast(TIMESTAMP) if moments else None
+
+
+def read_dates(text: pa.Array, day_first: bool) -> pa.Array:
     """Timestamps, in UTC if they name a zone, with null for whatever is not a date."""
-    if date_format is None:
-        order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
-        iso = pc.replace_substring_regex(text, _YEAR_LAST, order)
-        iso = pc.replace_substring_regex(iso, _YEAR_FIRST, r"\1-\2-\3")
-        for _ in range(2):  # neighbouring matches overlap
-            iso = pc.replace_substring_regex(iso, r"([- ])(\d)([-: ]|$)", r"\10\2\3")
-        try:
-            return iso.cast(TIMESTAMP)
-        except pa.ArrowInvalid:
-            text = iso
+    iso = pc.replace_substring_regex(text, _YEAR_LAST, r"\3-\2-\1" if day_first else r"\3-\1-\2")
+    iso = pc.replace_substring_regex(iso, _YEAR_FIRST, r"\1-\2-\3")
+    for _ in range(2):  # neighbouring matches overlap
+        iso = pc.replace_substring_regex(iso, r"([- ])(\d)([-: ]|$)", r"\10\2\3")
+    return read_iso(iso) or read_each(iso, None)
+
+
+def read_each(text: pa.Array, date_format: str | None) -> pa.Array:
+    """Arrow's own `strptime` would take 30 February for a day in March."""
     return pa.array([_read_date(cell, date_format) for cell in text.to_pylist()], TIMESTAMP)
 
 

@@ -19,13 +19,14 @@ import pyarrow.csv as arrow_csv
 from gpu_regress.data.files.cells import Cells
 from gpu_regress.data.files.header import HEAD_LINES, Record, column_names, find_header
 from gpu_regress.data.files.listing import COMPRESSED
-from gpu_regress.data.files.numbers import MISSING, Notation, count, marks_shown, matches
+from gpu_regress.data.files.numbers import MISSING, Notation, cast_all, count, marks_shown, matches
 from gpu_regress.data.files.reader import Chunk, Column, Reader, Request
 from gpu_regress.errors import RegressError
 
 _SEPARATORS = "\t;|,"  # a comma also occurs inside numbers, so it loses a tie
 _BLOCK_BYTES, _HEAD_CHARACTERS = 2**20, 2**17
 _COMPRESSION_RATIO = 10  # a high guess: too high only costs a pass to count the rows
+_INDEX = "index"  # for the unnamed first column in which pandas and R write row labels
 _END = "\uffff"  # a line added after the last: an open quote swallows it
 csv.field_size_limit(2**31 - 1)
 
@@ -83,7 +84,10 @@ class DelimitedReader(Reader):
             self._separator = ";" if any("," in row.cells[0] for row in rows) else ","
         self._skipped = rows[0].line - 1 if rows else len(head)
         self._header_line = header.line
-        self._own_names = _fit_to_rows(column_names(header), [row.cells for row in rows])
+        names = _fit_to_rows(column_names(header), [row.cells for row in rows])
+        if not names[0] and _INDEX not in map(str.casefold, names):
+            names[0], self.index_names = _INDEX, [_INDEX]
+        self._own_names = names
         self._head = [row.cells for row in rows if len(row.cells) == len(self._own_names)]
         self._marks = marks_shown(chain.from_iterable(self._head))
         self._is_compressed = self.path.suffix.lower() in COMPRESSED
@@ -262,10 +266,7 @@ def _as_numbers(text: pa.Array, notation: Notation) -> pa.Array | None:
     text = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
     if mark == ",":
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    try:
-        return text.cast(pa.float64())
-    except pa.ArrowInvalid:
-        return None
+    return cast_all(text, pa.float64())
 
 
 def _blank_rows(table: pa.Table) -> np.ndarray:

@@ -17,6 +17,7 @@ from gpu_regress.errors import RegressError, listing, missing_extra, unknown
 
 class ExcelReader(Reader):
     def _text(self, cell: Any) -> str:
+        cell = getattr(cell, "value", cell)  # of an error, such as #DIV/0!
         if isinstance(cell, time):
             cell = timedelta(0, cell.second, cell.microsecond, 0, cell.minute, cell.hour)
         if isinstance(cell, timedelta):
@@ -36,13 +37,14 @@ class ExcelReader(Reader):
                 if wanted is not None and wanted not in book.sheet_names:
                     raise unknown("sheet", wanted, book.sheet_names)
                 for sheet in book.sheet_names if wanted is None else [wanted]:
-                    cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
-                    rows = cells.to_python(skip_empty_area=False)
-                    filled = [(line, row) for line, row in enumerate(rows, 1) if _is_filled(row)]
+                    cells = book.get_sheet_by_name(sheet, load_merged_cells=True)
+                    rows = cells.to_python(skip_empty_area=False, preserve_errors=True)
+                    filled = _filled(rows)
                     head = islice(filled, HEAD_LINES + (self.options.header_line or 0))
                     records = [Record(line, list(map(self._text, row))) for line, row in head]
                     if records:
                         score, at = find_header(records, hints, self.options.header_line)
+                        _fill_down(rows, cells.merged_cell_ranges, records[at].line)
                         found[sheet] = score[0], records[at], filled[at + 1 :]
         except CalamineError as error:
             raise self._unreadable(error) from None
@@ -76,5 +78,18 @@ class ExcelReader(Reader):
         yield chunk
 
 
-def _is_filled(row: list[Any]) -> bool:
-    return any(not isinstance(cell, str) or cell.strip() for cell in row)
+def _filled(rows: list[list[Any]]) -> list[tuple[int, list[Any]]]:
+    """The rows that hold something, with their lines."""
+    return [
+        (line, row)
+        for line, row in enumerate(rows, 1)
+        if any(not isinstance(cell, str) or cell.strip() for cell in row)
+    ]
+
+
+def _fill_down(rows: list[list[Any]], merged: list[Any], first_row: int) -> None:
+    """A cell that is merged over several rows shows its value for each, but only one holds it."""
+    for (top, column), (bottom, _) in merged:
+        if first_row <= top < len(rows) and column < len(rows[top]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[column] = rows[top][column]

@@ -26,7 +26,6 @@ FORMATS = {
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
 }
-_HIDDEN = (".", "_", "~$")  # Spark's markers and Excel's lock files among them
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Standard input has no name to tell its format by.
 _SUFFIX_OF_START = {
@@ -53,7 +52,10 @@ class Listing:
     """The files of some paths, each once. A pipe is copied to a file that lives as long as this."""
 
     def __init__(self, paths: Sequence[str], temp_dir: str | None = None) -> None:
-        found = {entry.path: entry for given in paths for entry in self._entries(given, temp_dir)}
+        found: dict[Path, Entry] = {}
+        for given in paths:
+            for entry in self._entries(given, temp_dir):
+                found.setdefault(entry.path.resolve(), entry)
         self.entries = list(found.values())
 
     def _entries(self, given: str, temp_dir: str | None) -> list[Entry]:
@@ -95,16 +97,23 @@ def _search(path: Path, given: str) -> tuple[Path, list[Path]]:
         for match in map(Path, glob.glob(str(path), recursive=True)):
             if match.is_dir():
                 found += _data_files(match)
-            elif not match.name.startswith(_HIDDEN) or (match.name[0] == "_" and format_of(match)):
+            elif not _is_hidden(match):
                 found.append(match)
     if not found:
         raise RegressError(f"There is no CSV, Parquet, Arrow or Excel file in {given!r}.")
     return root, found
 
 
+def _is_hidden(path: Path) -> bool:
+    """Excel's lock files and Spark's markers are too; `_old.csv` and `_year=2024` are not."""
+    if path.name.startswith("_"):
+        return not (format_of(path) or "=" in path.name)
+    return path.name.startswith((".", "~$"))
+
+
 def _walk(folder: Path) -> Iterator[Path]:
     for path in folder.iterdir():
-        if path.name.startswith(_HIDDEN) and "=" not in path.name:
+        if _is_hidden(path):
             continue
         if not path.is_dir():
             yield path

@@ -11,8 +11,8 @@ MISSING = ("", ".", "NA", "N/A", "#N/A", "#NA", "<NA>", "NaN", "NaT", "null", "N
 INTEGER = r"^(?:0|-?[1-9]\d{0,18})$"
 # Digits among marks and signs, as in $1,200.50 or 12%: meant as a number, readable or not.
 NUMBER_LIKE = r"^[^\pL\d]*\d[\d.,'’_\pZ]*(?:[eE][-+]?\d+)?[^\pL\d]*$"
-# Reading these as numbers would lose something: 007, +4420, and 20 digits in a row.
-CODE_LIKE = r"^(?:\+|-?0\d|-?\d{16,}$)"
+# Reading these as numbers would lose something: 007, +4420, 12E3, and 20 digits in a row.
+CODE_LIKE = r"^(?:\+|-?0\d|\d+[eE]\d+$|-?\d{16})"
 _TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _FRACTION = {mark: rf"^[-+]?\d*[{mark}]\d+(?:[eE][-+]?\d+)?$" for mark in ".,"}
 _SHOWS_MARK = {
@@ -28,6 +28,15 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 def count(mask: pa.Array) -> int:
     return int(pc.sum(mask, min_count=0).as_py())
+
+
+def cast_all(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """`None` unless Arrow can read all of it."""
+    try:
+        text[:100].cast(kind)  # Arrow goes on after a failure, slowly
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
 
 
 def is_missing(text: pa.Array) -> pa.Array:
@@ -54,6 +63,8 @@ class Notation(NamedTuple):
 
     def read(self, text: pa.Array) -> pa.Array:
         """Trimmed text as float64, with null for whatever is not a number."""
+        if (self.mark or self.assumed) == "." and (plain := cast_all(text, pa.float64())):
+            return plain
         mark = self.mark or self._mark_in(text)
         if self.grouped and mark:
             grouping = _GROUPING[mark]

@@ -51,3 +51,7 @@ class Files:
             whole_number("--header-line", self.header_line, 1)
         if self.day_first + self.month_first + (self.date_format is not None) > 1:
             raise RegressError("Give only one of --day-first, --month-first and --date-format.")
+
+    @property
+    def describes_dates(self) -> bool:
+        return self.day_first or self.month_first or self.date_format is not None

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpu_regress.data.files.cells import Cells
 from gpu_regress.data.files.header import Names
-from gpu_regress.data.files.listing import Entry
+from gpu_regress.data.files.listing import Entry, format_of
 from gpu_regress.data.files.options import Files
 from gpu_regress.errors import RegressError
 
@@ -40,6 +40,7 @@ class Reader:
     """One file. Opening it reads its column names and no more."""
 
     is_typed = False  # whether its format records types
+    index_names: Collection[str] = ()  # of the columns that only label the rows
     _own_names: Sequence[str]
     estimated_rows: int
 
@@ -101,9 +102,12 @@ class Reader:
         except MemoryError:
             raise
         except UnicodeError:
+            other = (
+                " If it is not text, end its name in .parquet, .arrow or .xlsx, whichever it is."
+            )
             raise RegressError(
-                f"{self.label} is not {self.options.encoding} text. Name its encoding, "
-                "as in --encoding cp1252 or --encoding utf-16."
+                f"{self.label} is not {self.options.encoding} text. Name its encoding, as in "
+                f"--encoding cp1252 or --encoding utf-16.{'' if format_of(self.path) else other}"
             ) from None
         except (pa.ArrowException, OSError, EOFError) as error:
             raise self._unreadable(error) from None

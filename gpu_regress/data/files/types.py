@@ -20,7 +20,7 @@ class Role(IntEnum):
 
     CATEGORY = 0  # numbers if all of it is, else text
     LABEL = 1  # like a key, but among integers NA is missing
-    KEY = 2  # text, or integers if nothing is lost
+    KEY = 2  # text, or integers if nothing is lost, or dates if an option says how to read them
     TERM = 3  # numbers or dates if most of it is, else a category
     TEXT = 4
     NUMBER = 5
@@ -40,38 +40,65 @@ class Evidence:
 
     @classmethod
     def of(cls, cells: Cells, role: Role, options: Files) -> "Evidence":
-        present, rows = cells.present, Counter({"text": 1})
+        rows = Counter({"text": 1})
         if role == Role.TEXT:
             return cls(rows)
+        present = cells.present
         rows["present"] = cells.rows_with(present.is_valid())
         rows["filled"] = cells.rows_with(pc.not_equal(cells.text, ""))
         rows["integer"] = cells.rows_with(_is_integer(present))
-        if rows["integer"] == rows["present"]:
-            rows["number"] = rows["plain number"] = rows["present"]
-        elif role not in (Role.KEY, Role.LABEL):
-            read = cells.numbers.is_valid()
-            dated = matches(present, dates.DATE_LIKE)
-            if options.date_format is not None:
-                dated = dates.read_dates(present, False, options.date_format).is_valid()
-            meant = pc.and_not(pc.or_(read, matches(present, numbers.NUMBER_LIKE)), dated)
-            plain = pc.and_not(read, matches(present, numbers.CODE_LIKE))
-            rows["number"], rows["plain number"] = cells.rows_with(meant), cells.rows_with(plain)
+        integers = rows["integer"] == rows["present"]
+        if role == Role.KEY and options.describes_dates and not integers:
+            rows.update(_count_dates(cells, _marked_dates(cells, options), options))
+        elif role == Role.CATEGORY and integers:
+            rows["plain number"] = rows["present"]
+        elif role == Role.CATEGORY:
+            plain = pc.and_not(cells.numbers.is_valid(), matches(present, numbers.CODE_LIKE))
+            rows["plain number"] = cells.rows_with(plain)
             rows["boolean"] = cells.rows_with(matches(present, BOOLEAN))
-            rows["date"] = cells.rows_with(dated)
-            rows["timed"] = cells.rows_with(matches(present, r":|\dT\d"))
-            rows["day first"], rows["month first"] = dates.orders_shown(present)
-        if options.date_format is not None and rows["number"] == rows["integer"] > 0:
-            dated = dates.read_dates(present, False, options.date_format).is_valid()  # 20240131
-            rows["date"] = cells.rows_with(dated)
+        elif role >= Role.TERM:
+            rows.update(_count_values(cells, options))
         return cls(rows)
+
+
+def _count_values(cells: Cells, options: Files) -> dict[str, int]:
+    """The rows that are meant as numbers, dates and truth values, readable or not."""
+    present = cells.present
+    if options.date_format is None and cells.iso_dates:
+        return _count_dates(cells, present.is_valid(), options)
+    read = cells.numbers.is_valid()
+    if read.equals(present.is_valid()) and not dates.looks_like_a_number(options.date_format):
+        return {"number": cells.rows_with(read)}
+    dated = pc.or_kleene(_marked_dates(cells, options), matches(present, dates.DATE_LIKE))
+    meant = pc.or_(read, pc.and_not(matches(present, numbers.NUMBER_LIKE), dated))
+    return _count_dates(cells, dated, options) | {
+        "number": cells.rows_with(meant),
+        "boolean": cells.rows_with(matches(present, BOOLEAN)),
+    }
+
+
+def _marked_dates(cells: Cells, options: Files) -> pa.Array:
+    if options.date_format is None:
+        return matches(cells.present, dates.DATE_LIKE)
+    return cells.dates_in(options.date_format).is_valid()
+
+
+def _count_dates(cells: Cells, dated: pa.Array, options: Files) -> dict[str, int]:
+    rows = {"date": cells.rows_with(dated)}
+    if options.date_format is not None:
+        moments = cells.dates_in(options.date_format)
+        rows["timed"] = cells.rows_with(pc.not_equal(moments, pc.floor_temporal(moments, 1, "day")))
+    else:
+        rows["timed"] = cells.rows_with(matches(cells.present, dates.WITH_TIME))
+        rows["day first"], rows["month first"] = dates.orders_shown(cells.present)
+    return rows
 
 
 def _is_integer(text: pa.Array) -> pa.Array:
     """Whether it would be written again exactly as it is."""
     integer = matches(text, numbers.INTEGER)
-    too_large = pc.and_(
-        matches(text, r"\d{19}"), pc.greater(pc.ascii_ltrim(text, "-"), str(2**63 - 1))
-    )
+    digits = pc.ascii_ltrim(text, "-")
+    too_large = pc.and_(pc.equal(pc.binary_length(digits), 19), pc.greater(digits, str(2**63 - 1)))
     return pc.and_not(integer, too_large)
 
 
@@ -79,7 +106,10 @@ def _type_of_text(role: Role, rows: Counter[str], options: Files) -> pa.DataType
     present = rows["present"]
     if role == Role.TEXT:
         return TEXT
+    moment = dates.TIMESTAMP if rows["timed"] else pa.date32()
     if role < Role.TERM:
+        if rows["date"] == present > 0:
+            return moment
         if rows["integer"] == rows["filled"] or (
             role < Role.KEY and rows["integer"] == present > 0
         ):
@@ -91,8 +121,7 @@ def _type_of_text(role: Role, rows: Counter[str], options: Files) -> pa.DataType
         return pa.null()
     # A format such as %Y%m%d also fits some numbers, so there it must fit them all.
     if rows["date"] == present or (2 * rows["date"] >= present and not rows["integer"]):
-        timed = rows["timed"] or "%H" in (options.date_format or "")
-        return dates.TIMESTAMP if timed else pa.date32()
+        return moment
     if 2 * rows["date"] > present and options.date_format is None:
         return dates.TIMESTAMP
     if rows["boolean"] == present or (role > Role.TERM and 2 * rows["boolean"] > present):

@@ -17,7 +17,7 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 from gpu_regress.data.files.header import FORMULA_START
-from gpu_regress.data.values import is_text
+from gpu_regress.data.values import is_text, to_numbers
 from gpu_regress.errors import RegressError, missing_extra
 
 Append = Callable[[pa.Table], None]
@@ -36,13 +36,16 @@ def _slices(table: pa.Table) -> Iterator[pa.Table]:
 
 
 def _decoded(table: pa.Table) -> pa.Table:
-    columns = [
-        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-        for column in table.columns
-    ]
-    for field in table.schema:
-        if pa.types.is_nested(field.type) or "binary" in str(field.type):
-            raise RegressError(f"Only Parquet can hold column {field.name!r}, of {field.type}.")
+    """In the types that a cell can hold."""
+    columns = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_nested(column.type) or "binary" in str(column.type):
+            raise RegressError(f"Only Parquet can hold column {name!r}, of {column.type}.")
+        if pa.types.is_duration(column.type):  # Arrow would write a count of unnamed units
+            column = pa.array(to_numbers(column), from_pandas=True)
+        columns.append(column)
     return pa.table(columns, names=table.column_names)
 
 
