@@ -1,4 +1,4 @@
-"""`exp`, `log` and `log1p` for all lanes at once, to a unit or two in the last place.
+"""`exp`, `log`, `log1p` and `erfc` for all lanes at once, to a few units in the last place.
 
 The C library takes one value at a time, which would be most of the cost of a logistic regression.
 """
@@ -21,6 +21,15 @@ _WHOLE = 2.0**52  # from here up, a float's last bits are a whole number
 _LN2, _LN2_REST = math.log(2.0), 2.3190468138462996e-17
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, 1, -1))
 _ATANH_SERIES = tuple(2 / n for n in range(21, 1, -2))
+# (1 + 2x) exp(x²) erfc(x) in powers of (x - 4) / (x + 4): `mpmath.chebyfit` for x up to 28.
+_ERFC_SERIES = (
+    -8.906208663934622e-09, -9.456271524915692e-09, 1.0181247475149971e-07, 5.883230632914435e-08,
+    -8.187662562915786e-07, 3.0994402010831546e-07, 5.706827475068264e-06, -1.1232086023404734e-05,
+    -2.4398609353512906e-05, 0.00015062567141369432, -0.00019925669640425623,
+    -0.0007577743061693371, 0.005031969952329153, -0.016197733895959854, 0.03716751554242076,
+    -0.06633036582729279, 0.09373283499798463, -0.10103906603558063, 0.06809705425470212,
+    0.015379652102606133, -0.13962111684056255, 1.2329951186255526,
+)  # fmt: skip
 
 
 @intrinsic
@@ -98,4 +107,23 @@ def _log1p(x: Any) -> Any:
     return _lane_log(rounded) + lost
 
 
-PRIMITIVES = {"exp": _on_lanes("exp", _exp), "log": _lane_log, "log1p": _on_lanes("log1p", _log1p)}
+_lane_exp = _on_lanes("exp", _exp)
+
+
+def _erfc(x: Any) -> Any:
+    size = min(abs(x), 28.0)
+    ratio = (size - 4.0) / (size + 4.0)
+    square, odd, even = ratio * ratio, 0.0 * ratio, 0.0 * ratio
+    for at in range(0, len(_ERFC_SERIES), 2):
+        odd, even = _fma(odd, square, _ERFC_SERIES[at]), _fma(even, square, _ERFC_SERIES[at + 1])
+    scaled, exponent = _fma(odd, ratio, even) / _fma(2.0, size, 1.0), size * size
+    tail = _fma(scaled, _fma(-size, size, exponent), scaled) * _lane_exp(-exponent)
+    return _where(x < 0.0, 2.0 - tail, _where(x == 0.0, 1.0, tail))
+
+
+PRIMITIVES = {
+    "exp": _lane_exp,
+    "log": _lane_log,
+    "log1p": _on_lanes("log1p", _log1p),
+    "erfc": _on_lanes("erfc", _erfc),
+}

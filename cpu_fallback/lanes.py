@@ -196,7 +196,7 @@ def _with_lane(context: Any, x: Any, lane: Any, value: Any) -> Any:
 PRIMITIVES = {
     "fma": _fma,
     "sqrt": _unary(_llvm("sqrt")),
-    **{name: _unary(libm(name)) for name in ("erfc", "lgamma")},
+    "lgamma": _unary(libm("lgamma")),
     "power_of_two_below": _unary(_keep_exponent),
     "isnan": _isnan,
     "where": _where,

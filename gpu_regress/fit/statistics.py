@@ -30,6 +30,7 @@ class Statistics:
     def __init__(self, model: Model, solution: Solution, threads: int | None) -> None:
         self.model, self.solution = model, solution
         self.backend = backend_of(solution.flags, threads)
+        self.cpu = backend_of(np.empty(0), threads)
         self.xp, self.n_terms = self.backend.xp, len(model.terms)
 
     def host(self, array: Array) -> np.ndarray:

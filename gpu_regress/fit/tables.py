@@ -110,7 +110,9 @@ class Tables:
         found = {name: self._host(values) for name, values in columns.items()}
         if "f_statistic" in found:
             df_model = self._host(stats.df_model)
-            found["f_p_value"] = f_p_values(found["f_statistic"], df_model, found["df_resid"])
+            found["f_p_value"] = f_p_values(
+                found["f_statistic"], df_model, found["df_resid"], stats.cpu
+            )
         found["log_likelihood"] = self._host(stats.log_likelihood)
         found["aic"] = self._host(stats.information_criterion(bayesian=False))
         found["bic"] = self._host(stats.information_criterion(bayesian=True))
@@ -139,7 +141,7 @@ class Tables:
             "sum_sq": norms**2,
             "mean_sq": norms**2 * per_df,
             "f_statistic": f_statistic,
-            "p_value": f_p_values(f_statistic, df, df[:, -1:]),
+            "p_value": f_p_values(f_statistic, df, df[:, -1:], stats.cpu),
         }
         return table(self.keys, columns, len(names) + 1)
 
@@ -155,7 +157,7 @@ class Tables:
             "f_statistic": f_statistic,
             "df": np.full(len(df), len(matrix)),
             "df_resid": df if self._model.spec.fixed_dispersion else df.astype(np.int64),
-            "p_value": f_p_values(f_statistic, np.array(len(matrix)), df),
+            "p_value": f_p_values(f_statistic, np.array(len(matrix)), df, stats.cpu),
         }
         if len(matrix) == 1:
             columns |= {"estimate": difference, "std_error": std_error}

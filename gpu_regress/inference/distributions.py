@@ -4,11 +4,12 @@ from numbers import Real
 
 import numpy as np
 
-from gpu_regress.backends import Array, Backend
+from gpu_regress.backends import Array, Backend, items_for
 from gpu_regress.errors import RegressError
 from gpu_regress.kernels.student import two_sided_p_values
 
-_WORK_PER_P_VALUE = 40
+_WORK_PER_P_VALUE = 10
+_VALUES_PER_CALL = 2**12
 
 
 def t_p_values(statistic: Array, df: Array, backend: Backend) -> Array:
@@ -16,19 +17,31 @@ def t_p_values(statistic: Array, df: Array, backend: Backend) -> Array:
     xp = backend.xp
     p_value = xp.empty(statistic.shape)
     arguments = (xp.ascontiguousarray(statistic), xp.ascontiguousarray(df, np.float64), p_value)
-    backend.launch(two_sided_p_values, len(df), *arguments, work=_WORK_PER_P_VALUE * p_value.size)
+    work = _WORK_PER_P_VALUE * p_value.size
+    backend.launch(two_sided_p_values, items_for(len(df), backend), *arguments, work=work)
     return p_value
 
 
-def f_p_values(statistic: np.ndarray, df: np.ndarray, df_resid: np.ndarray) -> np.ndarray:
+def f_p_values(
+    statistic: np.ndarray, df: np.ndarray, df_resid: np.ndarray, host: Backend
+) -> np.ndarray:
     """The upper tail. Infinite `df_resid` gives that of chi-squared over `df`."""
-    from scipy import special
+    shape = statistic.shape
+    statistic, df, df_resid = (a.ravel() for a in np.broadcast_arrays(statistic, df, df_resid))
+    root = np.sqrt(np.where(df == 1, statistic, np.nan))
+    p_value = t_p_values(root[:, None], df_resid, host)[:, 0]
+    rest = np.flatnonzero((df > 1) & (statistic >= 0))
 
-    df, df_resid = np.asarray(df, np.float64), np.asarray(df_resid, np.float64)
-    p_value = special.fdtrc(df, df_resid, statistic)
-    if np.isinf(df_resid).any():
-        p_value = np.where(np.isinf(df_resid), special.chdtrc(df, statistic * df), p_value)
-    return p_value
+    def fill(start: int) -> None:
+        from scipy import special
+
+        at = rest[start : start + _VALUES_PER_CALL]
+        p_value[at] = special.fdtrc(df[at], df_resid[at], statistic[at])
+        at = at[np.isinf(df_resid[at])]
+        p_value[at] = special.chdtrc(df[at], statistic[at] * df[at])
+
+    host.map(fill, range(0, len(rest), _VALUES_PER_CALL))
+    return p_value.reshape(shape)
 
 
 def check_level(level: object) -> float:

@@ -84,9 +84,9 @@ def read_together(
             first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
             column = table_column(rows, cursor, terms, j, lane)
             read_lane(rows.table, column, ADDRESS, first, 0, count, block, j, lane)
-            if rows.table[j, LEVEL] != NO_LEVEL:
+            if j < terms and rows.table[j, LEVEL] != NO_LEVEL:
                 read_lane(rows.table, column, CODE_ADDRESS, first, 0, count, own, j, lane)
-        if rows.table[j, LEVEL] != NO_LEVEL:
+        if j < terms and rows.table[j, LEVEL] != NO_LEVEL:
             keep_level(block, j, own, j, rows.table[j, LEVEL], own.shape[1])
     for i in team(block.shape[1]):
         missing = False

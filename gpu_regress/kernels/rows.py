@@ -250,13 +250,15 @@ def read_block(
     for j in range(columns):
         for lane in range(LANES):
             cursor[COLUMN, lane] = table_column(rows, cursor, terms, j, lane)
-        place = place + 1 if LANES > 1 and j > 0 and follows(rows.table, j) else 0
+        # Past the terms, j is no row of the table: a panel may repeat a response.
+        beside = LANES > 1 and j > 0 and follows(rows.table, cursor[COLUMN, 0])
+        place = place + 1 if beside else 0
         if width == 2:  # it came with the column before
             width = 1
         else:
             width = 2 if LANES > 1 and j + 1 < terms and follows(rows.table, j + 1) else 1
             suspect = read_column(rows.table, cursor, ADDRESS, done, n, width, place, block, j)
-        if rows.table[j, LEVEL] != NO_LEVEL:
+        if j < terms and rows.table[j, LEVEL] != NO_LEVEL:
             # A thread has no registers to spare for keeping them.
             if LANES == 1 or codes_at_hand < 0 or not same_codes(rows.table, j, codes_at_hand):
                 if read_column(rows.table, cursor, CODE_ADDRESS, done, n, 1, 0, weight, CODE):

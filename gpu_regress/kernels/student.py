@@ -6,18 +6,29 @@ end; elsewhere only until a is large enough for the expansion in incomplete gamm
 DiDonato and Morris (1992).
 """
 
+from typing import Annotated
+
 from gpu_regress.kernels.language import (
     INFINITY,
+    LANES,
     NAN,
     FloatMatrix,
     Floats,
+    IntMatrix,
+    Lanes,
+    Mask,
+    Scratch,
+    any_lane,
     erfc,
     exp,
     fma,
     kernel,
     log1p,
     sqrt,
+    where,
+    with_lane,
 )
+from gpu_regress.kernels.packed import gather, scatter
 
 LARGE_A = 9.0
 ROOT_PI = 1.772453850905516
@@ -39,51 +50,74 @@ EXPANSION = (
 N_EXPANSION = len(EXPANSION)
 
 
-def gamma_expansion(a: float, y: float) -> float:
-    """I(exp(-y); a, 1/2) times B(a, 1/2) sqrt((a - 1/4) / pi), for large a and y up to 1."""
-    rate = a - 0.25
-    per_rate = 1.0 / rate
-    tail = total = erfc(sqrt(rate * y))
-    boundary = exp(-rate * y) * sqrt(rate * y) / ROOT_PI
+def gamma_expansion(rate: Lanes, y: Lanes, tail: Lanes, boundary: Lanes, wanted: Mask) -> Lanes:
+    """I(exp(-y); a, 1/2) times B(a, 1/2) sqrt(rate / pi), for large rate = a - 1/4 and y up to 1.
+
+    With u = sqrt(rate y), `tail` is erfc(u) and `boundary` is u exp(-u²) / sqrt(pi).
+    """
+    per_rate, total = 1.0 / rate, tail
     for n in range(1, N_EXPANSION):
+        if not any_lane(wanted):
+            break
         tail = fma(2 * n - 1.5, tail, boundary) * per_rate
         tail = fma(2 * n - 0.5, tail, boundary * y) * per_rate
         boundary *= y * y
-        total = fma(EXPANSION[n], tail, total)
-        if abs(EXPANSION[n] * tail) <= 1e-16 * total:
-            break
+        total = where(wanted, fma(EXPANSION[n], tail, total), total)
+        wanted &= abs(EXPANSION[n] * tail) > 1e-16 * total
     return total
 
 
+def student_tail(size: Lanes, a: Lanes, large_a: Lanes, per_whole: Lanes, leading: Lanes) -> Lanes:
+    """The p-value at a finite `size` = |t| / sqrt(df)."""
+    moderate = size < 1e100
+    y = log1p(where(moderate, size * size, size)) * where(moderate, 1.0, 2.0)
+    near, total = y < 1.0, 0.0
+    if any_lane(near):
+        rate = large_a - 0.25
+        root = sqrt(rate * y)
+        expanded = gamma_expansion(rate, y, erfc(root), exp(-rate * y) * root / ROOT_PI, near)
+        total = where(near, expanded * per_whole, 0.0)
+    adding = ~near | (a < large_a)
+    if any_lane(adding):
+        x = 1.0 / fma(size, size, 1.0)
+        term = leading * exp(-a * y) * where(moderate, size * sqrt(x), 1.0)
+        while any_lane(adding):
+            total += where(adding, term, 0.0)
+            term *= x * ((a + 0.5) / (a + 1.0))
+            a += 1.0
+            adding &= (near & (a < large_a)) | (~near & (term > 1e-17 * total))
+    return min(total, 1.0)
+
+
 @kernel
-def two_sided_p_values(item: int, statistic: FloatMatrix, df: Floats, p_value: FloatMatrix) -> None:
-    """One fit's p-values. Infinite degrees of freedom give the normal distribution's."""
-    a = large_a = df[item] / 2.0
-    if not 0.0 < a < INFINITY:
-        for j in range(statistic.shape[1]):
-            normal = erfc(abs(statistic[item, j]) * sqrt(0.5))
-            p_value[item, j] = normal if a == INFINITY else NAN
-        return
+def two_sided_p_values(
+    item: int,
+    statistic: FloatMatrix,
+    df: Floats,
+    p_value: FloatMatrix,
+    index: Annotated[IntMatrix, Scratch(1, "LANES")],
+) -> None:
+    """A fit's p-values in each lane. Infinite degrees of freedom give the normal distribution's."""
+    freedom = 0.0
+    for lane in range(LANES):
+        index[0, lane] = min(item * LANES + lane, df.shape[0] - 1)
+        freedom = with_lane(freedom, lane, df[index[0, lane]])
+    normal, student = freedom == INFINITY, (freedom > 0.0) & (freedom < INFINITY)
+    a = large_a = where(student, freedom / 2.0, LARGE_A)
     growth = 1.0  # of a B(a, 1/2) from a to large_a
-    while large_a < LARGE_A:
-        growth *= (large_a + 1.0) / (large_a + 0.5)
-        large_a += 1.0
-    per_whole = 1.0 / gamma_expansion(large_a, 0.0)
+    while any_lane(large_a < LARGE_A):
+        growth *= where(large_a < LARGE_A, (large_a + 1.0) / (large_a + 0.5), 1.0)
+        large_a += where(large_a < LARGE_A, 1.0, 0.0)
+    per_whole = 1.0 / gamma_expansion(large_a - 0.25, 0.0, 1.0, 0.0, student)
     leading = growth * per_whole * sqrt(large_a - 0.25) / (ROOT_PI * large_a)
 
     for j in range(statistic.shape[1]):
-        size = abs(statistic[item, j]) / sqrt(df[item])
-        if not size < INFINITY:
-            p_value[item, j] = 0.0 if size == INFINITY else NAN
-            continue
-        y = log1p(size * size) if size < 1e100 else 2.0 * log1p(size)
-        total = gamma_expansion(large_a, y) * per_whole if y < 1.0 else 0.0
-        if y >= 1.0 or a < large_a:
-            x = 1.0 / fma(size, size, 1.0)
-            term = leading * exp(-a * y) * (size * sqrt(x) if size < 1e100 else 1.0)
-            step = a
-            while (step < large_a) if y < 1.0 else (term > 1e-17 * total):
-                total += term
-                term *= x * ((step + 0.5) / (step + 1.0))
-                step += 1.0
-        p_value[item, j] = min(total, 1.0)
+        distance, found = abs(gather(statistic, index, 0, j)), NAN
+        size = distance / sqrt(freedom)
+        finite = student & (size < INFINITY)
+        if any_lane(finite):
+            tail = student_tail(where(finite, size, 0.0), a, large_a, per_whole, leading)
+            found = where(finite, tail, NAN)
+        if any_lane(normal):
+            found = where(normal, erfc(distance * sqrt(0.5)), found)
+        scatter(p_value, index, 0, j, where(student & (size == INFINITY), 0.0, found))

@@ -28,14 +28,14 @@ def _evaluate(model: Model, eta: Array, y: Array, backend: Backend) -> Array:
 
 
 def on_response_scale(
-    model: Model, eta: Array, se_fit: Array, reach: Array, backend: Backend
+    model: Model, eta: Array, se_fit: Array, least: Array, most: Array, *, backend: Backend
 ) -> tuple[Array, ...]:
-    """The mean, its standard error, and the image of `eta ± reach`. New rows get no interval."""
+    """The mean, its standard error, and the image of eta's interval. New rows get no interval."""
     xp = backend.xp
-    mean, slope = _evaluate(model, xp.stack([eta, eta - reach, eta + reach]), None, backend)
+    mean, slope = _evaluate(model, xp.stack([eta, least, most]), None, backend)
     low, high = mean[1], mean[2]
     if family_of(model) == families.GAMMA_INVERSE:
-        low, high = high, xp.where((eta > 0) & (eta <= reach), np.inf, low)
+        low, high = high, xp.where((eta > 0) & (least <= 0), np.inf, low)
     missing = xp.full(eta.shape, np.nan)
     return mean[0], se_fit * xp.abs(slope[0]), low, high, missing, missing
 

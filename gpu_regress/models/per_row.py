@@ -8,6 +8,8 @@ from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.inference.distributions import t_multipliers
 from gpu_regress.kernels.influence import DIAGNOSTICS, measure_influence
+from gpu_regress.kernels.intervals import find_intervals
+from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.whiten import project_rows
 from gpu_regress.models import glm_rows
 from gpu_regress.models.absorbing import remove_known_effects
@@ -63,7 +65,9 @@ class Rows:
     def row_statuses(self, variance: Array) -> Array:
         """Each prediction's place in `ROW_STATUSES`, given the projection's variance."""
         xp, model, variables = self.batch.backend.xp, self.model, self.batch.whole.variables
-        impossible = xp.isinf(variance) | self.spread(self.solution.flags & FAILED != 0)
+        impossible, failed = xp.isinf(variance), self.solution.flags & FAILED != 0
+        if bool(failed.any()):
+            impossible |= self.spread(failed)
         for at, category in enumerate(model.contrasted):
             assert self.solution.first_level is not None
             first = self.spread(self.solution.first_level[:, at])
@@ -76,8 +80,10 @@ class Rows:
         for name in (*labelled, *map(effect_variable, range(len(model.spec.absorb)))):
             missing |= xp.isnan(variables[name])[:, None]
             unseen |= (variables[name] < 0)[:, None]
-        status = xp.where(missing, _MISSING_INPUT, xp.where(impossible, _NOT_ESTIMABLE, _OK))
-        return xp.where(unseen, _UNSEEN_LEVEL, status).astype(np.uint8)
+        status = impossible * np.uint8(_NOT_ESTIMABLE)
+        xp.copyto(status, np.uint8(_MISSING_INPUT), where=missing)
+        xp.copyto(status, np.uint8(_UNSEEN_LEVEL), where=unseen)
+        return status
 
 
 def _project(design: Design, solution: Solution, meat: Array) -> Array:
@@ -101,60 +107,58 @@ def inference_df(model: Model, solution: Solution) -> Array:
 def predict(rows: Rows, level: float) -> dict[str, Array]:
     model, solution, backend = rows.model, rows.solution, rows.batch.backend
     xp, spec = backend.xp, model.spec
-    fitted, _, variance = rows.project(rows.design(with_response=False), solution.meat)
-    status = rows.row_statuses(variance)
-    fitted = xp.where(status == _OK, fitted + rows.offset(), np.nan)
-    sigma = rows.spread(solution.sigma)
-    se_fit = xp.where(status == _OK, sigma * xp.sqrt(xp.where(sigma == 0, 0.0, variance)), np.nan)
+    design = rows.design(with_response=False)
+    projection = rows.project(design, solution.meat)
+    fitted, status = projection[0], rows.row_statuses(projection[2])
+    xp.copyto(fitted, np.nan, where=status != _OK)
+    if spec.offset is not None:
+        fitted += rows.offset()
+    sigma = solution.sigma
     if len(spec.absorb) > 1 or (spec.absorb and spec.cov != "classical"):
-        se_fit[:] = np.nan  # the uncertainty of the effects themselves is not known
+        sigma = sigma * np.nan  # the uncertainty of the effects themselves is not known
     df = backend.to_host(inference_df(model, solution))
-    multiplier = rows.spread(backend.to_device(t_multipliers(level, df)))
+    per_fit = (sigma, backend.to_device(t_multipliers(level, df)))
     weights = rows.batch.whole.variables.get(WEIGHTS)
-    noise = sigma if weights is None else sigma / xp.sqrt(weights.astype(np.float64))[:, None]
-    near, far = multiplier * se_fit, multiplier * xp.hypot(se_fit, noise)
-    far = xp.where(xp.isnan(near), np.nan, far)  # hypot(NaN, inf) is inf
-    intervals = (fitted - near, fitted + near, fitted - far, fitted + far)
+    se_fit, *intervals = _for_each_row(find_intervals, design, weights, per_fit, projection, 5)
     columns = (fitted, se_fit, *intervals)
     if family_of(model) is not None:
-        columns = glm_rows.on_response_scale(model, fitted, se_fit, near, backend)
+        columns = glm_rows.on_response_scale(model, fitted, se_fit, *intervals[:2], backend=backend)
     return dict(zip(PREDICTIONS, (*columns, status), strict=True))
 
 
 def diagnose(rows: Rows) -> dict[str, Array]:
-    model, design = rows.model, rows.design(with_response=True)
+    model, fits, design = rows.model, rows.solution, rows.design(with_response=True)
     xp, projection = design.backend.xp, rows.project(design)
     if model.spec.kind != "ols" or len(model.spec.absorb) > 1:
-        xp.copyto(projection, np.nan, where=rows.spread(rows.solution.flags & FAILED != 0))
+        xp.copyto(projection, np.nan, where=rows.spread(fits.flags & FAILED != 0))
     if model.spec.offset is not None:
         projection[0] += rows.offset()
     if model.spec.kind == "penalized" or len(model.spec.absorb) > 1:  # leverages are not known
         columns = [*projection[:2], *xp.full((4, *projection.shape[1:]), np.nan)]
     elif family_of(model) is not None:
-        fits = rows.solution
         per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.deviance)
         columns = glm_rows.influence(model, design, projection, *map(rows.spread, per_fit))
     else:
-        columns = [*projection, *_influence(design, rows.solution, projection)]
+        counts = (fits.sigma, fits.rank, fits.n_obs)
+        weights = design.columns.weights
+        influence = _for_each_row(measure_influence, design, weights, counts, projection, 3)
+        columns = [*projection, *influence]
     return dict(zip(DIAGNOSTICS, columns, strict=True))
 
 
-def _influence(design: Design, solution: Solution, projection: Array) -> Array:
-    """Also turns the projection's variance into the leverage."""
-    backend, k, weights = design.backend, design.n_responses, design.columns.weights
+def _for_each_row(
+    kernel: Kernel,
+    design: Design,
+    weights: Array,
+    per_fit: tuple[Array, ...],
+    projection: Array,
+    n_results: int,
+) -> Array:
+    """Run a kernel that turns each tile's projection into some more columns."""
+    backend, k, tiles = design.backend, design.n_responses, design.tiles
     xp = backend.xp
-    influence = xp.empty_like(projection)
-    backend.launch(
-        measure_influence,
-        len(design.tiles) * k,
-        design.tiles.edges,
-        design.tiles.owner,
-        k,
-        xp.empty(0) if weights is None else xp.ascontiguousarray(weights, np.float64),
-        solution.sigma,
-        solution.rank,
-        solution.n_obs,
-        projection.reshape(3, -1),
-        influence.reshape(3, -1),
-    )
-    return influence
+    results = xp.empty((n_results, *projection.shape[1:]))
+    weights = xp.empty(0) if weights is None else xp.ascontiguousarray(weights, np.float64)
+    arrays = (*per_fit, projection.reshape(3, -1), results.reshape(n_results, -1))
+    backend.launch(kernel, len(tiles) * k, tiles.edges, tiles.owner, k, weights, *arrays)
+    return results

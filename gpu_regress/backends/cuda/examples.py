@@ -31,7 +31,7 @@ class Example:
         passed = [(name, kind) for name, kind in kernel.parameters.items() if not kind.shape]
         self.arguments = [self._make(name, kind) for name, kind in passed]
         n_problems = _GROUPS // 2 if "targets" in kernel.parameters else _GROUPS
-        in_lanes = any(kind.lanes and kind.shape for kind in kernel.parameters.values())
+        in_lanes = any("LANES" in kind.shape for kind in kernel.parameters.values())
         self.n_items = items_for(n_problems, backend) if in_lanes else n_problems
 
     def _make(self, name: str, kind: Type) -> Any:
@@ -85,7 +85,9 @@ class Example:
             **dict.fromkeys(("factors", "others", "middles"), self._factors),
             "course": _constant(np.stack([every % 2, 1 / (1 + every % 3)], axis=1)),
             "meat": self._positive(n_fits, terms * terms),
-            **dict.fromkeys(("sigma", "total_weight", "explained"), self._positive(n_fits)),
+            **dict.fromkeys(
+                ("sigma", "total_weight", "explained", "multiplier"), self._positive(n_fits)
+            ),
             "noise": lambda: np.where(self._random.random((n_fits, terms + 1)) < 0.05, np.inf, 0),
             "storage_rounding": _constant(np.full((1, terms + 1), 1e-7)),
             "flags": _constant(np.full(n_fits, NEEDS_REFINEMENT)),
@@ -114,7 +116,7 @@ class Example:
             ),
             "grouped": _constant(np.zeros((_LEVELS * n_rows + _GROUPS, self._terms + 1))),
             **dict.fromkeys(("weight", "weights", "eta", "response"), self._positive(n_rows)),
-            **dict.fromkeys(("work", "evaluated"), self._positive(5, n_rows)),
+            **dict.fromkeys(("work", "evaluated", "intervals"), self._positive(5, n_rows)),
             **dict.fromkeys(("projection", "influence"), self._positive(3, n_rows)),
         }
 
