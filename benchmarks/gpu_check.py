@@ -32,7 +32,8 @@ def small_cases() -> None:
     on_card = {name: xp.asarray(values) for name, values in columns.items()}
     for model, options in FEATURES.values():
         model(formula, on_card, by="g", **options).diagnostics()
-    gr.ols(f"{formula} + C(unit)", columns, backend="gpu").coefficients()
+    gr.ols(formula, on_card, by="g").coefficients()
+    gr.ols(f"{formula} + C(unit)", columns, backend="gpu").predict()
     random = np.random.default_rng(0)
     for n_rows, n_terms in ((2100, 14), (130, 120)):
         x = random.normal(size=(n_rows, n_terms))
