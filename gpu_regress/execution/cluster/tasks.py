@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask
 import dask.dataframe as dd
@@ -15,7 +17,7 @@ from gpu_regress.execution.budget import safe_bytes
 from gpu_regress.execution.resources import Resources
 
 _TASK_SHARE = 0.5  # of a worker's memory for each of its threads; the rest holds data in transit
-_MOST_TASK_SHUFFLE = 32  # partitions; Dask's own choice starts more slowly but scales further
+_MOST_EXCHANGED_DIRECTLY = 32  # partitions; Dask's shuffle starts more slowly but scales further
 
 
 def current_client() -> Client | None:
@@ -43,8 +45,11 @@ def for_each(function: Callable[..., Any], *arguments: Iterable[Any]) -> list[De
     """Like `map`. The function is sent once, and Dask does not look inside it."""
     sent = dask.delayed([function], traverse=False)
     name = getattr(getattr(function, "func", function), "__name__", "rows").strip("_")
-    call = dask.delayed(_call, name=f"gpu-regress-{name}")
-    return [call(sent, *each) for each in zip(*arguments, strict=True)]
+    call = dask.delayed(_call)
+    return [
+        call(sent, *each, dask_key_name=f"gpu-regress-{name}-{uuid4().hex}")  # for the dashboard
+        for each in zip(*arguments, strict=True)
+    ]
 
 
 def _call(function: list[Callable[..., Any]], *arguments: Any) -> Any:
@@ -77,16 +82,33 @@ class OneAtATime:
 def exchange(routed: list[Delayed], n_targets: int) -> list[Delayed]:
     """From lists of (target, table) to a table for each target, or `None` if it has no rows.
 
-    A target's rows keep the order of `routed`. Dask shuffles whole Arrow streams, as the cells of
-    a frame, so no column is converted.
+    A target's rows keep the order of `routed`.
     """
+    if n_targets > 1 and max(len(routed), n_targets) > _MOST_EXCHANGED_DIRECTLY:
+        return _shuffle(routed, n_targets)
+    shares = [for_each(partial(_share, target), routed) for target in range(n_targets)]
+    return for_each(_joined, shares)
+
+
+def _share(target: int, routed: Iterable[tuple[int, pa.Table]]) -> list[pa.Table]:
+    """Copies, since a slice would be sent with all the rows that it was cut from."""
+    return [
+        pa.table([pa.concat_arrays(column.chunks) for column in table.columns], schema=table.schema)
+        for to, table in routed
+        if to == target
+    ]
+
+
+def _joined(shares: list[list[pa.Table]]) -> pa.Table | None:
+    tables = [table for share in shares for table in share]
+    return pa.concat_tables(tables) if tables else None
+
+
+def _shuffle(routed: list[Delayed], n_targets: int) -> list[Delayed]:
+    """Dask moves whole Arrow streams, as the cells of a frame, so no column is converted."""
     packed = for_each(_pack, routed, range(len(routed)))
     frame = dd.from_delayed(packed, meta=_pack([], 0), verify_meta=False)
-    if n_targets > 1:
-        method = "tasks" if max(len(routed), n_targets) <= _MOST_TASK_SHUFFLE else None
-        frame = frame.set_index("target", divisions=[*range(n_targets + 1)], shuffle_method=method)
-    else:
-        frame = frame.repartition(npartitions=1)
+    frame = frame.set_index("target", divisions=[*range(n_targets + 1)])
     return for_each(_unpack, frame.to_delayed())
 
 
@@ -105,5 +127,4 @@ def _pack(routed: Iterable[tuple[int, pa.Table]], source: int) -> pd.DataFrame:
 def _unpack(frame: pd.DataFrame) -> pa.Table | None:
     streams = pa.array(frame["stream"].array)
     order = frame["source"].to_numpy().argsort(kind="stable").tolist()
-    tables = [pa.ipc.open_stream(streams[at].as_buffer()).read_all() for at in order]
-    return pa.concat_tables(tables) if tables else None
+    return _joined([[pa.ipc.open_stream(streams[at].as_buffer()).read_all() for at in order]])
