@@ -1,19 +1,24 @@
 """Files as a source: read whole if they fit in memory, else spilled."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from gpu_regress.backends import Backend
 from gpu_regress.backends.choice import require_card
+from gpu_regress.data.codes import encode
 from gpu_regress.data.files.dataset import Dataset, Layout, Roles, survey_file
 from gpu_regress.data.files.listing import Listing
 from gpu_regress.data.files.options import Files
 from gpu_regress.data.files.types import Role
 from gpu_regress.data.frames import Flavor, Frame, from_table
+from gpu_regress.data.sorting import count_rows
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.budget import Budget
 from gpu_regress.execution.doubts import warn_of_doubts
@@ -28,6 +33,12 @@ from gpu_regress.models.binding import formula_of
 from gpu_regress.spec import Spec
 
 Result = TypeVar("Result")
+_ROWS_WORTH_A_THREAD = 10**5
+
+
+def _load_kernels(host: Backend) -> None:
+    """A process's first kernel is slow to load, and can do so while Arrow reads."""
+    count_rows(encode("", np.arange(2), host), host)
 
 
 def file_frame(table: pa.Table, describe_row: Callable[[int], str]) -> Frame:
@@ -109,8 +120,11 @@ class FileSource:
             yield part
 
     def _read(self, dataset: Dataset, roles: Roles) -> tuple[pa.Table, Layout]:
-        stage = Stage("Reading", dataset.estimated_rows)
-        return dataset.read(roles, self.resources.host.threads > 1, stage.advance)
+        host, stage = self.resources.host, Stage("Reading", dataset.estimated_rows)
+        with ThreadPoolExecutor(1) as thread:
+            if host.threads > 1 and dataset.estimated_rows > _ROWS_WORTH_A_THREAD:
+                thread.submit(_load_kernels, host)
+            return dataset.read(roles, host.threads > 1, stage.advance)
 
     def _layout_if_large(self, dataset: Dataset, roles: Roles, budget: Budget) -> Layout | None:
         if dataset.estimated_rows <= budget.most_rows:
