@@ -1,6 +1,6 @@
 """Putting together what was fitted apart, and taking a fit apart again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from gpu_regress.backends import Array, Backend, backend_of
 from gpu_regress.data.codes import encode_together
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.formula.inputs import SeenLevels
 from gpu_regress.models.solution import Solution, fits_of_groups
 
@@ -53,16 +54,24 @@ def concatenate(parts: Sequence[Fitted]) -> Fitted:
     return Fitted(parts[0].model, keys, solution, backends)
 
 
-def join_groups(parts: Sequence[Fitted], backend: Backend) -> Fitted:
+def join_groups(parts: Iterable[Fitted], backend: Backend) -> Fitted:
     """One fit, sorted by key, from those of partitions that share no group."""
-    if len(parts) == 1:
-        return parts[0]
-    spec = parts[0].model.spec
+    held: list[Fitted] = []
+    n_fits = n_bytes = 0
+    for part in parts:
+        held.append(part)
+        n_fits += len(part.solution)
+        n_bytes += sum(array.nbytes for array in part.solution.arrays().values())
+        check_results_fit(n_bytes, n_fits, len(part.model.terms))  # joining takes as much again
+    if len(held) == 1:
+        return held[0]
+    spec = held[0].model.spec
     levels = [
-        plain(merge_labels(name, [part.model.effect_levels[at] for part in parts], backend))
+        plain(merge_labels(name, [part.model.effect_levels[at] for part in held], backend))
         for at, name in enumerate(spec.absorb)
     ]
-    joined = concatenate([_with_effect_levels(part, levels) for part in parts])
+    joined = concatenate([_with_effect_levels(part, levels) for part in held])
+    held.clear()  # before sorting makes a third copy
     codes = encode_together(spec.by, [joined.keys[name] for name in spec.by], backend)
     return take_keys(joined, np.argsort(codes.from_zero()))
 

@@ -6,6 +6,7 @@ import psutil
 
 from gpu_regress.errors import RegressError
 
+_UNCHECKED_BYTES = 2**28  # asking the system takes longer than a small fit
 _CGROUP_FILES = (
     ("memory.max", "memory.current", "inactive_file"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
@@ -26,7 +27,7 @@ def free_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def check_results_fit(n_bytes: int, n_fits: int, n_terms: int) -> None:
-    if n_bytes > 2**28 and n_bytes > free_bytes():
+    if n_bytes > _UNCHECKED_BYTES and n_bytes > free_bytes():
         raise RegressError(
             f"{n_fits:,} fits of {n_terms:,} terms need {n_bytes / 1e9:,.1f} GB for their results, "
             f"but {free_bytes() / 1e9:,.1f} GB is free. A category with many levels belongs in "

@@ -1,5 +1,6 @@
 """Rows on disk, sorted into partitions."""
 
+import os
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -48,7 +49,7 @@ def spilled(routed: Iterable[tuple[pa.Table, np.ndarray]], path: Path) -> Iterat
             writer = writer or pa.ipc.new_file(file, table.schema)
             for target, rows in split(table, targets):
                 for batch in filter(len, rows.to_batches()):
-                    writer.write_batch(batch)
+                    _write(writer, batch, path)
                     partitions[target].batches.append(next(numbers))
                     partitions[target].starts.append(len(partitions[target]) + len(batch))
             table = rows = batch = None  # before the next ones are made
@@ -60,3 +61,15 @@ def spilled(routed: Iterable[tuple[pa.Table, np.ndarray]], path: Path) -> Iterat
             partition.file = reader
         yield [partitions[target] for target in sorted(partitions)]
     path.unlink()
+
+
+def _write(writer: pa.ipc.RecordBatchFileWriter, batch: pa.RecordBatch, path: Path) -> None:
+    try:
+        writer.write_batch(batch)
+    except OSError as error:  # Arrow does not say which disk is full
+        reason = os.strerror(error.errno) if error.errno else error
+        raise OSError(
+            error.errno,
+            f"Cannot spill to {str(path.parents[1])!r}: {reason}. "
+            "Choose another folder with --temp-dir (`temp_dir` in Python).",
+        ) from None

@@ -59,7 +59,7 @@ def fit_spilled(plan: Plan, tables: Iterable[pa.Table], n_rows: int) -> Iterator
         if plan.spec.kind == "rolling":
             yield from _in_input_order(plan, parts, n_rows, Path(folder))
             return
-        fitted = join_groups([part.fitted for part in parts], plan.resources.host)
+        fitted = join_groups((part.fitted for part in parts), plan.resources.host)
     yield fitted
 
 

@@ -1,3 +1,5 @@
+import errno
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -146,3 +148,19 @@ def test_each_backend_fits_spilled_rows(name, backend, panel, folder):
     fit = fit_model(name, folder, memory="300kB", backend=backend)
     assert fit.backend.startswith(backend)
     assert_same(fit.coefficients(), fit_model(name, panel, backend="cpu").coefficients(), 1e-8)
+
+
+def test_a_full_disk_is_named(cli, folder, monkeypatch):
+    def write_batch(*_):
+        raise OSError(errno.ENOSPC, "Error writing bytes to file")
+
+    monkeypatch.setattr(pa.ipc.RecordBatchFileWriter, "write_batch", write_batch)
+    result = cli("fit", folder, "y ~ x", "--memory", "100kB", "--temp-dir", "spill", status=1)
+    assert "Cannot spill to" in result.stderr and "spill': No space left" in result.stderr
+
+
+def test_results_that_outgrow_the_machine_are_refused(folder, monkeypatch):
+    monkeypatch.setattr("gpu_regress.execution.memory.free_bytes", lambda: 500_000)
+    monkeypatch.setattr("gpu_regress.execution.memory._UNCHECKED_BYTES", 0)
+    with pytest.raises(gr.RegressError, match="for their results"):
+        gr.ols("y ~ x", folder, by="day", memory="200kB")

@@ -105,7 +105,7 @@ def fit_pieces(
     Stage("Fitting on the workers", starts[-1])
     fits = _fit_buckets(plan, pieces, sizes, n_tasks)
     if spec.kind != "rolling":
-        parts = [part.fitted for each in dask.compute(*fits) for part in each]
+        parts = (part.fitted for each in dask.compute(*fits) for part in each)
         return join_groups(parts, resources.host)
     fits = kept(fits)
     samples = [sample for sample in dask.compute(*for_each(_sample, fits)) if sample]
