@@ -71,7 +71,7 @@ def one_of(option: str, given: Any, choices: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Spec:
-    """A checked model description. docs/python.md defines the fields."""
+    """A checked model description. docs/python.md and docs/models.md define the fields."""
 
     formula: str
     kind: str = "ols"

@@ -112,9 +112,10 @@ def as_frame(data: Any) -> Frame:
         return _from_pandas(data)
     if nw.dependencies.is_polars_dataframe(data):
         return _from_polars(data)
+    hint = " Call its collect() first." if nw.dependencies.is_polars_lazyframe(data) else ""
     raise RegressError(
         "`data` must be a pandas, Polars or PyArrow frame, a dict of columns or a path, "
-        f"not {type(data).__name__}."
+        f"not {type(data).__name__}.{hint}"
     )
 
 
@@ -223,5 +224,12 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
         if length != lengths[first]:
             raise RegressError(
                 f"Column {name!r} has {length:,} rows, but {first!r} has {lengths[first]:,}."
+            )
+    indexed = [name for name, c in columns.items() if nw.dependencies.is_pandas_series(c)]
+    for name in indexed[1:]:
+        if not columns[name].index.equals(columns[indexed[0]].index):
+            raise RegressError(
+                f"Columns {indexed[0]!r} and {name!r} have different indexes. Match their rows by "
+                "label with pandas.DataFrame(data), or by position with to_numpy()."
             )
     return Frame(list(columns), lengths.get(first, 0), lambda name: as_column(name, columns[name]))

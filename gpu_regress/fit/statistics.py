@@ -87,7 +87,12 @@ class Statistics:
 
     @_lazy
     def within_r_squared(self) -> Array:
-        return self._share_explained(self._explained_by_terms)
+        explained = self._explained_by_terms
+        # Where the effects explain everything, what is left to the terms is rounding.
+        nothing = self.xp.hypot(explained, self.residual_norm) <= 1e-10 * self.solution.total_norm
+        return self.xp.where(
+            nothing & (self.residual_norm == 0), np.nan, self._share_explained(explained)
+        )
 
     @_lazy
     def _explained_by_terms(self) -> Array:

@@ -197,3 +197,11 @@ def test_more_levels_than_a_formula_could_hold():
 def test_mistakes(formula, options, message):
     with refused(message):
         gr.ols(formula, panel(), **options)
+
+
+def test_a_response_that_the_effects_explain_has_no_within_r_squared(backend):
+    data = panel()
+    data["y"] = data.c.map({"a": 0.1, "b": 7.3, "c": -2.9})
+    metrics = gr.ols("y ~ x", data, by="g", absorb="c", backend=backend).metrics()
+    close(metrics.r_squared, [1.0] * len(metrics))
+    assert metrics.within_r_squared.isna().all()

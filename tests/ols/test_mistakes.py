@@ -110,3 +110,14 @@ def test_lists_cannot_label_rows(role):
 def test_methods(call, message):
     with refused(message):
         call(gr.ols("y ~ x", D0))
+
+
+def test_series_whose_rows_could_be_matched_two_ways_are_refused():
+    x, y = pd.Series(D0["x"]), pd.Series(D0["y"])
+    with refused("'x' and 'y' have different indexes"):
+        gr.ols("y ~ x", {"x": x, "y": y.sort_values()})
+
+
+def test_a_lazy_frame_is_told_to_collect():
+    with refused(r"collect\(\)"):
+        gr.ols("y ~ x", pytest.importorskip("polars").LazyFrame(D0))
