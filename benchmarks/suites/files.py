@@ -11,7 +11,7 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 import gpu_regress as gr
-from benchmarks.harness import Bench, Entry
+from benchmarks.harness import Bench, Entry, distance
 from benchmarks.processes import (
     FORMULA,
     REGRESSORS,
@@ -37,6 +37,7 @@ def run(bench: Bench) -> None:
         "Parquet, 5M rows in 70,000 groups, shuffled": partial(_parquet, shuffled=True),
         "Job file, 4 models on a 125 MB CSV": _job_file,
         "CSV, 500 MB": _csv,
+        "Predict, 5M rows in 70,000 groups": _predict,
     }
     for case, measure in cases.items():
         if bench.wants(case):
@@ -105,3 +106,16 @@ def _job_file(bench: Bench, case: str, folder: Path) -> None:
         lambda _: estimates(folder / "out"),
     )
     bench.compare(case, ours, apart)
+
+
+def _predict(bench: Bench, case: str, folder: Path) -> None:
+    parquet = write_parquet(folder / "data.parquet", bench.scaled(5_000_000), bench.scaled(70_000))
+    table, model, output = pq.read_table(parquet), folder / "model", folder / "new.parquet"
+    arrow_csv.write_csv(table, folder / "data.csv")
+    fit(parquet, model)
+    expected = gr.ols(FORMULA, table, by="g").predict()["fitted"].to_numpy()
+    for name, data in {"Parquet": parquet, "CSV": folder / "data.csv"}.items():
+        command = ("-m", "gpu_regress", "predict", model, data, "-o", output, "--quiet")
+        seconds = bench.seconds(partial(python, *command))
+        assert distance(pq.read_table(output)["fitted"].to_numpy(), expected) < 1e-10
+        bench.figure(f"{case}: {name} to Parquet", seconds, "s")

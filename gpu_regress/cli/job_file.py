@@ -81,7 +81,7 @@ def _job(name: str, defaults: dict[str, Any], own: dict[str, Any], folder: Path)
         options["output"] = os.path.join(defaults.get("output", ""), name)
     for key in ("output", "temp_dir"):
         if key in options:
-            options[key] = str(folder / Path(options[key]).expanduser())
+            options[key] = os.path.realpath(folder / Path(options[key]).expanduser())
     job = Job(**options)
     check_job(job)
     return replace(job, data=[_beside(folder, given) for given in job.data])
@@ -103,4 +103,4 @@ def _check_apart(name: str, job: Job, earlier: dict[str, Job]) -> None:
 
 
 def _place(job: Job) -> str:
-    return os.path.normcase(os.path.realpath(job.output or ""))
+    return os.path.normcase(job.output or "")

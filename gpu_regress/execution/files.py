@@ -49,9 +49,9 @@ def file_frame(table: pa.Table, describe_row: Callable[[int], str]) -> Frame:
 class FileSource:
     """The files are opened anew for each use, unless `share` keeps their rows."""
 
-    def __init__(self, files: Files, resources: Resources) -> None:
+    def __init__(self, files: Files, resources: Resources, listing: Listing | None = None) -> None:
         self.files, self.resources = files, resources
-        self.listing = Listing(files.paths, resources.temp_dir)
+        self.listing = listing or Listing(files.paths, resources.temp_dir)
         self._shared: Dataset | None = None
 
     def share(self, specs: Sequence[Spec]) -> None:

@@ -115,3 +115,8 @@ def test_a_killed_worker_changes_nothing(client, panel, tmp_path):
     fit = gr.ols("y ~ x + kind", dd.from_pandas(panel, npartitions=4), by="store")
     assert os.path.exists(marker)
     assert_same(fit.coefficients(), gr.ols("y ~ x + kind", panel, by="store").coefficients())
+
+
+def test_workers_cannot_read_a_pipe(client, cli):
+    job = ("fit", "-", "y ~ 1", "--scheduler", client.scheduler.address)
+    assert "standard input, a pipe" in cli(*job, stdin="y\n1\n", status=2).stderr

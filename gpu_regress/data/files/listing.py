@@ -52,6 +52,7 @@ class Listing:
     """The files of some paths, each once. A pipe is copied to a file that lives as long as this."""
 
     def __init__(self, paths: Sequence[str], temp_dir: str | None = None) -> None:
+        self.pipes: list[str] = []
         found: dict[Path, Entry] = {}
         for given in paths:
             for entry in self._entries(given, temp_dir):
@@ -62,6 +63,7 @@ class Listing:
         path = Path(os.path.expanduser(given))
         if given == "-" or (os.path.exists(path) and stat.S_ISFIFO(path.stat().st_mode)):
             label = "standard input" if given == "-" else given
+            self.pipes.append(label)
             return [Entry(self._copy_pipe(given, temp_dir), label, {})]
         root, found = _search(path, given)
         return [

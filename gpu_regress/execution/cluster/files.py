@@ -1,5 +1,6 @@
 """Files that the workers of a cluster read for themselves."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -33,14 +34,18 @@ _CONNECT_SECONDS = 10
 
 @contextmanager
 def connected(source: FileSource, address: str) -> Iterator[FileSource]:
-    if "-" in source.files.paths:
-        raise RegressError("Workers cannot read standard input. With --scheduler, name a file.")
+    if pipes := source.listing.pipes:
+        raise RegressError(
+            f"Workers cannot read {pipes[0]}, a pipe. With --scheduler, name a file."
+        )
     try:
         client = Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise RegressError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None
-    with client:
-        yield ClusterFiles(source.files, source.resources)
+    with client, warnings.catch_warnings():
+        # The fitted model travels in the graph, so that a worker's death cannot lose it.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield ClusterFiles(source.files, source.resources, source.listing)
 
 
 class ClusterFiles(FileSource):
