@@ -144,7 +144,12 @@ class FileSource:
         roles = {name: role for name, role in roles.items() if name in needed or name in dataset}
         dataset.require(roles)
         if all_columns or not roles:
-            shown = {name: Role.EXACT if r == Role.NUMBER else r for name, r in roles.items()}
+            # Looking for integers is slow, and needless in a column that starts with fractions.
+            shown = roles | {
+                name: Role.EXACT
+                for name, role in roles.items()
+                if role == Role.NUMBER and not dataset.files[0].shows_fractions(name)
+            }
             roles = {name: shown.get(name, Role.CATEGORY) for name in dataset.names(roles)}
         return dataset, roles
 

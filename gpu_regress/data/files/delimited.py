@@ -102,6 +102,10 @@ class DelimitedReader(Reader):
         text = [row[place] for row in self._head]
         return None if marks_shown(text) else text
 
+    def shows_fractions(self, name: str) -> bool:
+        at = self.names.place(name)
+        return at < len(self._own_names) and bool(marks_shown(row[at] for row in self._head))
+
     def _notation(self, place: int) -> Notation:
         if self.options.decimal:
             return Notation(self.options.decimal, grouped=True)

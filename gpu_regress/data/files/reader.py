@@ -75,6 +75,10 @@ class Reader:
         """Some of a column's text; `None` if it holds none."""
         return None
 
+    def shows_fractions(self, name: str) -> bool:
+        """Whether a column's first rows of text prove that it does not hold only integers."""
+        return False
+
     def stored_bytes(self, name: str) -> float:
         """About how much memory a value of a column takes."""
         at = self.names.place(name)
