@@ -36,7 +36,10 @@ _WAYS_ROUND = {
     "Q": "put the name in backticks",
     "ln": "use log(x)",
     "standardize": "use scale(x)",
-    "offset": "subtract it from the response, as in I(y - z) ~ x",
+    "offset": "for glm, pass a column as `offset`; otherwise subtract it, as in I(y - z) ~ x",
+    "cbind": "write several responses as y1 + y2 ~ x, and a binomial one as "
+    "I(successes / trials) ~ x, with the trials as `weights`",
+    "relevel": 'use C(x, contr.treatment("baseline"))',
 }
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -95,8 +98,9 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.columns: list[tuple[str, str]] = []  # the name, and how it is written
+        self.source = _WORD.sub(self._hide_column, text).strip()
         try:
-            self.tree = ast.parse(_WORD.sub(self._hide_column, text).strip(), mode="eval").body
+            self.tree = ast.parse(self.source, mode="eval").body
         except (SyntaxError, ValueError):
             raise self.refusal("it is not a complete expression") from None
 
@@ -159,6 +163,8 @@ class _Parser:
             case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC | TESTS:
                 return Node((ARITHMETIC | TESTS)[type(op)], (self.node(left), self.node(right)))
             case ast.Compare(left=left, ops=ops, comparators=rights):
+                if any(map(self.is_bare_join, [left, *rights])):
+                    raise self.refusal("put each test in parentheses, as in I((a > 0) & (b > 0))")
                 pairs = zip([left, *rights], ops, rights, strict=False)
                 first, *rest = [self.comparison(*pair) for pair in pairs]
                 for test in rest:
@@ -171,6 +177,15 @@ class _Parser:
         raise self.refusal(
             f"{self.show(tree)} is not arithmetic on columns; compute it as a column of the data"
         )
+
+    def is_bare_join(self, side: ast.expr) -> bool:
+        """R reads `a > 0 & b > 0` as two tests, but Python as `a > (0 & b) > 0`."""
+        if not (isinstance(side, ast.BinOp) and type(side.op) in TESTS):
+            return False
+        lines = self.source.encode().splitlines()
+        before = b"".join([*lines[: side.lineno - 1], lines[side.lineno - 1][: side.col_offset]])
+        after = b"".join(lines[(side.end_lineno or 1) - 1 :])[side.end_col_offset :]
+        return not (before.rstrip().endswith(b"(") and after.lstrip().startswith(b")"))
 
     def comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Node:
         if type(op) not in TESTS:

@@ -22,7 +22,7 @@ STATUSES = {
     "too_few_rows": Status(
         solve.TOO_FEW_ROWS,
         "No usable row, or fewer than min_obs. Nothing is estimated.",
-        "Look at n_dropped: missing values and zero weights drop rows.",
+        "Lower min_obs, or look at n_dropped: missing values and zero weights drop rows.",
     ),
     "separated": Status(
         solve.SEPARATED,

@@ -133,6 +133,11 @@ def test_a_dot_leaves_out_the_pandas_index():
         ("y ~ log(c)", "'c' holds text"),
         ("y ~ I(x == 'a')", "not text"),
         ("y ~ I(x > 0 and z > 0)", "&"),
+        ("y ~ I(x > 0 & z > 0)", "each test in parentheses"),
+        ("y ~ I((x > 0) | z > 0)", "each test in parentheses"),
+        ("y ~ I(x > 0 & (z > 0))", "each test in parentheses"),
+        ("y ~ x + offset(z)", "for glm, pass a column as `offset`"),
+        ("cbind(y, z) ~ x", r"y1 \+ y2 ~ x"),
         ("y ~ 2 * x", r"I\(2 \* x\)"),
         ("y ~ x + 2", "no term"),
         ("y ~ I(2)", "names no column"),
@@ -169,3 +174,9 @@ def test_a_formula_never_runs_code(tmp_path, term):
     with refused("formula"):
         gr.ols("y ~ " + term.format(repr(str(tmp_path / "written"))), panel())
     assert not list(tmp_path.iterdir())
+
+
+def test_joined_tests_in_parentheses_can_be_compared():
+    data = {"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]}
+    close(gr.ols("y ~ I(((x > 1) & (x < 4)) == 0) - 1", data).estimate, [[2.5]])
+    close(gr.ols("y ~ I(0 == (\n(x > 1) |\n(x > 2) )) - 1", data).estimate, [[1.0]])
