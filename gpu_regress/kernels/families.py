@@ -84,6 +84,11 @@ def binomial_deviance(family: int, y: Lanes, eta: Lanes, small: Lanes) -> Lanes:
     return 2.0 * (perfect - unlikely * log_small - (1.0 - unlikely) * log_large)
 
 
+def far_hazard(size: Lanes) -> Lanes:
+    """The normal density over its tail, from FARTHEST_PROBIT on."""
+    return size + 1.0 / (size + 2.0 / (size + 3.0 / (size + 4.0 / size)))
+
+
 def likelihood_at(
     family: int, observed: int, y: Lanes, eta: Lanes
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
@@ -96,6 +101,13 @@ def likelihood_at(
         score, weight = gap, slope
         if family == PROBIT:
             score, weight = gap * slope * per_variance, slope * per_variance * slope
+        if family == PROBIT and any_lane(abs(eta) > FARTHEST_PROBIT):
+            # The mean stops there, but a row on the wrong side pulls ever harder.
+            hazard = far_hazard(max(abs(eta), FARTHEST_PROBIT))
+            gain = where(abs(eta) > FARTHEST_PROBIT, hazard - far_hazard(FARTHEST_PROBIT), 0.0)
+            unlikely = where(eta < 0.0, y, y - 1.0)
+            score += unlikely * gain
+            deviance -= 2.0 * abs(unlikely) * log1p(-gain / hazard)
         if family == PROBIT and observed:
             near = max(min(eta, FARTHEST_PROBIT), -FARTHEST_PROBIT)
             up, down = slope / mean, slope / rest
@@ -104,6 +116,7 @@ def likelihood_at(
     excess = (y - mean) / mean
     if family == POISSON:
         deviance = 2.0 * (y * log1p(max(excess, 1e-16 - 1.0)) - (y - mean))
+        deviance += 2.0 * y * max(-FARTHEST - eta, 0.0)  # where the mean has stopped
         return deviance, y - mean, mean, excess * (y - mean)
     deviance = 2.0 * (y / mean - 1.0 - log(y / mean))
     if family == GAMMA_INVERSE:

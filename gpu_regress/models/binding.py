@@ -12,6 +12,7 @@ from gpu_regress.data.labels import plain, positions
 from gpu_regress.data.values import (
     Values,
     check_numeric,
+    is_categorical,
     storage_rounding,
     to_numbers,
 )
@@ -79,6 +80,12 @@ def bind(
 ) -> tuple[Model, dict[str, Values]]:
     """The model and its variables. The categories have `levels`, or those seen in the frame."""
     frame.require([*formula.columns, *spec.option_columns])
+    for name in (response.column for response in formula.responses if spec.family == "binomial"):
+        if name is not None and is_categorical(frame[name]):
+            raise RegressError(
+                f"The response {name!r} holds text or categories. Say which is a success, "
+                f'as in I({name} == "yes") ~ x.'
+            )
     if frame.n_rows == 0:
         raise RegressError("The data has no rows.")
     seen = {f: see_levels(f, frame, backend) for f in formula.factors if is_category(f, frame)}

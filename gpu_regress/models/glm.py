@@ -114,19 +114,44 @@ class _Iteration:
         self.noise = xp.where(
             xp.concatenate([dropped, xp.zeros((n_fits, 1), bool)], 1), np.inf, 0.0
         )
-        active, best = self.flags == 0, xp.full(n_fits, np.inf)
         finite = xp.full(n_fits, self.model.spec.family == "gamma")
         self.totals = self.totals.copy()
+        stuck = self._descend(self.flags == 0, finite, dropped)
+        if bool(stuck.any()):
+            # Nothing checks the first step, which can overshoot beyond repair. The mean cannot.
+            self.aim_at_mean(stuck)
+            stuck = self._descend(stuck, finite, dropped)
+            self.flags |= stuck * xp.where(finite, NOT_CONVERGED, SEPARATED)
+
+    def aim_at_mean(self, fits: Array) -> None:
+        """Make some fits' next predictor constant: their mean's, or 0 without an intercept."""
+        xp, link = self.xp, self.model.spec.link
+        xp.copyto(self.factors, 0.0, where=fits[:, None])
+        self.course[:, reweigh.SHARE] = 1.0
+        if self.model.has_intercept:
+            mean = self.opening[:, reweigh.RESPONSE_SUM] / self.opening[:, reweigh.WEIGHT_SUM]
+            odds = mean / (1 - mean) if self.model.spec.family == "binomial" else mean
+            level = 1 / mean if link == "inverse" else xp.log(odds)
+            shift = self.factors[:, shift_at(self.working.n_terms)]
+            xp.copyto(shift, level, where=fits)
+
+    def _descend(self, active: Array, finite: Array, dropped: Array) -> Array:
+        """Step until the fits in a mask settle or prove separated; return those that do neither.
+
+        `finite` gains the fits that prove to have a finite solution.
+        """
+        xp, n_fits = self.xp, len(self.flags)
+        best, stuck = xp.full(n_fits, np.inf), xp.zeros(n_fits, bool)
         share, accepted = self.course[:, reweigh.SHARE], self.course[:, reweigh.ACCEPTED]
         for _ in range(_MOST_STEPS):
             if not bool(active.any()):
-                return
+                break
             totals = self.weigh(active)
             moved, towards, otherwise, covered = -totals[:, : reweigh.N_MAXIMA].T
             deviance, whole = totals[:, reweigh.DEVIANCE_SUM], active & (share == 1)
             in_span = best < np.inf  # the start is no linear predictor, and sets no standard
             valid = active & xp.isfinite(deviance)
-            settled = whole & valid & (moved < _SETTLED)
+            settled = whole & valid & in_span & (moved < _SETTLED)
             better = settled | valid & (deviance <= best * (1 + _DEVIANCE_ROUNDING))
             finite |= whole & valid & in_span & (covered < 0.5)
             separated = whole & in_span & ~finite & ~settled & (otherwise <= _ONE_WAY * towards)
@@ -135,14 +160,12 @@ class _Iteration:
             best = xp.where(better & (whole | in_span), deviance, best)
             accepted[:] = xp.where(better, 1 - accepted, accepted)
             share *= 0.5
-            active &= ~(settled | separated)
+            active = active & ~(settled | separated)
             if bool((active & better).any()):
                 at, flags, now_dropped = self._aim(active & better)
-                lost = xp.zeros(n_fits, bool)
-                lost[at] = (flags & FAILED != 0) | (now_dropped != dropped[at]).any(axis=1)
-                self.flags |= lost * xp.where(finite, NOT_CONVERGED, SEPARATED)
-                active &= ~lost
-        self.flags |= active * xp.where(finite, NOT_CONVERGED, SEPARATED)
+                stuck[at] = (flags & FAILED != 0) | (now_dropped != dropped[at]).any(axis=1)
+                active &= ~stuck
+        return stuck | active
 
 
 def _fit_iteratively(model: Model, design: Design, drops: Array) -> Solution:
@@ -204,13 +227,9 @@ def _null_deviance(model: Model, design: Design, state: _Iteration) -> Array:
         null = _Iteration(replace(model, storage_rounding=np.zeros((1, 2))), alone, None)
         null.run()
         return xp.where(null.flags == 0, null.totals[:, reweigh.DEVIANCE_SUM], np.nan)
-    state.factors[:], state.course[:, reweigh.SHARE] = 0.0, 1.0
     if model.has_intercept:
-        mean = state.opening[:, reweigh.RESPONSE_SUM] / state.opening[:, reweigh.WEIGHT_SUM]
         # This deviance is the same under any link, so the plainest will do.
         link = {"binomial": "logit"}.get(model.spec.family or "", "log")
         state.model = replace(model, spec=replace(model.spec, link=link))
-        state.factors[:, shift_at(design.n_terms)] = xp.log(
-            mean / (1 - mean) if link == "logit" else mean
-        )
+    state.aim_at_mean(xp.ones(design.n_fits, bool))
     return state.weigh(None)[:, reweigh.DEVIANCE_SUM]

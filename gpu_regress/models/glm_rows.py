@@ -35,7 +35,11 @@ def on_response_scale(
     mean, slope = _evaluate(model, xp.stack([eta, least, most]), None, backend)
     low, high = mean[1], mean[2]
     if family_of(model) == families.GAMMA_INVERSE:
-        low, high = high, xp.where((eta > 0) & (least <= 0), np.inf, low)
+        # An interval of the predictor that crosses 0 has an unbounded image.
+        low, high = (
+            xp.where((eta < 0) & (most >= 0), -np.inf, high),
+            xp.where((eta > 0) & (least <= 0), np.inf, low),
+        )
     missing = xp.full(eta.shape, np.nan)
     return mean[0], se_fit * xp.abs(slope[0]), low, high, missing, missing
 

@@ -202,6 +202,51 @@ def test_gamma_converges_on_very_skewed_responses(backend, link):
         close(np.bincount(g, score * column) / np.bincount(g, size), 0, atol=1e-7)
 
 
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_a_first_step_that_overshoots_does_not_fail_the_fit(backend, family):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(200), 60)
+    x = rng.standard_cauchy(len(g))
+    level = np.exp(np.clip(x, -6, 6))
+    if family == "poisson":
+        y = rng.poisson(level * np.exp(4 * rng.normal(size=len(g))))
+    else:
+        y = rng.gamma(0.05, level)
+    fit = gr.glm("y ~ x", {"g": g, "x": x, "y": y}, by="g", family=family, backend=backend)
+    assert set(fit.status) == {"ok"}
+    mean = fit.predict().fitted.to_numpy()
+    for column in (1, x):
+        size = np.bincount(g, (y + mean) * np.abs(column))
+        close(np.bincount(g, (y - mean) * column) / size, 0, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "far", "outcome"),
+    [("binomial", "probit", 60, 0), ("binomial", "probit", -60, 1), ("poisson", "log", -600, 1)],
+)
+def test_a_row_far_on_the_wrong_side_keeps_its_pull(backend, family, link, far, outcome):
+    x, y = np.array([-1, 0, 1, far]), np.array([0.2, 0.5, 0.8, outcome])
+    w = np.array([1e5, 1e5, 1e5, 1])
+    data = {"x": x, "y": y, "w": w}
+    fit = gr.glm("y ~ x", data, family=family, link=link, weights="w", backend=backend)
+    assert list(fit.status) == ["ok"]
+    eta = fit.estimate[0, 0] + fit.estimate[0, 1] * x
+    if link == "probit":
+        up, down, density = special.log_ndtr(eta), special.log_ndtr(-eta), stats.norm.logpdf(eta)
+        score = y * np.exp(density - up) - (1 - y) * np.exp(density - down)
+        halves = -special.entr(y) - special.entr(1 - y) - y * up - (1 - y) * down
+    else:
+        score, halves = y - np.exp(eta), y * (np.log(y) - eta) - y + np.exp(eta)
+    close([w @ score / w.sum(), w @ (score * x) / w.sum()], 0, atol=1e-8)
+    close(fit.metrics().deviance, [2 * w @ halves])
+
+
+def test_an_inverse_links_interval_holds_its_prediction(backend):
+    fit = gr.glm("y ~ x", D0, family="gamma", backend=backend)
+    table = fit.predict({"x": np.linspace(-20, 20, 41)})
+    assert (table.fitted < 0).any()
+    assert ((table.conf_low < table.fitted) & (table.fitted < table.conf_high)).all()
+
+
 def test_the_gaussian_family_is_least_squares(backend):
     data = outcomes()
     ours, theirs = (
@@ -238,6 +283,7 @@ def test_a_saved_model_predicts_the_same(tmp_path):
         ({"family": "binomial"}, [0, 1, 2, 1], r"'y' must be from 0 to 1.* 2 in row 2"),
         ({"family": "poisson"}, [0, -1, 2, 1], r"0 or more, but it is -1 in row 1"),
         ({"family": "gamma"}, [1, 1, 2, 0], r"more than 0, but it is 0 in row 3"),
+        ({"family": "binomial"}, ["no", "yes"] * 2, r'I\(y == "yes"\)'),
         ({"family": "binomal"}, D0["y"], "Did you mean 'binomial'"),
         ({"family": "poisson", "link": "logit"}, D0["y"], "takes: 'log'"),
         ({"absorb": "x"}, D0["y"], r"no glm\(\) option 'absorb'"),
