@@ -104,7 +104,8 @@ def ranks_and_reach(
     if distinct.dtype.kind == "f":
         # 0.3 - 0.2 is below 0.1, which must nevertheless be outside a span of 0.2.
         precision = 2e-7 if levels.labels.type == pa.float32() else 1e-15
-        far_end = distinct - length + precision * np.maximum(np.abs(distinct), length)
+        slack = precision * np.maximum(np.abs(distinct), length)
+        far_end = distinct - length + np.minimum(slack, 0.25)  # whole numbers have no rounding
         reach = np.searchsorted(distinct, far_end, side="right")
     else:
         since_first = distinct.astype(np.uint64) - distinct[:1].astype(np.uint64)

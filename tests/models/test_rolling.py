@@ -181,3 +181,9 @@ def test_what_has_no_meaning_is_refused():
     for method in (fit.predict, fit.anova, lambda: fit.test("x = 0"), lambda: fit.vcov):
         with refused("no meaning for a rolling fit"):
             method()
+
+
+@pytest.mark.parametrize(("start", "dtype"), [(1.7e15, np.float64), (5e6, np.float32)])
+def test_large_whole_times_held_as_floats_keep_their_span(start, dtype):
+    data = {"t": (start + np.arange(8)).astype(dtype), "y": np.arange(8.0)}
+    assert gr.rolling("y ~ 1", data, order="t", span=5).n_obs.tolist() == [1, 2, 3, 4, 5, 5, 5, 5]
