@@ -121,6 +121,10 @@ def likelihood_at(
     deviance = 2.0 * (y / mean - 1.0 - log(y / mean))
     if family == GAMMA_INVERSE:
         return deviance, mean - y, mean * mean, excess * excess
+    vanished = y / mean < 1e-300  # as when the mean overflows
+    if any_lane(vanished):
+        deviance = where(vanished, 2.0 * (eta - log(y) - 1.0), deviance)
+        excess = where(vanished, -1.0, excess)
     return deviance, excess, y / mean if observed else 1.0, excess * excess
 
 

@@ -221,7 +221,12 @@ def test_a_first_step_that_overshoots_does_not_fail_the_fit(backend, family):
 
 @pytest.mark.parametrize(
     ("family", "link", "far", "outcome"),
-    [("binomial", "probit", 60, 0), ("binomial", "probit", -60, 1), ("poisson", "log", -600, 1)],
+    [
+        ("binomial", "probit", 60, 0),
+        ("binomial", "probit", -60, 1),
+        ("poisson", "log", -600, 1),
+        ("gamma", "log", 2000, 1),
+    ],
 )
 def test_a_row_far_on_the_wrong_side_keeps_its_pull(backend, family, link, far, outcome):
     x, y = np.array([-1, 0, 1, far]), np.array([0.2, 0.5, 0.8, outcome])
@@ -234,6 +239,9 @@ def test_a_row_far_on_the_wrong_side_keeps_its_pull(backend, family, link, far, 
         up, down, density = special.log_ndtr(eta), special.log_ndtr(-eta), stats.norm.logpdf(eta)
         score = y * np.exp(density - up) - (1 - y) * np.exp(density - down)
         halves = -special.entr(y) - special.entr(1 - y) - y * up - (1 - y) * down
+    elif family == "gamma":
+        score = y * np.exp(-eta) - 1
+        halves = score - np.log(y) + eta
     else:
         score, halves = y - np.exp(eta), y * (np.log(y) - eta) - y + np.exp(eta)
     close([w @ score / w.sum(), w @ (score * x) / w.sum()], 0, atol=1e-8)
