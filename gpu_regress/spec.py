@@ -29,6 +29,10 @@ OPTIONS = {
 }
 
 
+class Days(float):
+    """A span that was given as a length of time."""
+
+
 def column_names(option: str, given: Any) -> tuple[str, ...]:
     """Read an option that takes `None`, a column name or several."""
     if given is None:
@@ -159,8 +163,9 @@ class Spec:
         span: Any = self.span
         if getattr(getattr(span, "dtype", None), "kind", "") == "m":
             span = span.astype("timedelta64[us]").item()
-        span = span / timedelta(days=1) if isinstance(span, timedelta) else span
-        self._set("span", real_number("span", span, 0.0))
+        span = Days(span / timedelta(days=1)) if isinstance(span, timedelta) else span
+        number = real_number("span", span, 0.0)
+        self._set("span", span if isinstance(span, Days) else number)
         if self.span == 0:
             raise RegressError("`span` must be more than 0.")
         if self.order is None:

@@ -14,6 +14,7 @@ from gpu_regress.errors import RegressError
 
 _EXACT_IN_FLOAT64 = 2**53
 _PARALLEL_ROWS = 200_000
+_SAMPLED_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def encode(name: str, values: Values, backend: Backend) -> Codes:
             return Codes(
                 values, low, high - low + 1, lambda at: [pa.array((at + low).astype(dtype))]
             )
-    if is_on_device(values):
+    if is_on_device(values) or _hardly_repeats(values):
         return _encode_by_sorting(values)
     try:
         return _encode_by_hashing(to_arrow(values), backend)
@@ -55,12 +56,23 @@ def encode(name: str, values: Values, backend: Backend) -> Codes:
         ) from None
 
 
+def _hardly_repeats(values: Values) -> bool:
+    """Whether these are numbers, such as timestamps, with too many distinct values to hash."""
+    if is_arrow(values) or len(values) < _PARALLEL_ROWS or values.dtype.itemsize < 4:
+        return False
+    sample = values[np.random.default_rng(0).choice(len(values), _SAMPLED_ROWS, replace=False)]
+    return len(np.unique(sample)) > 0.98 * _SAMPLED_ROWS
+
+
 def _encode_by_sorting(values: Array) -> Codes:
     backend = backend_of(values)
     xp = backend.xp
-    missing = values != values
-    distinct = xp.unique(values[~missing] + values.dtype.type(0))  # adding 0 turns -0.0 into 0.0
-    codes = xp.where(missing, len(distinct), xp.searchsorted(distinct, values))
+    order = xp.argsort(values)  # with NaN last
+    ranked = values[order] + values.dtype.type(0)  # adding 0 turns -0.0 into 0.0
+    present, opens = ranked == ranked, xp.ones(len(values), bool)
+    opens[1:] = (ranked[1:] != ranked[:-1]) & present[:-1]
+    codes, distinct = xp.empty(len(values), np.int64), ranked[opens & present]
+    codes[order] = xp.cumsum(opens) - 1
     labels = pa.array(backend.to_host(distinct))
     labels = pa.concat_arrays([labels, pa.nulls(1, labels.type)])
     return Codes(codes, 0, len(labels), lambda at: [labels.take(at)])

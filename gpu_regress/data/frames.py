@@ -179,10 +179,16 @@ def _from_pandas(data: Any) -> Frame:
     )
 
 
+def _from_polars_series(series: Any) -> Values:
+    newest = nw.dependencies.get_polars().CompatLevel.newest()  # leaves text as it is held
+    chunks = [chunk.to_arrow(compat_level=newest) for chunk in series.get_chunks()]
+    return from_arrow(pa.chunked_array(chunks))
+
+
 def _from_polars(data: Any) -> Frame:
     def read(name: str) -> Values:
         try:
-            return from_arrow(pa.chunked_array(data[name]))
+            return _from_polars_series(data[name])
         except pa.ArrowException:
             raise RegressError(
                 f"Column {name!r} has the type {data[name].dtype}, which no model can use."
@@ -198,7 +204,7 @@ def as_column(name: str, given: Any) -> Values:
     if nw.dependencies.is_pandas_series(given) or nw.dependencies.is_pandas_index(given):
         return _from_series(name, given)
     if nw.dependencies.is_polars_series(given):
-        return from_arrow(pa.chunked_array(given))
+        return _from_polars_series(given)
     if type(given).__module__.startswith("pandas") and getattr(given, "ndim", 0) == 1:
         import pandas as pd
 

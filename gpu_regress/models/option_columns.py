@@ -21,6 +21,7 @@ from gpu_regress.errors import RegressError
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.inputs import SeenLevels
+from gpu_regress.spec import Days
 
 
 def _refuse_rows(bad: Array, values: Array, frame: Frame, rule: str) -> None:
@@ -93,6 +94,11 @@ def ranks_and_reach(
 ) -> tuple[Array, Array]:
     """Each row's rank among the distinct values, and the least rank that is within its span."""
     check_numeric(name, values)
+    if isinstance(span, Days) and not (is_arrow(values) and pa.types.is_temporal(values.type)):
+        raise RegressError(
+            f"`span` is a length of time, but `order` column {name!r} holds plain numbers. "
+            "Give the span in their units, or convert them to dates."
+        )
     values, per_unit = _in_ticks(values)
     levels = SeenLevels.of(name, values, backend)
     labels = (

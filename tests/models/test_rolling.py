@@ -166,6 +166,7 @@ def test_tables_keep_the_inputs_order_and_index_and_outlive_it(tmp_path):
         ),
         ("y ~ x", {"window": 2, "span": 2, "order": "x"}, "not both"),
         ("y ~ x", {"span": 2}, "needs `order`"),
+        ("y ~ x", {"span": datetime.timedelta(2), "order": "x"}, "holds plain numbers"),
         ("y ~ x", {"window": 0}, "`window` must be a whole number"),
         ("y ~ x", {"order": "text"}, "holds text"),
         ("y ~ scale(x)", {}, "would look ahead"),

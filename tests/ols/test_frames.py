@@ -259,3 +259,16 @@ def test_a_fit_survives_pickling(backend):
     copy = pickle.loads(pickle.dumps(fit))
     same_fit(copy, fit)
     same_table(copy.predict(data), fit.predict())
+
+
+@pytest.mark.parametrize("dtype", [float, np.int64])
+def test_keys_that_hardly_repeat(backend, dtype):
+    random = np.random.default_rng(0)
+    key = random.integers(-(2**50), 2**50, 210_000).astype(dtype)
+    key[:1000] = key[1000:2000]
+    if dtype is float:
+        key[-4:] = 0.0, np.nan, -0.0, np.nan
+    data = pd.DataFrame({"g": key, "y": random.normal(size=len(key))})
+    fit, means = gr.ols("y ~ 1", data, by="g", backend=backend), data.groupby("g", dropna=False).y
+    np.testing.assert_array_equal(fit.keys, means.mean().index)
+    close(fit.estimate[:, 0], means.mean())
