@@ -83,7 +83,7 @@ def _worker(model: Model, groups: Groups, home: Backend, resources: Resources) -
     passes += 2 * (spec.cov != "classical") + 10 * len(spec.absorb)
     per_row = passes * columns * (columns + 2 * model.n_responses)
     serial = columns**3
-    if (spec.absorb or spec.cov == "HAC") and resources.backend == "auto":  # groups stay whole
+    if model.is_serial and resources.backend == "auto":
         serial += int(home.xp.diff(groups.offsets).max()) * (100 if spec.absorb else columns**2)
     results = (variables.n_rows if spec.kind == "rolling" else len(groups)) * model.bytes_per_group
     values = variables.n_rows * variables.width
@@ -117,7 +117,7 @@ def fit_frame(
     def fit(batch: Batch, _: slice) -> Solution:
         return KINDS[spec.kind].fit(model, batch).moved(lambda array: move(array, home))
 
-    job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
+    job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream, model.is_serial)
     with _working_on(home, backend):
         solution = Solution.concatenate(list(run_in_batches(job, groups, home, backend)))
         if groups.order is not None:

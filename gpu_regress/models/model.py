@@ -142,6 +142,11 @@ class Model:
             and spec.cov not in ("cluster", "HAC")
         )
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether a group's rows must be worked through in turn."""
+        return bool(self.spec.absorb) or self.spec.cov == "HAC"
+
     def evaluator(self, piece: Piece, moments: Array) -> Evaluator:
         """`moments[group, node]` is the mean and the divisor of each of `group_nodes`."""
 

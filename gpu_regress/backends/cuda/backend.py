@@ -74,7 +74,7 @@ class CudaBackend:
             free = int(self.xp.cuda.runtime.memGetInfo()[0] + pooled)
         return min(free, self.memory or free)
 
-    def batch_bytes(self, bytes_per_row: int) -> int:
+    def batch_bytes(self, bytes_per_row: int, for_each_thread: int = 0) -> int:
         return min(self.free_bytes() // 4, _BATCH_BYTES)  # one in use, one arriving, a workspace
 
     @contextmanager
