@@ -28,6 +28,7 @@ from gpu_regress.execution.files import FileSource
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import concatenate, slices
 from gpu_regress.execution.progress import Stage
+from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.roles import named_columns
 from gpu_regress.fit.fit import Fit
 from gpu_regress.fit.rows import RowTable
@@ -165,8 +166,13 @@ def _in_slices(job: Job, parts: Iterable[Fitted]) -> Iterable[Fitted]:
     return (each for part in parts for each in slices(part, _TABLE_ROWS // len(part.model.terms)))
 
 
-def _table(part: Fitted, name: str, arguments: dict[str, Any]) -> pa.Table:
-    return getattr(Fit(part, Flavor("pyarrow")), name)(**arguments)
+def _own_resources(job: Job) -> Resources:
+    """On a cluster, tables may be written by a worker's task, which has one thread."""
+    return Resources(threads=1) if job.scheduler else resources_of(job)
+
+
+def _table(part: Fitted, name: str, arguments: dict[str, Any], resources: Resources) -> pa.Table:
+    return getattr(Fit(part, Flavor("pyarrow"), resources=resources), name)(**arguments)
 
 
 def _print(job: Job, source: FileSource, say: Messages) -> Tally:
@@ -175,13 +181,13 @@ def _print(job: Job, source: FileSource, say: Messages) -> Tally:
         tally.add(fitted := _whole(job, parts))
         say.clear()
         if job.wide or job.adjust is not None or job.level != 0.95:
-            print_table(_table(fitted, "coefficients", arguments))
+            print_table(_table(fitted, "coefficients", arguments, source.resources))
         else:
             print_text(Fit(fitted, Flavor(), source).summary())
         return tally
     append = csv_writer(sys.stdout.buffer)
     for part in _in_slices(job, parts):
-        append(_table(part, "coefficients", arguments))
+        append(_table(part, "coefficients", arguments, source.resources))
         tally.add(part)
     return tally
 
@@ -208,17 +214,21 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
 def _write_fits(
     job: Job, parts: Iterable[Fitted], tables: dict[str, dict[str, Any]], folder: Path
 ) -> Tally:
-    tally, kind = Tally(), job.file_format
+    tally, kind, resources = Tally(), job.file_format, _own_resources(job)
     with ExitStack() as stack:
         save = stack.enter_context(model_writer(folder, Flavor()))
         writers: dict[str, Callable[[pa.Table], None]] = {
             name: stack.enter_context(table_writer(folder / f"{name}.{kind}", kind))
             for name in tables
         }
+
+        def write(part: Fitted, name: str | None) -> None:
+            if name is None:
+                return save(part)
+            writers[name](_table(part, name, tables[name], resources))
+
         for part in _in_slices(job, parts):
-            for name, arguments in tables.items():
-                writers[name](_table(part, name, arguments))
-            save(part)
+            resources.host.map(partial(write, part), [*tables, None])
             tally.add(part)
     return tally
 

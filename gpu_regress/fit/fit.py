@@ -31,7 +31,7 @@ def _read_only(array: Array) -> Array:
 
 
 def _table_of_part(name: str, arguments: tuple[Any, ...], part: Fitted) -> pa.Table:
-    return Fit(part, Flavor(), None)._table(name, *arguments)
+    return Fit(part, Flavor(), resources=Resources(threads=1))._table(name, *arguments)
 
 
 class Fit(Presenting):
@@ -42,10 +42,14 @@ class Fit(Presenting):
     """
 
     def __init__(
-        self, fitted: Fitted | DistributedWindows, flavor: Flavor, source: Source | None = None
+        self,
+        fitted: Fitted | DistributedWindows,
+        flavor: Flavor,
+        source: Source | None = None,
+        resources: Resources | None = None,
     ) -> None:
         self._held, self._flavor, self._source = fitted, flavor, source
-        self._resources = source.resources if source else Resources()
+        self._resources = source.resources if source else resources or Resources()
         self._like = fitted if isinstance(fitted, Fitted) else fitted.like
         self._model = self._like.model
 

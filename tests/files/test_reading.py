@@ -359,3 +359,12 @@ def test_a_column_that_never_repeats(fit):
     assert fit(content, "y ~ t").estimate[0, 1] == pytest.approx(3 * 86_400)
     with pytest.raises(gr.RegressError, match="line 19002, column 'x': 'lost'"):
         fit(content.replace(" 19000 ", "lost"))
+
+
+def test_keys_that_threads_encode_apart_are_matched_up(tmp_path):
+    key = np.random.default_rng(0).integers(0, 50, 600_000) + np.arange(600_000) // 10_000
+    data = pd.DataFrame({"g": np.char.add("k", key.astype(str)), "y": key})
+    data.to_csv(tmp_path / "long.csv", index=False)
+    fit, means = gr.ols("y ~ 1", tmp_path / "long.csv", by="g"), data.groupby("g").y.mean()
+    assert fit.keys.tolist() == means.index.tolist()
+    np.testing.assert_allclose(fit.estimate[:, 0], means)

@@ -3,11 +3,13 @@
 import unicodedata
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpu_regress.backends import Backend, host
 from gpu_regress.data.files import dates, numbers
 from gpu_regress.data.files.header import FORMULA_START
 from gpu_regress.data.files.numbers import Notation, count, matches
@@ -15,6 +17,7 @@ from gpu_regress.data.files.numbers import Notation, count, matches
 TEXT = pa.large_string()
 BOOLEAN = "(?i)^(?:true|false)$"
 _SAMPLE = 2**14
+_ROWS_FOR_A_THREAD = 2**18
 _UNTIDY = r"^[^!#-&(-~]|[^!-~]$|[^ -~]"
 
 
@@ -40,6 +43,23 @@ def _hardly_repeats(column: pa.ChunkedArray) -> bool:
     return len(counts) > _SAMPLE // 2 and count(pc.greater(counts, 1)) < len(numbers.MISSING)
 
 
+def _spellings(column: pa.ChunkedArray, cpu: Backend) -> tuple[pa.Array, pa.ChunkedArray]:
+    """The distinct cells in order of appearance, and each row's place among them."""
+    step = max(-(-len(column) // cpu.threads), _ROWS_FOR_A_THREAD)
+    parts = [column[start : start + step] for start in range(0, len(column), step)]
+    coded = cpu.map(lambda part: pc.dictionary_encode(part).chunks, parts)
+    found = [chunks[-1].dictionary.cast(TEXT) for chunks in coded]
+    merged = pa.chunked_array(found, TEXT).combine_chunks().dictionary_encode()
+    firsts = np.cumsum([0, *map(len, found)])
+
+    def renumber(at: int) -> list[pa.Array]:
+        own = [chunk.indices for chunk in coded[at]]
+        return own if at == 0 else [merged.indices[firsts[at] :].take(each) for each in own]
+
+    indices = chain.from_iterable(cpu.map(renumber, range(len(coded))))
+    return merged.dictionary, pa.chunked_array(indices, pa.int32())
+
+
 def _tidy(text: pa.Array, guarded: bool) -> pa.Array:
     if not count(matches(text, _UNTIDY)):
         return text
@@ -62,14 +82,18 @@ class Cells:
     _formatted: dict[str, pa.Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, column: pa.ChunkedArray, notation: Notation, guarded: bool = False) -> "Cells":
+    def of(
+        cls,
+        column: pa.ChunkedArray,
+        notation: Notation,
+        guarded: bool = False,
+        threads: bool = False,
+    ) -> "Cells":
         """If `guarded`, an apostrophe that keeps a spreadsheet from running the cell comes off."""
         if _hardly_repeats(column):  # then looking for repeats would cost more than it saves
             text, rows = column.cast(TEXT).combine_chunks(), np.arange(len(column))
             return cls(_tidy(text, guarded), pa.chunked_array([rows]), notation)
-        chunks = pc.dictionary_encode(column).chunks
-        text = chunks[-1].dictionary.cast(TEXT) if chunks else pa.array([], TEXT)
-        indices = pa.chunked_array([chunk.indices for chunk in chunks], pa.int32())
+        text, indices = _spellings(column, host(None if threads else 1))
         return cls(_tidy(text, guarded), indices, notation)
 
     @classmethod

@@ -192,7 +192,9 @@ class DelimitedReader(Reader):
         columns: dict[str, Column] = {name: table[str(at)] for name, at in places.items()}
         for name, column in columns.items():
             if types[str(places[name])] != pa.float64():
-                columns[name] = Cells.of(column, notations[name], guarded=True)
+                columns[name] = Cells.of(
+                    column, notations[name], guarded=True, threads=request.threads
+                )
         return Chunk(self, 0, table.num_rows, columns)
 
     def _starts_with_numbers(self, place: int, notation: Notation) -> bool:
