@@ -131,7 +131,7 @@ def from_table(table: pa.Table, library: str) -> Frame:
 
 
 def _with_meaningful_order(column: Values) -> Values:
-    """Mark a pandas category as ordered. Other dictionaries merely list values as they came."""
+    """Mark a pandas category or a Polars enum as ordered; other dictionaries list values as met."""
     if not (isinstance(column, pa.ChunkedArray) and pa.types.is_dictionary(column.type)):
         return column
     chunks = [
@@ -180,9 +180,10 @@ def _from_pandas(data: Any) -> Frame:
 
 
 def _from_polars_series(series: Any) -> Values:
-    newest = nw.dependencies.get_polars().CompatLevel.newest()  # leaves text as it is held
-    chunks = [chunk.to_arrow(compat_level=newest) for chunk in series.get_chunks()]
-    return from_arrow(pa.chunked_array(chunks))
+    polars = nw.dependencies.get_polars()
+    newest = polars.CompatLevel.newest()  # leaves text as it is held
+    column = pa.chunked_array([each.to_arrow(compat_level=newest) for each in series.get_chunks()])
+    return _with_meaningful_order(column) if series.dtype == polars.Enum else from_arrow(column)
 
 
 def _from_polars(data: Any) -> Frame:

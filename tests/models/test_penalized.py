@@ -56,7 +56,7 @@ def test_non_negative_fits_match_scipy_also_with_few_rows_and_repeated_terms(bac
     assert (fit.estimate >= 0).all()
     assert set(fit.status) == {"rank_deficient"}
     for at, rows in groups_of(data):
-        truth = optimize.nnls(rows[NAMES], rows.y, maxiter=1000)[0]
+        truth = optimize.nnls(rows[NAMES], rows.y)[0]
         close(rows[NAMES] @ fit.estimate[at], rows[NAMES] @ truth, atol=1e-8)
 
 
