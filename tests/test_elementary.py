@@ -1,6 +1,5 @@
 """The CPU's vector functions keep to a few units in the last place."""
 
-import mpmath
 import numpy as np
 import pytest
 
@@ -40,6 +39,7 @@ def test_against_long_doubles(column, truth):
 
 
 def test_erfc_against_mpmath():
+    mpmath = pytest.importorskip("mpmath")
     x, found = evaluated(np.append(np.linspace(-6, 28, 3001), [0, 1e-20, 1e3]))[[0, 4]]
     with mpmath.workdps(30):
         np.testing.assert_array_max_ulp(found, [float(mpmath.erfc(each)) for each in x], maxulp=6)

@@ -38,3 +38,15 @@ def test_the_sanitizers_see_every_kernel_that_a_card_runs(stand_in):
 
 def test_a_step_that_overruns_is_stopped():
     assert gpu_check.run_step([sys.executable, "-c", "while True: pass"], 0.2) == "out of time"
+
+
+def test_the_tests_load_without_the_optional_libraries():
+    absent = (
+        "dask distributed jinja2 matplotlib mpmath openpyxl polars python_calamine sklearn "
+        "statsmodels xlsxwriter"
+    )
+    script = (
+        f"import sys, pytest; sys.modules.update(dict.fromkeys({absent.split()})); "
+        "sys.exit(pytest.main(['--collect-only', '-q', '-m', 'gpu', '-p', 'no:cacheprovider']))"
+    )
+    assert gpu_check.run_step([sys.executable, "-c", script], 120) == "passed"
