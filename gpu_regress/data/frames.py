@@ -179,21 +179,24 @@ def _from_pandas(data: Any) -> Frame:
     )
 
 
-def _from_polars_series(series: Any) -> Values:
+def _from_polars_series(name: str, series: Any) -> Values:
     polars = nw.dependencies.get_polars()
+    refusal = RegressError(f"Column {name!r} has the type {series.dtype}, which no model can use.")
+    if series.dtype == polars.Object:  # Arrow would get the objects' addresses
+        raise refusal
     newest = polars.CompatLevel.newest()  # leaves text as it is held
-    column = pa.chunked_array([each.to_arrow(compat_level=newest) for each in series.get_chunks()])
+    try:
+        column = pa.chunked_array(
+            [part.to_arrow(compat_level=newest) for part in series.get_chunks()]
+        )
+    except pa.ArrowException:
+        raise refusal from None
     return _with_meaningful_order(column) if series.dtype == polars.Enum else from_arrow(column)
 
 
 def _from_polars(data: Any) -> Frame:
     def read(name: str) -> Values:
-        try:
-            return _from_polars_series(data[name])
-        except pa.ArrowException:
-            raise RegressError(
-                f"Column {name!r} has the type {data[name].dtype}, which no model can use."
-            ) from None
+        return _from_polars_series(name, data[name])
 
     return Frame(data.columns, data.height, read, "polars", lambda name: data[name].dtype)
 
@@ -205,7 +208,7 @@ def as_column(name: str, given: Any) -> Values:
     if nw.dependencies.is_pandas_series(given) or nw.dependencies.is_pandas_index(given):
         return _from_series(name, given)
     if nw.dependencies.is_polars_series(given):
-        return _from_polars_series(given)
+        return _from_polars_series(name, given)
     if type(given).__module__.startswith("pandas") and getattr(given, "ndim", 0) == 1:
         import pandas as pd
 

@@ -30,6 +30,7 @@ from gpu_regress.models.solution import Solution, fits_of_groups
 from gpu_regress.spec import Spec
 
 _PER_ROW_BYTES = 200  # for each response: the results and the steps towards them
+_BATCHES_IN_MEMORY = 2  # a card surely has room for a group of this many batches
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,10 @@ def _group(
     return Groups(variables, home.xp.arange(0, frame.n_rows + 1, frame.group_size), keys)
 
 
-def _worker(model: Model, groups: Groups, home: Backend, resources: Resources) -> Backend:
+def _worker(
+    model: Model, groups: Groups, home: Backend, resources: Resources, held_per_row: int
+) -> Backend:
+    """`held_per_row` is the working memory of a job that needs whole groups, or else 0."""
     variables, spec, columns = groups.variables, model.spec, len(model.columns) + 1
     passes = ROLLING_PASSES if spec.kind == "rolling" else KINDS[spec.kind].passes
     passes += 2 * (spec.cov != "classical") + 10 * len(spec.absorb)
@@ -88,7 +92,11 @@ def _worker(model: Model, groups: Groups, home: Backend, resources: Resources) -
     results = (variables.n_rows if spec.kind == "rolling" else len(groups)) * model.bytes_per_group
     values = variables.n_rows * variables.width
     load = Load(8 * values + results, passes * values, variables.n_rows * per_row, serial)
-    return choose_backend(resources.backend, home, load, resources.memory)
+    backend = choose_backend(resources.backend, home, load, resources.memory)
+    if held_per_row and resources.backend == "auto" and backend is not home:
+        largest = int(np.diff(groups.offsets).max()) * (held_per_row + 8 * variables.width)
+        return backend if largest <= _BATCHES_IN_MEMORY * backend.batch_bytes(0) else home
+    return backend
 
 
 def fit_frame(
@@ -106,7 +114,8 @@ def fit_frame(
         groups = _group(spec, columns, frame, home, track_rows=rolls)
         del columns
         groups = rolling.in_order(model, groups, frame, home) if rolls else groups
-        backend = _worker(model, groups, home, resources)
+        held = model.bytes_per_row + rolls * model.bytes_per_group
+        backend = _worker(model, groups, home, resources, 0 if model.can_stream else held)
     n_keys = frame.n_rows if rolls else len(groups)
     check_results_fit(n_keys * model.bytes_per_group, n_keys, len(model.columns))
     if rolls:
@@ -143,7 +152,8 @@ def compute_rows(
         known = row_positions(groups.keys, fitted.keys, resources.host)
     if groups.order is not None:
         known = known[np.argsort(home.to_host(groups.order))]
-    backend, owner = _worker(model, groups, home, resources), backend_of(fitted.solution.flags)
+    per_row, owner = model.bytes_per_row + _PER_ROW_BYTES * k, backend_of(fitted.solution.flags)
+    backend = _worker(model, groups, home, resources, per_row)
     results: dict[str, np.ndarray] = {}
 
     def compute(batch: Batch, span: slice) -> None:
@@ -165,7 +175,7 @@ def compute_rows(
                 results[name] = np.empty((frame.n_rows, k), values.dtype)
             results[name][place] = values
 
-    job = Job(compute, model.bytes_per_row + _PER_ROW_BYTES * k, model.bytes_per_group)
+    job = Job(compute, per_row, model.bytes_per_group)
     with _working_on(home, backend):
         for _ in run_in_batches(job, groups, home, backend):
             pass

@@ -36,6 +36,16 @@ def test_auto_follows_the_rates(stand_in, monkeypatch, machine, chosen):
     assert gr.ols("y ~ x", D0).backend == "cpu"
 
 
+def test_auto_keeps_a_group_that_the_card_cannot_hold(stand_in, monkeypatch):
+    monkeypatch.setattr(rates, "rates", lambda *_: SMALL_HOST._replace(call=0.0))
+    stand_in.capacity = 2**22
+    x, y = np.random.default_rng(0).random((2, 200_000))
+    assert gr.rolling("y ~ x", {"x": x, "y": y}, window=50).backend == "cpu"
+    fit = gr.ols("y ~ x", {"x": x, "y": y})
+    assert fit.backend == "gpu:0"
+    assert len(fit.predict()) == len(x)
+
+
 def test_rates_are_measured_once_for_a_machine(card, monkeypatch, tmp_path):
     monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(tmp_path))
     rates.rates.cache_clear()

@@ -121,3 +121,12 @@ def test_series_whose_rows_could_be_matched_two_ways_are_refused():
 def test_a_lazy_frame_is_told_to_collect():
     with refused(r"collect\(\)"):
         gr.ols("y ~ x", pytest.importorskip("polars").LazyFrame(D0))
+
+
+def test_polars_objects_are_no_keys():
+    pl = pytest.importorskip("polars")
+    data = pl.DataFrame(D0).with_columns(
+        g=pl.Series([frozenset([1]) for _ in range(4)], dtype=pl.Object)
+    )
+    with refused("'g' has the type Object"):
+        gr.ols("y ~ x", data, by="g")
