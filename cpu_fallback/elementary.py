@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from cpu_fallback import lanes as basic
 from cpu_fallback.lanes import INT64, LANES, lanes, libm
@@ -52,14 +52,20 @@ def _biased_exponent(context: Any, x: Any) -> Any:
     return lanes(lanes), emit
 
 
+@register_jitable
+def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
+    """Of an even number of coefficients, the highest power's first."""
+    square, odd, even = x * x, 0.0 * x, 0.0 * x
+    for at in range(0, len(coefficients), 2):  # two short chains wait less than one long one
+        odd, even = _fma(odd, square, coefficients[at]), _fma(even, square, coefficients[at + 1])
+    return _fma(odd, x, even)
+
+
 def _exp(x: Any) -> Any:
     x = min(max(x, -746.0), 710.0)
     doublings = _fma(x, 1 / _LN2, 1.5 * _WHOLE) - 1.5 * _WHOLE
     rest = _fma(doublings, -_LN2_REST, _fma(doublings, -_LN2, x))
-    square, odd, even = rest * rest, 0.0 * rest, 0.0 * rest
-    for at in range(0, len(_EXP_SERIES), 2):  # two short chains wait less than one long one
-        odd, even = _fma(odd, square, _EXP_SERIES[at]), _fma(even, square, _EXP_SERIES[at + 1])
-    total = 1.0 + _fma(_fma(odd, rest, even), square, rest)
+    total = 1.0 + _fma(_polynomial(rest, _EXP_SERIES), rest * rest, rest)
     # In two halves, since the whole power may be beyond the range of a float.
     half = _fma(doublings, 0.5, 1.5 * _WHOLE) - 1.5 * _WHOLE
     total *= _last_bits_as_exponent(half + (_WHOLE + 1023))
@@ -75,10 +81,7 @@ def _log(x: Any) -> Any:
     excess = inward * _last_bits_as_exponent((_WHOLE + 1023) - exponent) - 1.0
     ratio = excess / (2.0 + excess)  # log(1 + excess) is 2 atanh(ratio)
     square = ratio * ratio
-    fourth, odd, even = square * square, 0.0 * ratio, 0.0 * ratio
-    for at in range(0, len(_ATANH_SERIES), 2):
-        odd, even = _fma(odd, fourth, _ATANH_SERIES[at]), _fma(even, fourth, _ATANH_SERIES[at + 1])
-    result = _fma(ratio, _fma(_fma(odd, square, even), square, -excess), excess)
+    result = _fma(ratio, _fma(_polynomial(square, _ATANH_SERIES), square, -excess), excess)
     result = _fma(exponent + moved, _LN2, _fma(exponent + moved, _LN2_REST, result))
     result = _where(x > 0.0, result, _where(x == 0.0, -math.inf, math.nan))
     return _where(x == math.inf, x, result)
@@ -113,10 +116,7 @@ _lane_exp = _on_lanes("exp", _exp)
 def _erfc(x: Any) -> Any:
     size = min(abs(x), 28.0)
     ratio = (size - 4.0) / (size + 4.0)
-    square, odd, even = ratio * ratio, 0.0 * ratio, 0.0 * ratio
-    for at in range(0, len(_ERFC_SERIES), 2):
-        odd, even = _fma(odd, square, _ERFC_SERIES[at]), _fma(even, square, _ERFC_SERIES[at + 1])
-    scaled, exponent = _fma(odd, ratio, even) / _fma(2.0, size, 1.0), size * size
+    scaled, exponent = _polynomial(ratio, _ERFC_SERIES) / _fma(2.0, size, 1.0), size * size
     tail = _fma(scaled, _fma(-size, size, exponent), scaled) * _lane_exp(-exponent)
     return _where(x < 0.0, 2.0 - tail, _where(x == 0.0, 1.0, tail))
 

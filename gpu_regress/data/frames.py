@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -181,17 +182,13 @@ def _from_pandas(data: Any) -> Frame:
 
 def _from_polars_series(name: str, series: Any) -> Values:
     polars = nw.dependencies.get_polars()
-    refusal = RegressError(f"Column {name!r} has the type {series.dtype}, which no model can use.")
-    if series.dtype == polars.Object:  # Arrow would get the objects' addresses
-        raise refusal
-    newest = polars.CompatLevel.newest()  # leaves text as it is held
-    try:
-        column = pa.chunked_array(
-            [part.to_arrow(compat_level=newest) for part in series.get_chunks()]
-        )
-    except pa.ArrowException:
-        raise refusal from None
-    return _with_meaningful_order(column) if series.dtype == polars.Enum else from_arrow(column)
+    if series.dtype != polars.Object:  # of which Arrow would get the addresses
+        with suppress(pa.ArrowException):
+            newest = polars.CompatLevel.newest()  # leaves text as it is held
+            parts = [part.to_arrow(compat_level=newest) for part in series.get_chunks()]
+            read = _with_meaningful_order if series.dtype == polars.Enum else from_arrow
+            return read(pa.chunked_array(parts))
+    raise RegressError(f"Column {name!r} has the type {series.dtype}, which no model can use.")
 
 
 def _from_polars(data: Any) -> Frame:

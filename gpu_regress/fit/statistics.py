@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_regress.backends import Array, backend_of
+from gpu_regress.backends import Array, backend_of, host
 from gpu_regress.inference import goodness
 from gpu_regress.inference.covariance import covariances, inverse_factors
 from gpu_regress.inference.distributions import t_p_values
@@ -30,7 +30,7 @@ class Statistics:
     def __init__(self, model: Model, solution: Solution, threads: int | None) -> None:
         self.model, self.solution = model, solution
         self.backend = backend_of(solution.flags, threads)
-        self.cpu = backend_of(np.empty(0), threads)
+        self.cpu = host(threads)
         self.xp, self.n_terms = self.backend.xp, len(model.terms)
 
     def host(self, array: Array) -> np.ndarray:
@@ -89,10 +89,8 @@ class Statistics:
     def within_r_squared(self) -> Array:
         explained = self._explained_by_terms
         # Where the effects explain everything, what is left to the terms is rounding.
-        nothing = self.xp.hypot(explained, self.residual_norm) <= 1e-10 * self.solution.total_norm
-        return self.xp.where(
-            nothing & (self.residual_norm == 0), np.nan, self._share_explained(explained)
-        )
+        nothing = (self.residual_norm == 0) & (explained <= 1e-10 * self.solution.total_norm)
+        return self.xp.where(nothing, np.nan, self._share_explained(explained))
 
     @_lazy
     def _explained_by_terms(self) -> Array:

@@ -139,12 +139,13 @@ def reweigh_rows(
             for i in range(min(0 if starting else cursor[ROW_COUNT, lane] - done, height)):
                 per_row[0, i, lane] = work[accepted, first + i]
 
-        for i in range(min(n, height)):
-            per_row[1, i] = base + (weight[EXTRA, i] if has_extra else 0.0)
-        for j in range(terms):
-            shift, coefficient = term[SHIFT, j], term[COEFFICIENT, j]
+        if not starting:
             for i in range(min(n, height)):
-                per_row[1, i] = fma(block[j, i] - shift, coefficient, per_row[1, i])
+                per_row[1, i] = base + (weight[EXTRA, i] if has_extra else 0.0)
+            for j in range(terms):
+                shift, coefficient = term[SHIFT, j], term[COEFFICIENT, j]
+                for i in range(min(n, height)):
+                    per_row[1, i] = fma(block[j, i] - shift, coefficient, per_row[1, i])
 
         for i in range(min(n, height)):
             usable, y = weight[ROOT_WEIGHT, i] > 0.0, block[terms, i]

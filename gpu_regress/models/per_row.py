@@ -41,8 +41,7 @@ class Rows:
         return per_fit.reshape(-1, self.model.n_responses)[self.batch.whole.group]
 
     def offset(self) -> Array:
-        offset = self.batch.whole.variables.get(OFFSET)
-        return 0.0 if offset is None else offset[:, None]
+        return self.batch.whole.variables[OFFSET][:, None]
 
     def project(self, design: Design, meat: Array = None) -> Array:
         """The fitted value, residual and variance, as `project_rows` defines them."""

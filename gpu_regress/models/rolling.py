@@ -17,7 +17,6 @@ from gpu_regress.models.ranges import Ranges
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.windows import Windows, longest_run
 
-_SOLVED = Solved._fields
 _ROLLED = ("factors", "n_rows", "residual_norm", "explained_norm", "fitted", "residual", "forecast")
 
 
@@ -45,7 +44,7 @@ def fit_windows(model: Model, batch: Batch, place: Array, results: Solution) -> 
     series_end = windows.series[xp.searchsorted(windows.series, windows.runs[:-1], side="right")]
     # Runs whose results lie side by side share an item, as in a panel that is sorted by date.
     tiles = Tiles.between(pivots, xp.argsort(place[pivots[:-1]]), backend)
-    solved = Solved(*(getattr(results, name) for name in _SOLVED))
+    solved = Solved(*(getattr(results, name) for name in Solved._fields))
     rolled = Rolled(*(getattr(results, name) for name in _ROLLED))
     for at in range(k):
         design, fits = whole.single_response(at), place if k == 1 else place * k + at
