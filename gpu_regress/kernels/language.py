@@ -12,7 +12,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 
 @dataclass(frozen=True)
@@ -86,11 +86,26 @@ def extent(total: str | int, sizes: dict[str, int]) -> int:
     return sum(int(part) if part.isdigit() else sizes[part] for part in str(total).split(" + "))
 
 
+class Problem(NamedTuple):
+    """The small, ragged groups on which a card's kernels are checked against the CPU's."""
+
+    edges: Any  # group g has rows edges[g] to edges[g + 1]
+    terms: int
+    sizes: dict[str, int]  # the kernel's `Size` parameters
+    random: Any  # a seeded NumPy generator
+
+
+# Gives values for a kernel's parameters and record fields by name, and the number of problems
+# as "problems" if that is not one for each group.
+ExampleMaker = Callable[[Problem], dict[str, Any]]
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """A function of `(item, *arguments, *scratch)`, run by `Backend.launch`."""
 
     function: Callable[..., None]
+    example: ExampleMaker | None = None
 
     @property
     def name(self) -> str:
@@ -145,6 +160,11 @@ class Kernel:
 def kernel(function: Callable[..., None]) -> Kernel:
     """Declare a kernel. The plain functions that it calls are compiled with it."""
     return Kernel(function)
+
+
+def checked_on(example: ExampleMaker) -> Callable[[Kernel], Kernel]:
+    """Give a kernel the example values that it does not share with the others."""
+    return lambda declared: replace(declared, example=example)
 
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

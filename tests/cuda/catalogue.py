@@ -27,7 +27,8 @@ def sized(name, terms, **changes):
         "family": 1,
         "stored": shift_at(terms + 1),
     } | changes
-    sizes = {size: usual[size] for size, kind in KERNELS[name].parameters.items() if kind.fixed}
+    fixed = [size for size, kind in KERNELS[name].parameters.items() if kind.fixed]
+    sizes = {size: usual.get(size, 1) for size in fixed}
     return sizes, choose_variant(KERNELS[name], tuple(sizes.items()))
 
 

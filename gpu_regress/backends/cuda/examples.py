@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpu_regress.backends.protocol import Array, Backend, items_for
-from gpu_regress.kernels.language import STORAGE_TYPES, Kernel, Type
+from gpu_regress.kernels.language import STORAGE_TYPES, Kernel, Problem, Type
 from gpu_regress.kernels.packed import COUNTS, entry_at, shift_at
 from gpu_regress.kernels.rows import CODE_ADDRESS, NO_LEVEL, ONES, STORAGE
 from gpu_regress.kernels.solve import NEEDS_REFINEMENT
@@ -27,10 +27,12 @@ class Example:
         self._makers = self._numbers() | self._per_fit() | self._per_row() | self._per_cell()
         if "runs" in kernel.parameters:
             self._makers |= self._per_window(sizes["longest_run"])
-        self._makers |= {name: _constant(size) for name, size in sizes.items()}
+        problem = Problem(self._edges, self._terms, sizes, self._random)
+        own = kernel.example(problem) if kernel.example else {}
+        self._makers |= {name: _constant(value) for name, value in (own | sizes).items()}
         passed = [(name, kind) for name, kind in kernel.parameters.items() if not kind.shape]
         self.arguments = [self._make(name, kind) for name, kind in passed]
-        n_problems = _GROUPS // 2 if "targets" in kernel.parameters else _GROUPS
+        n_problems = own.get("problems", _GROUPS // (1 + ("targets" in kernel.parameters)))
         in_lanes = any("LANES" in kind.shape for kind in kernel.parameters.values())
         self.n_items = items_for(n_problems, backend) if in_lanes else n_problems
 
