@@ -2,8 +2,8 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import wait
-from contextlib import AbstractContextManager
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -121,8 +121,14 @@ class CpuBackend:
 
 
 def _run_on_threads(work: Callable[[], None], threads: int, stop: Callable[[], object]) -> None:
-    workers = [pool().submit(work) for _ in range(threads)]
+    workers: list[Future[None]] = []
     try:
+        # Pools refuse work once the main thread has ended, or if no thread can be started.
+        with suppress(RuntimeError):
+            while len(workers) < threads:
+                workers.append(pool().submit(work))
+        if len(workers) < threads:
+            work()
         for worker in workers:
             worker.result()
     finally:

@@ -14,6 +14,7 @@ from typing import Any
 import numba
 
 from cpu_fallback import elementary, lanes, memory
+from cpu_fallback.cache import keep_on_disk
 from cpu_fallback.protocols import Kernel
 
 _PRIMITIVES = lanes.PRIMITIVES | elementary.PRIMITIVES | memory.PRIMITIVES | {"team": range}
@@ -96,10 +97,7 @@ def _compile(kernel: Kernel) -> Callable[[int, int, int, int], None]:
     # Numba names its cache files after the function, so each kernel needs a name of its own.
     loop.__qualname__ = f"{kernel.function.__name__}_{digest}"
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(loop)
-    try:
-        dispatcher.enable_caching()
-    except RuntimeError:
-        _log.warning("gpu-regress: no folder for compiled kernels; set NUMBA_CACHE_DIR to one")
+    keep_on_disk(dispatcher)
     with numba.core.event.install_listener("numba:compile", _Announcer()):
         return dispatcher.compile((numba.int64,) * 4)
 

@@ -1,5 +1,6 @@
 """Thousands to millions of independent regressions at once, on a CUDA GPU or on the CPU."""
 
+import concurrent.futures.thread  # noqa: F401 (it cannot be imported once the main thread has ended)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

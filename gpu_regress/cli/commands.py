@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
 from inspect import Parameter, Signature
-from typing import Annotated, Any
+from types import GenericAlias
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from gpu_regress import __version__
-from gpu_regress.cli.job import Job, Prediction, Settings, flag
+from gpu_regress.cli.job import Job, Prediction, Settings, flag, value_type
 from gpu_regress.cli.messages import messages
+from gpu_regress.errors import RegressError, listing
 
+Chosen = TypeVar("Chosen", bound=Settings)
 _FIT = "gpu-regress fit sales.parquet 'log(units) ~ log(price)' --by sku -o out/"
 _SHORT_FLAGS = {"output": ["-o"], "quiet": ["-q"]}
 _PREDICT = "gpu-regress predict out/ next_week.csv -o forecast.csv"
@@ -31,12 +34,32 @@ app = typer.Typer(
 
 
 def _parameter(field: Field[Any]) -> Parameter:
+    kind: Any = field.type
+    flags = [flag(field.name), *_SHORT_FLAGS.get(field.name, ())]
     if field.default is MISSING:
         default = typer.Argument(**field.metadata)
+    elif _takes_one_value(field):  # as a list, or Typer would keep the last of several in silence
+        default = typer.Option(None, *flags, **field.metadata)
+        kind = GenericAlias(list, value_type(kind)) | None
     else:
-        flags = [flag(field.name), *_SHORT_FLAGS.get(field.name, ())]
         default = typer.Option(field.default, *flags, **field.metadata)
-    return Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=field.type)
+    return Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+
+
+def _takes_one_value(field: Field[Any]) -> bool:
+    return field.default is not MISSING and value_type(field.type) in (str, int, float)
+
+
+def _settings(kind: type[Chosen], given: dict[str, Any]) -> Chosen:
+    for field in filter(_takes_one_value, fields(kind)):
+        values = given[field.name] or [field.default]
+        if len(values) > 1:
+            raise RegressError(
+                f"{flag(field.name)} takes one value, but is given {len(values)}: "
+                f"{listing(values)}."
+            )
+        given[field.name] = values[0]
+    return kind(**given)
 
 
 def _options_from(options: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -44,8 +67,9 @@ def _options_from(options: type) -> Callable[[Callable[..., None]], Callable[...
 
     def decorate(command: Any) -> Any:
         listed = sorted(fields(options), key=lambda field: field in fields(Settings))
-        command.__signature__ = Signature(list(map(_parameter, listed)))
-        command.__annotations__ = {field.name: field.type for field in listed}
+        parameters = list(map(_parameter, listed))
+        command.__signature__ = Signature(parameters)
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command
 
     return decorate
@@ -81,8 +105,8 @@ def fit(**options: Any) -> None:
 
     Without -o, a terminal gets a table, and a pipe gets the coefficients as CSV.
     """
-    job = Job(**options)
-    with messages(job.quiet) as say:
+    with messages(options["quiet"]) as say:
+        job = _settings(Job, options)
         job.spec()  # a mistake in the options need not wait for the libraries
         from gpu_regress.cli.fitting import fit_command
 
@@ -96,8 +120,8 @@ def predict(**options: Any) -> None:
 
     Each row keeps its own columns, and gains its fitted value, intervals and status.
     """
-    prediction = Prediction(**options)
-    with messages(prediction.quiet) as say:
+    with messages(options["quiet"]) as say:
+        prediction = _settings(Prediction, options)
         from gpu_regress.cli.predicting import predict_command
 
         predict_command(prediction, say)

@@ -2,7 +2,8 @@
 # ruff: noqa: RUF009 (`option` returns a field)
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from types import UnionType
+from typing import Any, get_args
 
 from gpu_regress.data.files.options import Files
 from gpu_regress.errors import RegressError
@@ -150,6 +151,11 @@ class Job(Settings):
             "diagnostics": {},
         }
         return {n: given for n, given in tables.items() if n not in _OWN_FILE or self._asks_for(n)}
+
+
+def value_type(hint: Any) -> Any:
+    """The `X` of `X | None`."""
+    return get_args(hint)[0] if isinstance(hint, UnionType) else hint
 
 
 def flag(name: str) -> str:

@@ -5,17 +5,13 @@ import os
 import tomllib
 from dataclasses import replace
 from pathlib import Path
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 from gpu_regress.cli.fitting import check_job
-from gpu_regress.cli.job import Job
+from gpu_regress.cli.job import Job, value_type
 from gpu_regress.errors import RegressError, unknown
 
-_KINDS = {
-    name: get_args(hint)[0] if isinstance(hint, UnionType) else hint  # the `X` of `X | None`
-    for name, hint in get_type_hints(Job).items()
-} | {"name": str}
+_KINDS = {name: value_type(hint) for name, hint in get_type_hints(Job).items()} | {"name": str}
 _DESCRIPTIONS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 

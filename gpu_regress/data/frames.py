@@ -13,9 +13,13 @@ import pyarrow as pa
 from gpu_regress.backends import as_array, is_on_device
 from gpu_regress.data.values import Values, from_arrow, from_sequence, to_arrow
 from gpu_regress.data.variables import Variables
-from gpu_regress.errors import RegressError, unknown
+from gpu_regress.errors import RegressError, unknown_column
 
 _LABELLED = ("period", "interval")  # pandas types that Arrow cannot sort: they travel as text
+SEVERAL_LEVELS = (
+    "The columns have several levels of names (a pandas MultiIndex). Make them one, as with "
+    "data.columns = data.columns.map('_'.join), or stack a level into a key."
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Frame:
     describe_row: Callable[[int], str] = "row {} (counting from 0)".format
     matrix: Variables | None = None  # columns that are known to share a block
     group_size: int | None = None  # known of a stack of equal groups, keyed 0, 1, ...
+    note_on_names: str = ""  # why a column may not be found
     _columns: dict[str, Values] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -94,7 +99,7 @@ class Frame:
     def require(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self:
-                raise unknown("column", name, self.names)
+                raise unknown_column(name, self.names, self.note_on_names)
             if self._repeated and self.names.count(name) > 1:
                 raise RegressError(f"The data has more than one column called {name!r}.")
 
@@ -177,6 +182,7 @@ def _from_pandas(data: Any) -> Frame:
         native_type=lambda name: series(name).dtype,
         index=data.index,
         index_levels=levels,
+        note_on_names=SEVERAL_LEVELS * (data.columns.nlevels > 1),
     )
 
 

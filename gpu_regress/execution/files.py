@@ -123,7 +123,8 @@ class FileSource:
         host, stage = self.resources.host, Stage("Reading", dataset.estimated_rows)
         with ThreadPoolExecutor(1) as thread:
             if host.threads > 1 and dataset.estimated_rows > _ROWS_WORTH_A_THREAD:
-                thread.submit(_load_kernels, host)
+                with suppress(RuntimeError):  # the main thread has ended
+                    thread.submit(_load_kernels, host)
             return dataset.read(roles, host.threads > 1, stage.advance)
 
     def _layout_if_large(self, dataset: Dataset, roles: Roles, budget: Budget) -> Layout | None:

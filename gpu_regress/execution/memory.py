@@ -1,5 +1,6 @@
 """How much memory there is."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -14,7 +15,7 @@ _CGROUP_FILES = (
 
 
 def free_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """What the machine has free, or its container if that has less."""
+    """What the machine has free, or less if its container or this process is limited."""
     free = int(psutil.virtual_memory().available)
     for limit, usage, cache in _CGROUP_FILES:
         try:
@@ -23,7 +24,17 @@ def free_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             free = min(free, int((cgroup / limit).read_text()) - used)
         except (OSError, ValueError):  # not in such a container, or the limit is "max"
             continue
-    return free
+    return max(min([free, *_room_under_limits()]), 0)
+
+
+def _room_under_limits() -> Iterator[int]:
+    """What `ulimit -v` and `ulimit -d` leave to this process."""
+    process = psutil.Process()
+    for name, usage in (("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")):
+        if hasattr(psutil, name):
+            limit = process.rlimit(getattr(psutil, name))[0]
+            if limit != psutil.RLIM_INFINITY:
+                yield limit - getattr(process.memory_info(), usage)
 
 
 def check_results_fit(n_bytes: int, n_fits: int, n_terms: int) -> None:

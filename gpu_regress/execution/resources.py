@@ -1,5 +1,6 @@
 """Where a job may run and how much it may use."""
 
+import os
 import re
 from dataclasses import dataclass
 from numbers import Real
@@ -32,6 +33,13 @@ class Resources:
     threads: int | None = None
     memory: int | None = None  # in bytes, for the host and for a card alike
     temp_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        if os.environ.get("NUMBA_DISABLE_JIT", "").strip("0 "):
+            raise RegressError(
+                "NUMBA_DISABLE_JIT is set, but the kernels of gpu-regress run only once Numba has "
+                "compiled them. Unset it."
+            )
 
     @classmethod
     def checked(cls, backend: Any, threads: Any, memory: Any, temp_dir: Any = None) -> "Resources":

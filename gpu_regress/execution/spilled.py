@@ -1,8 +1,9 @@
 """Fitting more rows than memory holds: they are hashed by key into partitions on disk."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -93,13 +94,17 @@ def fit_partitions(
 
 def _ahead(items: Iterator[Item], in_parallel: bool) -> Generator[Item, None, None]:
     """Make each item while the one before is in use."""
-    if not in_parallel:
-        yield from items
-        return
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
+
+        def start() -> Callable[[], Item | None]:
+            if in_parallel:
+                with suppress(RuntimeError):  # the main thread has ended
+                    return thread.submit(next, items, None).result
+            return partial(next, items, None)
+
+        coming = start()
+        while (item := coming()) is not None:
+            coming = start()
             yield item
 
 

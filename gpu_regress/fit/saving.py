@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_regress import __version__
-from gpu_regress.data.files.replacing import check_folder, replacing_folder
+from gpu_regress.data.files.replacing import check_folder, finish_replacing, replacing_folder
 from gpu_regress.data.files.writing import parquet_writer
 from gpu_regress.data.frames import Flavor, as_frame
 from gpu_regress.data.labels import plain
@@ -123,7 +123,8 @@ def _checksum(description: dict[str, Any]) -> int:
 
 def load_model(path: Any) -> tuple[Fitted, Flavor]:
     folder = _folder(path)
-    folder = folder.parent if folder.name == DESCRIPTION and folder.is_file() else folder
+    folder = folder.parent if folder.name == DESCRIPTION and not folder.is_dir() else folder
+    finish_replacing(folder)
     if not (folder / DESCRIPTION).is_file():
         raise RegressError(
             f"There is no saved model in {str(folder)!r}: it has no {DESCRIPTION}. "

@@ -207,3 +207,12 @@ def test_predict_loses_no_column(cli):
     found = cli.table("predict", "model", "new.csv", dtype=str)
     assert found.loc[0, ["index", "lot", "x"]].tolist() == ["first", "12E3", "1"]
     assert "no column 'note'" in cli.mistake("predict", "model", "new.csv", "more.csv")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--cluster a --cluster b", "-o a --output b", "--level 0.9 --level 0.9", "--lags 1 --lags 2"],
+)
+def test_a_flag_of_one_value_cannot_be_repeated(flags, cli):
+    assert "takes one value, but is given 2" in cli.mistake("fit", "a.csv", "y ~ x", *flags.split())
+    assert "--output takes one" in cli.mistake("predict", "m", "a.csv", "-o", "a", "-o", "b")

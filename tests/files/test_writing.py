@@ -1,14 +1,18 @@
 import csv
 import errno
 import os
+import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import gpu_regress as gr
+from gpu_regress.data.files.replacing import replacing_folder
 
 from ..conftest import ROOT
 from .test_reading import CLEAN
@@ -111,3 +115,56 @@ def test_a_killed_run_leaves_the_earlier_results(cli, earlier):
 def test_a_duration_in_csv_is_days(cli):
     pd.DataFrame({"g": pd.to_timedelta([36, None], "h"), "y": 1}).to_parquet("data.parquet")
     assert cli.table("fit", "data.parquet", "y ~ 1", "--by", "g").g.fillna(0).tolist() == [1.5, 0]
+
+
+@pytest.mark.parametrize("then", ["fit", "fit of no file", "load", "run"])
+def test_a_kill_between_any_two_renames_leaves_whole_results(then, cli, earlier):
+    shutil.copytree("out", "before")
+    Path("jobs.toml").write_text("[[job]]\ndata = 'no.csv'\nformula = 'y ~ x'\noutput = 'out'")
+    real, states = os.replace, []
+
+    def photographing(*move):
+        if not Path(move[0]).name.startswith("."):  # as the lock's own files do
+            states.append(shutil.copytree("out", f"state {len(states)}"))
+        real(*move)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "replace", photographing)
+        cli("fit", "data.csv", "x ~ y", "-o", "out", "--diagnostics")
+    later = contents("out")
+    assert len(states) > 10
+    for at, state in enumerate(states):
+        shutil.rmtree("out")
+        os.rename(state, "out")
+        if then == "load":
+            assert gr.load("out").terms[1] == "xy"[at > 0]
+        elif then == "run":
+            cli("run", "jobs.toml", status=2)
+        else:
+            cli.mistake("fit", "data.csv" if then == "fit" else "no.csv", "y ~ z", "-o", "out")
+        found = {name: content for name, content in contents("out").items() if content}
+        assert found == (later if at else earlier)
+
+
+def test_two_writers_never_mix_their_files(tmp_path, monkeypatch):
+    real = os.replace
+    monkeypatch.setattr(os, "replace", lambda *move: (time.sleep(0.002), real(*move)))
+
+    def write(text):
+        for _ in range(3):
+            with replacing_folder(tmp_path, "run.json") as staging:
+                for name in ("a", "b", f"only {text}", "run.json"):
+                    (staging / name).write_text(text)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(write, "123"))
+    found = contents(tmp_path)
+    del found[".gpu-regress.json"]
+    assert len(found) == 4 and len(set(found.values())) == 1
+
+
+def test_a_slow_writer_keeps_its_unfinished_files(tmp_path):
+    with replacing_folder(tmp_path, "run.json") as staging:
+        (staging / "run.json").write_text("slow")
+        gr.ols("y ~ x", {"x": [1, 2, 3], "y": [1, 3, 2]}).save(tmp_path)
+    assert contents(tmp_path).keys() == {"run.json", ".gpu-regress.json"}

@@ -5,13 +5,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gpu_regress.errors import RegressError
 
 MANIFEST = ".gpu-regress.json"  # the names of the files in a folder that we wrote
-_STAGING = ".gpu-regress-unfinished-"
+_STAGING, _LOCK = ".gpu-regress-unfinished-", ".gpu-regress.lock"
+# In a staging folder: the manifest for the time of the moves, and the one for afterwards.
+_DURING, _AFTER = "both", "final"
 
 
 def temporary_folder(temp_dir: str | None) -> tempfile.TemporaryDirectory[str]:
@@ -23,13 +25,16 @@ def temporary_folder(temp_dir: str | None) -> tempfile.TemporaryDirectory[str]:
         raise RegressError(f"Cannot use --temp-dir {temp_dir!r}: {error.strerror}.") from None
 
 
+def _listed(manifest: Path) -> list[str]:
+    try:
+        return [n for n in json.loads(manifest.read_bytes())["files"] if Path(n).name == n]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
 def own_files(folder: Path) -> set[str]:
     """The files that an earlier run wrote into a folder."""
-    try:
-        listed = set(json.loads((folder / MANIFEST).read_bytes())["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
-    return {path.name for path in folder.iterdir() if path.name in listed and path.is_file()}
+    return {name for name in _listed(folder / MANIFEST) if os.path.isfile(folder / name)}
 
 
 def refuse_inputs(targets: Iterable[Path], inputs: Collection[Path]) -> None:
@@ -45,10 +50,11 @@ def check_folder(folder: Path, names: Collection[str], inputs: Collection[Path] 
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise RegressError(f"Cannot write into {str(folder)!r}: {str(nearest)!r} is a file.")
-    own = own_files(folder)
-    refuse_inputs((folder / name for name in {*names, *own}), inputs)
+    refuse_inputs((folder / name for name in {*names, *own_files(folder)}), inputs)
     for name in names:
-        if name not in own and os.path.lexists(folder / name):
+        # In this order, since another writer lists its files before they arrive.
+        taken = os.path.lexists(folder / name)
+        if taken and (name not in _listed(folder / MANIFEST) or (folder / name).is_dir()):
             raise RegressError(
                 f"{str(folder / name)!r} was not written by gpu-regress, so it is not replaced. "
                 "Move it, or write to another folder."
@@ -56,28 +62,66 @@ def check_folder(folder: Path, names: Collection[str], inputs: Collection[Path] 
 
 
 @contextmanager
+def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
+    """The system lifts the lock when its process dies. Without `wait`, raises `TimeoutError`."""
+    from filelock import FileLock
+
+    with FileLock(folder / _LOCK, blocking=wait):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # filelock knows to start again on a file that is gone
+                (folder / _LOCK).unlink()
+
+
+@contextmanager
 def _staging(folder: Path) -> Iterator[Path]:
     """A hidden folder on the same disk, so that moving a file out of it is atomic."""
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned(folder)
-    staging = Path(tempfile.mkdtemp(prefix=f"{_STAGING}{os.getpid()}-", dir=folder)).absolute()
+    staging = None
     try:
-        yield staging
+        with ExitStack() as in_use:
+            with _locked(folder):
+                _clear_abandoned(folder)
+                staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=folder)).absolute()
+                in_use.enter_context(_locked(staging))
+            yield staging
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        if staging is not None and not _is_moving(staging):
+            _discard(staging)
         with suppress(OSError):  # only a failed run leaves them empty
             for path in created:
                 path.rmdir()
 
 
-def _remove_abandoned(folder: Path) -> None:
-    for path in folder.glob(f"{_STAGING}*"):
-        import psutil
+def _discard(staging: Path) -> None:
+    with suppress(OSError):
+        (staging / _AFTER).unlink()  # first, so that what is left never passes for whole
+    shutil.rmtree(staging, ignore_errors=True)
 
-        process = path.name.removeprefix(_STAGING).split("-")[0]
-        if process.isdigit() and not psutil.pid_exists(int(process)):
-            shutil.rmtree(path, ignore_errors=True)
+
+def _is_moving(staging: Path) -> bool:
+    """Whether its files are whole, and have begun to replace the earlier ones."""
+    return os.path.exists(staging / _AFTER) and not os.path.exists(staging / _DURING)
+
+
+def _clear_abandoned(folder: Path) -> None:
+    """Complete or remove what killed runs left. The folder must be locked."""
+    for staging in folder.glob(f"{_STAGING}*"):
+        if _is_moving(staging):  # a live run would hold the folder's lock
+            for move in _remaining_moves(staging, folder):
+                os.replace(*move)
+            os.replace(staging / _AFTER, folder / MANIFEST)
+        with suppress(OSError), _locked(staging, wait=False):
+            _discard(staging)
+
+
+def finish_replacing(folder: Path) -> None:
+    """Make a folder's results whole, if a run is moving them into place or was killed at it."""
+    if any(map(_is_moving, folder.glob(f"{_STAGING}*"))):
+        with _locked(folder):
+            _clear_abandoned(folder)
 
 
 def _flush(path: Path) -> None:
@@ -90,9 +134,10 @@ def _flush(path: Path) -> None:
 def replacing_file(path: Path) -> Iterator[Path]:
     """Where to write what becomes `path` if the block succeeds."""
     with _staging(path.parent) as staging:
-        yield staging / path.name
-        _flush(staging / path.name)
-        os.replace(staging / path.name, path)
+        (staging / "new").mkdir()
+        yield (draft := staging / "new" / path.name)
+        _flush(draft)
+        os.replace(draft, path)
 
 
 @contextmanager
@@ -102,35 +147,46 @@ def replacing_folder(folder: Path, last: str) -> Iterator[Path]:
     The file called `last` is the first to go and the last to arrive: it vouches for the rest.
     """
     with _staging(folder) as staging:
-        new, old = staging / "new", staging / "old"
+        new = staging / "new"
         new.mkdir()
-        old.mkdir()
+        (staging / "old").mkdir()
         yield new
-        names = sorted((path.name for path in new.iterdir()), key=lambda name: name == last)
-        check_folder(folder, names)
-        earlier = sorted(own_files(folder), key=lambda name: name != last)
+        names = sorted(os.listdir(new), key=lambda name: (name == last, name))
         for name in names:
             _flush(new / name)
-        # Whenever the process dies, the manifest covers every file of ours.
-        for manifest, listed in (("both", {*earlier, *names}), ("final", names)):
-            (staging / manifest).write_text(json.dumps({"files": sorted(listed)}))
-        os.replace(staging / "both", folder / MANIFEST)
-        _move_all(
-            [(folder / name, old / name) for name in earlier]
-            + [(new / name, folder / name) for name in names]
-        )
-        os.replace(staging / "final", folder / MANIFEST)
+        with _locked(folder):
+            _clear_abandoned(folder)
+            check_folder(folder, names)
+            # Whenever the process dies, the manifest covers every file of ours.
+            both = sorted({*own_files(folder), *names})
+            for manifest, listed in ((_DURING, both), (_AFTER, names)):
+                (staging / manifest).write_text(json.dumps({"files": listed}))
+                _flush(staging / manifest)
+            _move_all(staging, folder)
 
 
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
+def _remaining_moves(staging: Path, folder: Path) -> list[tuple[Path, Path]]:
+    new, names = staging / "new", _listed(staging / _AFTER)
+    waiting = [name for name in names if (new / name).exists()]
+    earlier = own_files(folder) - (set(names) - set(waiting))
+    leaving = sorted(earlier, key=lambda name: name not in names[-1:])
+    return [(folder / name, staging / "old" / name) for name in leaving] + [
+        (new / name, folder / name) for name in waiting
+    ]
+
+
+def _move_all(staging: Path, folder: Path) -> None:
     """All or none: Windows cannot move a file that a spreadsheet has open."""
     begun = []
     try:
-        for move in moves:
+        os.replace(staging / _DURING, folder / MANIFEST)
+        for move in _remaining_moves(staging, folder):
             begun.append(move)
             os.replace(*move)
     except BaseException:
         for source, target in reversed(begun):
-            if not source.exists():
+            if os.path.lexists(target) and not os.path.lexists(source):
                 os.replace(target, source)
+        (staging / _AFTER).unlink()
         raise
+    os.replace(staging / _AFTER, folder / MANIFEST)

@@ -1,0 +1,93 @@
+"""Damaged caches, late threads and limits, most of which need a process of their own."""
+
+import errno
+import os
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+import gpu_regress as gr
+from cpu_fallback import CpuBackend, compiler
+from gpu_regress.kernels.language import FloatMatrix, kernel
+
+from .conftest import ROOT
+
+
+def output_of(script, *arguments):
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=300)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.stdout.strip()
+
+
+@kernel
+def double_first_column(item: int, totals: FloatMatrix) -> None:
+    totals[item, 0] *= 2.0
+
+
+def compiles():
+    """Whether a launch, as the first of a process, has to compile."""
+    compiler._compile.cache_clear()
+    totals = np.ones((3, 1))
+    with numba.core.event.install_recorder("numba:compile") as events:
+        CpuBackend().launch(double_first_column, 3, totals)
+    assert (totals == 2).all()
+    return bool(events.buffer)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiler, "_compile", compiler.cache(compiler._compile.__wrapped__))
+    return tmp_path
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_kernel_is_compiled_again(suffix, cache):
+    assert compiles()
+    (path,) = cache.rglob(f"*.{suffix}")
+    whole = path.read_bytes()
+    at = whole.find(b"\x7fELF") + 64 if b"\x7fELF" in whole else len(whole) // 2
+    for damaged in (whole[:at], bytes(len(whole)), whole[:at] + bytes(64) + whole[at + 64 :]):
+        path.write_bytes(damaged)
+        assert compiles()
+        assert not compiles()
+
+
+def test_a_full_cache_disk_does_not_stop_a_kernel(cache, monkeypatch, caplog):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    assert compiles()
+    assert "cannot be kept (No space left" in caplog.text
+
+
+def test_a_thread_can_fit_after_the_main_one_has_ended(tmp_path):
+    script = """
+import sys, threading
+import gpu_regress as gr
+
+def late():
+    threading.main_thread().join()
+    import numpy as np, pandas as pd
+    row = np.arange(200_000)
+    data = pd.DataFrame({"g": row % 50, "x": row % 7, "y": 2 * (row % 7)})
+    data.to_parquet(path := sys.argv[1] + "/data.parquet")
+    for given, memory in ((data, None), (path, None), (path, "4MB")):
+        fit = gr.ols("y ~ x", given, by="g", threads=2, memory=memory, backend="cpu")
+        print(round(fit.coefficients().estimate[1], 9))
+    fit.save(sys.argv[1] + "/model")
+
+threading.Thread(target=late).start()
+"""
+    assert output_of(script, tmp_path).split() == ["2.0"] * 3
+
+
+def test_kernels_cannot_run_uncompiled(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    with pytest.raises(gr.RegressError, match=r"NUMBA_DISABLE_JIT is set.*Unset it"):
+        gr.ols("y ~ x", {"x": [1, 2, 3], "y": [1, 3, 2]})
