@@ -170,7 +170,7 @@ def rolling(
     *,
     order: str | None = None,
     window: int | None = None,
-    span: float | timedelta | None = None,
+    span: float | str | timedelta | None = None,
     by: Names = None,
     weights: str | None = None,
     frequency: str | None = None,
@@ -188,7 +188,8 @@ def rolling(
     Args:
         order: the column that orders rows in time; else they are taken as given.
         window: how many rows a window has, usable or not.
-        span: how far back a window reaches, in the units of `order` (days for dates).
+        span: how far back a window reaches: a duration such as "30d" or "3mo", or a number in
+            the units of `order` (days for dates).
         min_obs: by default `window`, or else one more than the number of terms.
 
     Example:

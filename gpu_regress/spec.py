@@ -2,11 +2,16 @@
 
 import math
 import operator
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpu_regress.errors import RegressError, listing, unknown
 
@@ -27,10 +32,64 @@ OPTIONS = {
     "penalized": (*_SHARED, "penalty", "l1_ratio", "positive"),
     "rolling": (*_SHARED, "order", "window", "span"),
 }
+_NUMBER = r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?"
+_MONTHS = {"mo": 1, "q": 3, "y": 12}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SUBSECOND = ("ms", "us", "ns", "ps", "fs", "as")
 
 
-class Days(float):
-    """A span that was given as a length of time."""
+class Duration(NamedTuple):
+    """A length of time: whole calendar months, or else a fixed number of seconds."""
+
+    months: int
+    seconds: Fraction
+
+    @classmethod
+    def of(cls, option: str, text: str) -> "Duration":
+        """Read a number and a unit, such as "30d"."""
+        found = re.fullmatch(rf"\s*({_NUMBER})\s*({'|'.join(_MONTHS | _SECONDS)})\s*", text)
+        if not found:
+            raise RegressError(
+                f"`{option}` must be a number, or a duration such as '30d' or '3mo', not {text!r}. "
+                "The units are s, m (minutes), h, d, w, mo, q and y."
+            )
+        count, unit = Fraction(found[1]), found[2]
+        months = count * _MONTHS.get(unit, 0)
+        if months.denominator != 1:
+            raise RegressError(f"`{option}` counts whole calendar months, but is {text!r}.")
+        return cls(int(months), count * _SECONDS.get(unit, 0))
+
+
+def _duration_text(option: str, given: Any) -> str:
+    """A `timedelta` of Python's, NumPy's or pandas', in the longest unit that divides it."""
+    length = given.to_timedelta64() if hasattr(given, "to_timedelta64") else np.timedelta64(given)
+    unit, step = np.datetime_data(length.dtype)
+    count = int(length.astype(np.int64)) * step  # NaT is negative
+    if unit == "generic" or count <= 0:
+        raise RegressError(f"`{option}` must be a length of time of more than 0, not {given!r}.")
+    if unit in ("Y", "M"):
+        return f"{count}{'y' if unit == 'Y' else 'mo'}"
+    if unit in _SUBSECOND:
+        seconds = Decimal(count) / 1000 ** (1 + _SUBSECOND.index(unit))
+    else:
+        seconds = Decimal(count * _SECONDS[unit.lower()])
+    unit = next((unit for unit in "dhm" if seconds % _SECONDS[unit] == 0), "s")
+    return f"{seconds / _SECONDS[unit]:f}{unit}"
+
+
+def length_of_time(option: str, given: Any) -> float | str:
+    """A positive number, or the text of a positive `Duration`: either can be saved as JSON."""
+    if isinstance(given, timedelta | np.timedelta64):
+        given = _duration_text(option, given)
+    if isinstance(given, str) and not re.fullmatch(rf"\s*-?{_NUMBER}\s*", given):
+        length: float | str = "".join(given.split())
+        is_positive = any(Duration.of(option, given))
+    else:
+        length = real_number(option, float(given) if isinstance(given, str) else given, 0.0)
+        is_positive = length > 0
+    if not is_positive:
+        raise RegressError(f"`{option}` must be more than 0.")
+    return length
 
 
 def column_names(option: str, given: Any) -> tuple[str, ...]:
@@ -96,7 +155,7 @@ class Spec:
     l1_ratio: float | None = None
     positive: bool = False
     window: int | None = None
-    span: float | None = None
+    span: float | str | None = None  # text is a `Duration`
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str):
@@ -160,16 +219,9 @@ class Spec:
             self._set("window", whole_number("window", self.window, 1))
         if self.span is None:
             return
-        span: Any = self.span
-        if getattr(getattr(span, "dtype", None), "kind", "") == "m":
-            span = span.astype("timedelta64[us]").item()
-        span = Days(span / timedelta(days=1)) if isinstance(span, timedelta) else span
-        number = real_number("span", span, 0.0)
-        self._set("span", span if isinstance(span, Days) else number)
-        if self.span == 0:
-            raise RegressError("`span` must be more than 0.")
+        self._set("span", length_of_time("span", self.span))
         if self.order is None:
-            raise RegressError("`span` needs `order`, the column in whose units it is.")
+            raise RegressError("`span` needs `order`, the column of times that it reaches along.")
 
     def _check_covariance(self) -> None:
         for option, cov in (("cluster", "cluster"), ("lags", "HAC")):

@@ -38,13 +38,8 @@ from gpu_regress.models.model import (
     Model,
     effect_variable,
 )
-from gpu_regress.models.option_columns import (
-    check_responses,
-    ordering,
-    ranks,
-    ranks_and_reach,
-    weights_in,
-)
+from gpu_regress.models.option_columns import check_responses, ranks, weights_in
+from gpu_regress.models.times import ordering, ranks_and_reach
 from gpu_regress.spec import Spec
 
 
