@@ -76,7 +76,9 @@ class Statistics:
     @_lazy
     def vcov(self) -> Array:
         solution = self.solution
-        return covariances(self.inverse, solution.sigma, solution.meat, solution.std_error, self.xp)
+        return covariances(
+            self.inverse, solution.sigma, solution.meat, solution.std_error, self.backend
+        )
 
     @_lazy
     def residual_norm(self) -> Array:

@@ -1,24 +1,51 @@
 """Removing fixed effects from columns without forming dummies.
 
-A cell is one level of one effect in one group. `cells[effect, row]` numbers them so that a group
-has cells `first_cell[effect, group]` to `first_cell[effect, group + 1]` of each effect.
+This is conjugate gradients with the cells' weights as the preconditioner, so one effect takes one
+step. An item is a part of a group's rows and cells, with a panel of columns, one in each lane. The
+work goes in turns. A group of one part can take many at once; between the turns of a longer one,
+the host adds up what its parts found.
 """
 
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import numpy as np
+
+from gpu_regress.kernels.cells import Cells, example_cells
 from gpu_regress.kernels.language import (
+    INFINITY,
+    LANES,
+    NAN,
+    FloatMatrix,
     Floats,
     IntMatrix,
     Ints,
     LaneMatrix,
     Lanes,
+    Problem,
+    Scratch,
+    Size,
     any_lane,
+    checked_on,
     fma,
+    isnan,
     kernel,
     sqrt,
     where,
 )
 from gpu_regress.kernels.packed import normalizer
+from gpu_regress.kernels.rows import (
+    CURSOR_FIELDS,
+    FIRST_ROW,
+    FREQUENCY,
+    PRECISION,
+    ROOT_WEIGHT,
+    ROW_COUNT,
+    WEIGHT_FIELDS,
+    Rows,
+    block_length,
+    open_tiles,
+    read_block,
+)
 
 # Shares of the residual's sum of squares that the effects could still explain.
 CONVERGED = 1e-26
@@ -26,147 +53,288 @@ STALLED = 1e-22  # good enough once rounding stops the progress
 EXPLAINED = 1e-30  # of the original sum of squares: nothing is left
 MOST_ITERATIONS = 20_000
 
+# After the first two turns, each iteration takes the other four.
+MEASURE, CENTRE, MOVE, AVERAGE, AIM, BEND = range(6)
+TURNS_PER_ITERATION = 4
 
-class Cells(NamedTuple):
-    offsets: Ints  # of each group's rows
-    cells: IntMatrix
-    first_cell: IntMatrix
-    weight: Floats  # of each row; 0 leaves it out
+# What a part finds. Its group's total is read from the group's first part. Minima come first.
+LEAST, MINUS_MOST, MINUS_HEAVIEST, WEIGHT, SQUARES, EXPLAINABLE, CURVATURE = range(7)
+N_MINIMA, N_SUMS = 3, 7
+# What each part remembers, the same as the others of its group. OFFSET and SPREAD are the norms of
+# what the shift took and of the rest; in the end, ACTIVE says that the iterations ran out.
+SHIFT, SCALE, OFFSET, SPREAD, STEP, ORIGINAL, PREVIOUS, ACTIVE = range(8)
+N_FACTS = 8
+
+
+class Parts(NamedTuple):
+    """The tiles of a `Cells`, as parts of their groups."""
+
+    chosen: Ints  # those to work on
+    first_part: Ints  # of each group, then the count
+    slots: IntMatrix  # [effect, row]: where the row's part keeps its share of the cell's sum
+
+
+class Work(NamedTuple):
+    """Everything but `values` and `cell_weight` starts at zero."""
+
     cell_weight: Floats
+    values: LaneMatrix  # [row, panel]: the columns, which become their residuals
+    effects: LaneMatrix  # [cell, panel]
+    direction: LaneMatrix
+    gradient: LaneMatrix  # the cells, then any other slots
+    sums: LaneMatrix  # [part, field * panels + panel]
+    facts: LaneMatrix
+    finished: IntMatrix  # [part, panel]
 
 
+def _example(problem: Problem) -> dict[str, Any]:
+    example, n_groups = example_cells(problem), len(problem.edges) - 1
+    n_rows, n_cells = problem.edges[-1], len(example["cell_weight"])
+    return example | {
+        "chosen": np.arange(n_groups)[::-1],
+        "first_part": np.arange(n_groups + 1),
+        "slots": example["cells"],
+        "values": problem.random.normal(2, size=(n_rows, 2)),
+        **{name: np.zeros((n_cells, 2)) for name in ("effects", "direction", "gradient")},
+        "slot_weight": np.zeros((n_cells, 1)),
+        "sums": np.zeros((n_groups, 2 * N_SUMS)),
+        "facts": np.zeros((n_groups, 2 * N_FACTS)),
+        "finished": np.zeros((n_groups, 2)),
+        "first_turn": 0,
+        "n_turns": 50,
+        "arbitrary": problem.random.normal(size=n_cells),
+        "copy": np.zeros((n_rows, problem.terms + 2)),
+    }
+
+
+@checked_on(_example)
 @kernel
-def weigh_cells(group: int, layout: Cells) -> None:
-    """Fill in `cell_weight`, which starts at zero."""
+def copy_columns(
+    item: int,
+    rows: Rows,
+    terms: Size,
+    height: Size,
+    layout: Cells,
+    arbitrary: Floats,
+    copy: FloatMatrix,
+    cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
+    block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
+    weights: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
+) -> None:
+    """Fill in each row's weight, terms and response, and its total of any `arbitrary` effects."""
+    longest = open_tiles(item, rows, cursor)
+    done = 0
+    while done < longest:
+        n = block_length(longest, done, height)
+        read_block(rows, cursor, done, n, terms, terms + 1, block, weights)
+        for i in range(min(n, height)):
+            whole = weights[PRECISION, i] * weights[FREQUENCY, i] if rows.weighted else 1.0
+            weights[ROOT_WEIGHT, i] = where(weights[ROOT_WEIGHT, i] > 0.0, whole, 0.0)
+        for lane in range(LANES):
+            for i in range(min(cursor[ROW_COUNT, lane] - done, height)):
+                row = cursor[FIRST_ROW, lane] + done + i
+                layout.weight[row] = weights[ROOT_WEIGHT, i, lane]
+                for j in range(terms + 1):
+                    copy[row, j] = block[j, i, lane]
+                if arbitrary.shape[0] > 0:
+                    total = 0.0
+                    for effect in range(layout.cells.shape[0]):
+                        total += arbitrary[layout.cells[effect, row]]
+                    copy[row, terms + 1] = total
+        done += height
+
+
+@checked_on(_example)
+@kernel
+def weigh_cells(item: int, layout: Cells, parts: Parts, slot_weight: LaneMatrix) -> None:
+    """Add each row's weight to its slots. A slot has a cache line, so no two threads share one."""
+    part = parts.chosen[item]
+    for row in range(layout.edges[part], layout.edges[part + 1]):
+        for effect in range(layout.cells.shape[0]):
+            slot_weight[parts.slots[effect, row], 0] += layout.weight[row]
+
+
+def at(work: Work, field: int, panel: int) -> int:
+    return field * work.values.shape[1] + panel
+
+
+def total_of(layout: Cells, parts: Parts, work: Work, part: int, field: int, panel: int) -> Lanes:
+    return work.sums[parts.first_part[layout.owner[part]], at(work, field, panel)]
+
+
+def cell_edge(layout: Cells, parts: Parts, part: int, effect: int, past: int) -> int:
+    """Where the part's share of an effect's cells starts or, if `past` is 1, stops."""
+    group = layout.owner[part]
+    first, count = parts.first_part[group], parts.first_part[group + 1] - parts.first_part[group]
+    if count == 1:
+        return layout.first_cell[effect, group + past]
+    start, stop = layout.first_cell[effect, group], layout.first_cell[effect, group + 1]
+    return start + (stop - start) * (part + past - first) // count
+
+
+def own_cell(layout: Cells, work: Work, row: int) -> int:
+    """A cell that the row has to itself, and whose effect therefore fits it exactly; or -1."""
     for effect in range(layout.cells.shape[0]):
-        for row in range(layout.offsets[group], layout.offsets[group + 1]):
-            layout.cell_weight[layout.cells[effect, row]] += layout.weight[row]
+        if work.cell_weight[layout.cells[effect, row]] == layout.weight[row]:
+            return layout.cells[effect, row]
+    return -1
 
 
-def find_root(parent: Ints, cell: int) -> int:
-    while parent[cell] != cell:
-        parent[cell] = parent[parent[cell]]
-        cell = parent[cell]
-    return cell
+def measure(layout: Cells, work: Work, part: int, panel: int) -> None:
+    """Find the range and weights of the rows, but for those that have a cell to themselves."""
+    least = minus_most = INFINITY
+    heaviest = weight = 0.0
+    for row in range(layout.edges[part], layout.edges[part + 1]):
+        if layout.weight[row] > 0.0 and own_cell(layout, work, row) < 0:
+            least = min(least, work.values[row, panel])
+            minus_most = min(minus_most, -work.values[row, panel])
+            heaviest = max(heaviest, layout.weight[row])
+            weight += layout.weight[row]
+    work.sums[part, at(work, LEAST, panel)] = least
+    work.sums[part, at(work, MINUS_MOST, panel)] = minus_most
+    work.sums[part, at(work, MINUS_HEAVIEST, panel)] = -heaviest
+    work.sums[part, at(work, WEIGHT, panel)] = weight
 
 
-@kernel
-def count_new_levels(group: int, layout: Cells, parent: Ints, rank: Ints) -> None:
-    """The rank of a group's dummies: exact for one or two effects, an upper bound beyond.
+def centre(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None:
+    """Shift and scale the values. That of a row with its own cell moves into the cell's effect.
 
-    Each effect adds its levels in use, less the most sets that it forms with any earlier effect.
+    The shift is the point of the range that is nearest 0, which no outlier can drag away.
     """
-    total = 0
-    for effect in range(layout.cells.shape[0]):
-        first, last = layout.first_cell[effect, group], layout.first_cell[effect, group + 1]
-        redundant = 0
-        for earlier in range(effect):
-            for cell in range(first, last):
-                parent[cell] = cell
-            for cell in range(
-                layout.first_cell[earlier, group], layout.first_cell[earlier, group + 1]
-            ):
-                parent[cell] = cell
-            for row in range(layout.offsets[group], layout.offsets[group + 1]):
-                if layout.weight[row] > 0.0:
-                    a = find_root(parent, layout.cells[effect, row])
-                    b = find_root(parent, layout.cells[earlier, row])
-                    parent[min(a, b)] = max(a, b)  # so each root is a cell of the later effect
-            sets = 0
-            for cell in range(first, last):
-                sets += 1 if parent[cell] == cell and layout.cell_weight[cell] > 0.0 else 0
-            redundant = max(redundant, sets)
-        total -= redundant
-        for cell in range(first, last):
-            total += 1 if layout.cell_weight[cell] > 0.0 else 0
-    rank[group] = total
+    weight = total_of(layout, parts, work, part, WEIGHT, panel)
+    least = where(weight > 0.0, total_of(layout, parts, work, part, LEAST, panel), 0.0)
+    most = where(weight > 0.0, -total_of(layout, parts, work, part, MINUS_MOST, panel), 0.0)
+    shift = min(max(least, 0.0), most)
+    largest = max(most - shift, shift - least)
+    heaviest = -total_of(layout, parts, work, part, MINUS_HEAVIEST, panel)
+    scale = where(largest > 0.0, normalizer(largest * sqrt(heaviest)), 1.0)
+    for row in range(layout.edges[part], layout.edges[part + 1]):
+        value = work.values[row, panel] - shift if layout.weight[row] > 0.0 else 0.0
+        cell = own_cell(layout, work, row) if layout.weight[row] > 0.0 else -1
+        if cell >= 0:
+            work.effects[cell, panel] = value
+            value -= value  # an infinity must still spoil the fit
+        work.values[row, panel] = value * scale
+    work.facts[part, at(work, SHIFT, panel)] = shift
+    work.facts[part, at(work, SCALE, panel)] = scale
+    work.facts[part, at(work, OFFSET, panel)] = abs(shift) * sqrt(weight)
 
 
 def sum_over_effects(layout: Cells, row: int, per_cell: LaneMatrix, panel: int) -> Lanes:
     total = 0.0
     for effect in range(layout.cells.shape[0]):
-        total += per_cell[panel, layout.cells[effect, row]]
+        total += per_cell[layout.cells[effect, row], panel]
     return total
 
 
+def move(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None:
+    """Step along the direction, and add the weighted residuals to their slots."""
+    active = work.facts[part, at(work, ACTIVE, panel)] > 0.0
+    curvature = total_of(layout, parts, work, part, CURVATURE, panel)
+    step = where(active, work.facts[part, at(work, PREVIOUS, panel)] / curvature, 0.0)
+    squares = 0.0
+    for row in range(layout.edges[part], layout.edges[part + 1]):
+        moved = sum_over_effects(layout, row, work.direction, panel)
+        residual = work.values[row, panel] = fma(-step, moved, work.values[row, panel])
+        weighted = residual * layout.weight[row]
+        squares = fma(weighted, residual, squares)
+        for effect in range(layout.cells.shape[0]):
+            work.gradient[parts.slots[effect, row], panel] += weighted
+    work.facts[part, at(work, STEP, panel)] = step
+    work.sums[part, at(work, SQUARES, panel)] = squares
+
+
+def average(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None:
+    """Add the step to the effects, and turn each cell's sum of residuals into their mean."""
+    step = work.facts[part, at(work, STEP, panel)] / work.facts[part, at(work, SCALE, panel)]
+    explainable = 0.0
+    for effect in range(layout.cells.shape[0]):
+        first = cell_edge(layout, parts, part, effect, 0)
+        for cell in range(first, cell_edge(layout, parts, part, effect, 1)):
+            moved = fma(step, work.direction[cell, panel], work.effects[cell, panel])
+            work.effects[cell, panel] = moved
+            if work.cell_weight[cell] > 0.0:
+                mean = work.gradient[cell, panel] / work.cell_weight[cell]
+                explainable = fma(mean, work.gradient[cell, panel], explainable)
+                work.gradient[cell, panel] = mean
+    work.sums[part, at(work, EXPLAINABLE, panel)] = explainable
+
+
+def aim(layout: Cells, parts: Parts, work: Work, part: int, panel: int, iteration: int) -> None:
+    """Choose the next direction, or finish."""
+    squares = total_of(layout, parts, work, part, SQUARES, panel)
+    explainable = total_of(layout, parts, work, part, EXPLAINABLE, panel)
+    if iteration == 0:
+        work.facts[part, at(work, ORIGINAL, panel)] = squares
+        work.facts[part, at(work, ACTIVE, panel)] = 1.0
+    previous = work.facts[part, at(work, PREVIOUS, panel)]
+    active = (
+        (work.facts[part, at(work, ACTIVE, panel)] > 0.0)
+        & (explainable > where(explainable > previous, STALLED, CONVERGED) * squares)
+        & (squares > EXPLAINED * work.facts[part, at(work, ORIGINAL, panel)])
+    )
+    work.facts[part, at(work, ACTIVE, panel)] = where(active, 1.0, 0.0)
+    work.facts[part, at(work, PREVIOUS, panel)] = explainable
+    if iteration == MOST_ITERATIONS or not any_lane(active):
+        finish(layout, parts, work, part, panel)
+        return
+    memory = where(previous > 0.0, explainable / previous, 0.0)
+    for effect in range(layout.cells.shape[0]):
+        first = cell_edge(layout, parts, part, effect, 0)
+        for cell in range(first, cell_edge(layout, parts, part, effect, 1)):
+            onward = fma(memory, work.direction[cell, panel], work.gradient[cell, panel])
+            work.direction[cell, panel] = where(active, onward, 0.0)
+            work.gradient[cell, panel] = 0.0
+
+
+def bend(layout: Cells, work: Work, part: int, panel: int) -> None:
+    """Find the curvature along the direction, which gives the length of the step."""
+    curvature = 0.0
+    for row in range(layout.edges[part], layout.edges[part + 1]):
+        moved = sum_over_effects(layout, row, work.direction, panel)
+        curvature = fma(moved * layout.weight[row], moved, curvature)
+    work.sums[part, at(work, CURVATURE, panel)] = curvature
+
+
+def finish(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None:
+    """Undo the shift and the scale. Only rows that are left out end as NaN."""
+    per_scale = 1.0 / work.facts[part, at(work, SCALE, panel)]
+    for row in range(layout.edges[part], layout.edges[part + 1]):
+        residual = work.values[row, panel] * per_scale
+        residual = where(isnan(residual), INFINITY, residual)
+        work.values[row, panel] = residual if layout.weight[row] > 0.0 else NAN
+    shift = work.facts[part, at(work, SHIFT, panel)]
+    for cell in range(cell_edge(layout, parts, part, 0, 0), cell_edge(layout, parts, part, 0, 1)):
+        work.effects[cell, panel] += shift
+    original = work.facts[part, at(work, ORIGINAL, panel)]
+    work.facts[part, at(work, SPREAD, panel)] = sqrt(original) * per_scale
+    work.finished[part, panel] = 1
+
+
+def stage_of(turn: int) -> int:
+    return turn if turn < MOVE else MOVE + (turn - MOVE) % TURNS_PER_ITERATION
+
+
+@checked_on(lambda problem: _example(problem) | {"problems": 2 * (len(problem.edges) - 1)})
 @kernel
 def remove_effects(
-    item: int,
-    layout: Cells,
-    values: LaneMatrix,
-    effects: LaneMatrix,
-    gradient: LaneMatrix,
-    direction: LaneMatrix,
-    offset_size: LaneMatrix,
-    spread: LaneMatrix,
+    item: int, layout: Cells, parts: Parts, work: Work, first_turn: int, n_turns: int
 ) -> None:
-    """Replace `values[panel, row]` by its residual on the effects, a column in each lane.
-
-    This is conjugate gradients with the cells' weights as the preconditioner, so one effect takes
-    one step. The per-cell arrays start at zero. `offset_size` and `spread` get the norms of the
-    column's offset and of the rest; the spread is negative if the iterations ran out.
-    """
-    group, panel = item // values.shape[0], item % values.shape[0]
-    start, stop = layout.offsets[group], layout.offsets[group + 1]
-    heaviest = total_weight = shift = largest = 0.0
-    for row in range(start, stop):
-        total_weight += layout.weight[row]
-        if layout.weight[row] > heaviest:
-            heaviest, shift = layout.weight[row], values[panel, row]
-    for row in range(start, stop):
-        values[panel, row] = values[panel, row] - shift if layout.weight[row] > 0.0 else 0.0
-        largest = max(largest, abs(values[panel, row]))
-    scale = normalizer(largest * sqrt(heaviest))
-    for row in range(start, stop):
-        values[panel, row] *= scale
-
-    step = original = previous = 0.0
-    active = True
-    iteration = 0
-    while True:
-        squares = explainable = curvature = 0.0
-        for row in range(start, stop):
-            moved = sum_over_effects(layout, row, direction, panel)
-            residual = values[panel, row] = fma(-step, moved, values[panel, row])
-            weighted = residual * layout.weight[row]
-            squares = fma(weighted, residual, squares)
-            for effect in range(layout.cells.shape[0]):
-                gradient[panel, layout.cells[effect, row]] += weighted
-        for effect in range(layout.cells.shape[0]):
-            for cell in range(
-                layout.first_cell[effect, group], layout.first_cell[effect, group + 1]
-            ):
-                effects[panel, cell] = fma(step, direction[panel, cell], effects[panel, cell])
-                if layout.cell_weight[cell] > 0.0:
-                    mean = gradient[panel, cell] / layout.cell_weight[cell]
-                    explainable = fma(mean, gradient[panel, cell], explainable)
-                    gradient[panel, cell] = mean
-        original = squares if iteration == 0 else original
-        target = where(explainable > previous, STALLED, CONVERGED) * squares
-        active &= (explainable > target) & (squares > EXPLAINED * original)
-        if iteration == MOST_ITERATIONS or not any_lane(active):
+    """Take some turns. Neighbouring items are a part's panels, which lie side by side in memory."""
+    part, panel = parts.chosen[item // work.values.shape[1]], item % work.values.shape[1]
+    for turn in range(first_turn, first_turn + n_turns):
+        stage = stage_of(turn)
+        if work.finished[part, panel]:
             break
-        memory = where(previous > 0.0, explainable / previous, 0.0)
-        for effect in range(layout.cells.shape[0]):
-            for cell in range(
-                layout.first_cell[effect, group], layout.first_cell[effect, group + 1]
-            ):
-                onward = fma(memory, direction[panel, cell], gradient[panel, cell])
-                direction[panel, cell], gradient[panel, cell] = where(active, onward, 0.0), 0.0
-        for row in range(start, stop):
-            moved = sum_over_effects(layout, row, direction, panel)
-            curvature = fma(moved * layout.weight[row], moved, curvature)
-        step = where(active, explainable / curvature, 0.0)
-        previous = explainable
-        iteration += 1
-
-    per_scale = 1.0 / scale
-    for row in range(start, stop):
-        values[panel, row] *= per_scale
-    for effect in range(layout.cells.shape[0]):
-        for cell in range(layout.first_cell[effect, group], layout.first_cell[effect, group + 1]):
-            effects[panel, cell] = fma(
-                effects[panel, cell], per_scale, shift if effect == 0 else 0.0
-            )
-    offset_size[panel, group] = abs(shift) * sqrt(total_weight)
-    spread[panel, group] = where(active, -1.0, sqrt(original) * per_scale)
+        if stage == MEASURE:
+            measure(layout, work, part, panel)
+        elif stage == CENTRE:
+            centre(layout, parts, work, part, panel)
+        elif stage == MOVE:
+            move(layout, parts, work, part, panel)
+        elif stage == AVERAGE:
+            average(layout, parts, work, part, panel)
+        elif stage == AIM:
+            aim(layout, parts, work, part, panel, (turn - MOVE) // TURNS_PER_ITERATION)
+        else:
+            bend(layout, work, part, panel)

@@ -1,21 +1,33 @@
 """The middle of a sandwich covariance: products of scores, in whitened coordinates.
 
 Every estimator is a sum of outer products, of single scores (HC), of each cluster's total, or of
-the totals in a sliding window (which is what Bartlett's weights amount to).
+the periods' totals in a sliding window (which is what Bartlett's weights amount to). A cluster or a
+period is a run of rows, and a cluster's window holds just that run.
+
+In a group of several tiles, a tile's first and last runs may go on in its neighbours. The tile
+leaves out the windows that hold either, and sets aside their runs for `sum_edge_windows`.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
+
+import numpy as np
 
 from gpu_regress.kernels.language import (
+    INFINITY,
     LANES,
     NAN,
     FloatMatrix,
     Floats,
     IntMatrix,
+    Ints,
     LaneMatrix,
     Lanes,
+    Problem,
     Scratch,
     Size,
+    any_lane,
+    checked_on,
+    fma,
     in_lane,
     kernel,
     sqrt,
@@ -28,9 +40,11 @@ from gpu_regress.kernels.rows import (
     EXTRA,
     FIT,
     FREQUENCY,
+    PANEL,
     PRECISION,
     ROOT_WEIGHT,
     ROW_COUNT,
+    TILE,
     WEIGHT_FIELDS,
     Rows,
     block_length,
@@ -44,6 +58,13 @@ from gpu_regress.kernels.whiten import MISFIT, SQUARES, add_products, whiten_blo
 
 PLAIN, HC2, HC3, CLUSTER, BARTLETT = range(5)
 FULL_LEVERAGE = 1.0 - 1e-11  # rounding cannot tell a leverage above this from 1
+
+CLOSED = MISFIT  # a row of `per_row`: the number of the run that ended just before, from 1; or 0
+RUN_TOTAL, WINDOW_TOTAL = range(2)  # the rows of `running`
+OLDEST, FIRST_END = range(2)  # the rows of `position`
+# A row of `ends` holds a run's total, and then its mark and its code. An unused one is zero.
+MARK, RUN_CODE = range(2)
+INNER, AT_EDGE = 1.0, 2.0
 
 
 def to_scores(
@@ -62,7 +83,7 @@ def to_scores(
         multiplier, precision = block[terms, i] * per_sigma, 1.0
         if weighted:
             precision, frequency = weight[PRECISION, i], weight[FREQUENCY, i]
-            multiplier *= precision * (frequency if method == CLUSTER else sqrt(frequency))
+            multiplier *= precision * (frequency if method >= CLUSTER else sqrt(frequency))
         if method == HC2 or method == HC3:
             leverage = precision * (per_row[SQUARES, i] + (weight[EXTRA, i] if has_extra else 0.0))
             rest = where(leverage < FULL_LEVERAGE, 1.0 - leverage, NAN)
@@ -73,39 +94,43 @@ def to_scores(
             block[j, i] *= block[terms, i]
 
 
-def total_clusters(
+def total_runs(
     block: LaneMatrix,
     weight: LaneMatrix,
     per_row: LaneMatrix,
     n: int,
     terms: int,
+    has_extra: int,
     left: Lanes,
-    cluster: Lanes,
+    first_code: Lanes,
+    code: Lanes,
+    n_runs: Lanes,
     running: LaneMatrix,
-) -> tuple[Lanes, Lanes]:
-    """Leave a cluster's total in the row after its last, and zeros elsewhere.
+) -> tuple[Lanes, Lanes, Lanes]:
+    """Leave a run's total in the row after its last, and zeros elsewhere.
 
-    Returns the cluster that is still open, and how many began.
+    Returns the codes of the first run and of the one that is still open, and how many have begun.
     """
-    begun = 0.0
     for i in range(min(n, block.shape[1])):
-        begins = (weight[ROOT_WEIGHT, i] > 0.0) & (weight[EXTRA, i] != cluster)
-        cluster = where(begins, weight[EXTRA, i], cluster)
-        begun += where(begins, 1.0, 0.0)
-        per_row[MISFIT, i] = where(begins | (left == i), 1.0, 0.0)
+        own = weight[EXTRA, i] if has_extra else NAN
+        begins = (weight[ROOT_WEIGHT, i] > 0.0) & (own != code)
+        per_row[CLOSED, i] = where(begins | (left == i), n_runs, 0.0)
+        code = where(begins, own, code)
+        first_code = where(n_runs == 0.0, code, first_code)
+        n_runs += where(begins, 1.0, 0.0)
     for j in range(terms):
-        total = running[0, j]
+        total = running[RUN_TOTAL, j]
         for i in range(min(n, block.shape[1])):
-            closed = total * per_row[MISFIT, i]
-            total = (total - closed) + block[j, i]
-            block[j, i] = closed
-        running[0, j] = total
-    return cluster, begun
+            closes, score = per_row[CLOSED, i] > 0.0, block[j, i]
+            block[j, i] = where(closes, total, 0.0)
+            total = where(closes, score, total + score)
+        running[RUN_TOTAL, j] = total
+    return first_code, code, n_runs
 
 
 def total_windows(
     block: LaneMatrix,
-    weight: LaneMatrix,
+    per_row: LaneMatrix,
     n: int,
     terms: int,
     left: Lanes,
@@ -114,19 +139,80 @@ def total_windows(
     recent: LaneMatrix,
     running: LaneMatrix,
 ) -> None:
-    """Replace each score by its total with the `lags` usable ones before it, past the end too."""
+    """Add to each run's total the `lags` before it, and go on past the end."""
     for lane in range(LANES):
         end = in_lane(left, lane)
         for i in range(min(n, block.shape[1])):
-            if weight[ROOT_WEIGHT, i, lane] > 0.0 or end <= i < end + lags:
-                oldest = position[0, lane]
-                position[0, lane] = oldest + 1 if oldest < lags else 0
+            if per_row[CLOSED, i, lane] > 0.0 or end < i <= end + lags:
+                oldest = position[OLDEST, lane]
+                position[OLDEST, lane] = oldest + 1 if oldest < lags else 0
                 for j in range(terms):
-                    total = running[0, j, lane] + (block[j, i, lane] - recent[oldest, j, lane])
+                    change = block[j, i, lane] - recent[oldest, j, lane]
+                    total = running[WINDOW_TOTAL, j, lane] + change
                     recent[oldest, j, lane] = block[j, i, lane]
-                    running[0, j, lane] = block[j, i, lane] = total
+                    running[WINDOW_TOTAL, j, lane] = block[j, i, lane] = total
 
 
+def set_aside_first_runs(
+    block: LaneMatrix,
+    per_row: LaneMatrix,
+    n: int,
+    terms: int,
+    n_aside: Lanes,
+    position: IntMatrix,
+    ends: FloatMatrix,
+) -> None:
+    for lane in range(LANES):
+        for i in range(min(n, block.shape[1])):
+            if 0.0 < per_row[CLOSED, i, lane] <= in_lane(n_aside, lane):
+                at = position[FIRST_END, lane] + int(per_row[CLOSED, i, lane]) - 1
+                for j in range(terms):
+                    ends[at, j] = block[j, i, lane]
+
+
+def leave_out_first_windows(
+    block: LaneMatrix, per_row: LaneMatrix, n: int, terms: int, n_aside: Lanes
+) -> None:
+    for j in range(terms):
+        for i in range(min(n, block.shape[1])):
+            is_early = (per_row[CLOSED, i] <= n_aside) & (n_aside > 0.0)
+            block[j, i] = where(is_early, 0.0, block[j, i])
+
+
+def set_aside_last_runs(
+    lane: int,
+    terms: int,
+    lags: int,
+    n_runs: int,
+    first_code: float,
+    last_code: float,
+    position: IntMatrix,
+    recent: LaneMatrix,
+    running: LaneMatrix,
+    ends: FloatMatrix,
+) -> int:
+    """Complete a lane's rows of `ends`, and return their number. The last run is still open."""
+    count = min(n_runs, 2 * lags + 2)
+    for slot in range(count):
+        at, is_last = position[FIRST_END, lane] + slot, slot == count - 1
+        for j in range(terms):
+            if is_last:
+                ends[at, j] = running[RUN_TOTAL, j, lane]
+            elif lags > 0 and slot > lags:
+                ends[at, j] = recent[(slot + n_runs - count) % (lags + 1), j, lane]
+        ends[at, terms + MARK] = AT_EDGE if slot == 0 or is_last else INNER
+        ends[at, terms + RUN_CODE] = first_code if slot == 0 else last_code if is_last else NAN
+    return count
+
+
+def _example(problem: Problem) -> dict[str, Any]:
+    """Every other tile is one of several."""
+    sizes, lags = np.diff(problem.edges), problem.sizes["lags"]
+    first_end = np.cumsum([0, *np.minimum(sizes, 2 * lags + 2) * (np.arange(len(sizes)) % 2)])
+    return {"first_end": first_end, "ends": np.zeros((first_end[-1], problem.terms + 2))}
+
+
+@checked_on(_example)
 @kernel
 def sum_score_products(
     item: int,
@@ -138,6 +224,8 @@ def sum_score_products(
     has_extra: int,
     factors: FloatMatrix,
     sigma: Floats,
+    first_end: Ints,
+    ends: FloatMatrix,
     totals: FloatMatrix,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
     r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 1")],
@@ -145,31 +233,40 @@ def sum_score_products(
     weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
     per_row: Annotated[LaneMatrix, Scratch(3, "height")],
     meat: Annotated[LaneMatrix, Scratch("terms", "terms")],
-    running: Annotated[LaneMatrix, Scratch(1, "terms")],
+    running: Annotated[LaneMatrix, Scratch(2, "terms")],
     recent: Annotated[LaneMatrix, Scratch("lags + 1", "terms")],
-    position: Annotated[IntMatrix, Scratch(1, "LANES")],
+    position: Annotated[IntMatrix, Scratch(2, "LANES")],
 ) -> None:
-    """For each tile: the matrix of products in units of sigma², then the number of clusters.
+    """For each tile: the matrix of products in units of sigma², then the runs not set aside.
 
-    EXTRA holds the cluster's code, with a cluster's rows together in one tile; or, for HC2 and
-    HC3, what absorbed effects add to ‖z‖².
+    EXTRA holds the runs' codes, in order; without it, each row is a run. For HC2 and HC3 it holds
+    what absorbed effects add to ‖z‖². A tile that is one of several has rows `first_end[tile]` to
+    `first_end[tile + 1]` of its response's share of `ends`; with no such tile, both are empty.
     """
-    longest = open_tiles(item, rows, cursor) + (1 if method == CLUSTER else lags)
+    longest = open_tiles(item, rows, cursor)
     point_at_fit(rows, cursor)
     load_factor(factors, cursor, FIT, terms, r)
-    spread = left = 0.0
+    in_runs = method == CLUSTER or method == BARTLETT
+    spread = left = n_aside = 0.0
     for lane in range(LANES):
         spread = with_lane(spread, lane, sigma[cursor[FIT, lane]])
         left = with_lane(left, lane, cursor[ROW_COUNT, lane])
-        position[0, lane] = 0
+        position[OLDEST, lane] = position[FIRST_END, lane] = 0
+        tile = cursor[TILE, lane]
+        if in_runs and ends.shape[0] > 0 and first_end[tile + 1] > first_end[tile]:
+            share = ends.shape[0] // rows.n_responses * rows.panels[cursor[PANEL, lane], 0]
+            position[FIRST_END, lane] = share + first_end[tile]
+            left, n_aside = with_lane(left, lane, INFINITY), with_lane(n_aside, lane, lags + 1)
+    if in_runs and any_lane(n_aside == 0.0):
+        longest += lags + 1
     per_sigma = where(spread > 0.0, 1.0 / spread, 0.0)
     for j in range(terms):
-        running[0, j] = 0.0
+        running[RUN_TOTAL, j] = running[WINDOW_TOTAL, j] = 0.0
         for k in range(terms):
             meat[k, j] = 0.0
         for k in range(lags + 1):
             recent[k, j] = 0.0
-    cluster, n_clusters = NAN, 0.0
+    first_code, code, n_runs = NAN, NAN, 0.0
     done = 0
     while done < longest:
         n = block_length(longest, done, height)
@@ -178,18 +275,85 @@ def sum_score_products(
             read_side(rows, cursor, EXTRA, done, n, weight)
         whiten_block(r, block, weight, n, terms, per_row)
         to_scores(rows.weighted, method, has_extra, per_sigma, block, weight, per_row, n, terms)
-        if method == CLUSTER:
-            cluster, begun = total_clusters(
-                block, weight, per_row, n, terms, left, cluster, running
+        if in_runs:
+            is_early = any_lane((n_runs <= n_aside) & (n_aside > 0.0))
+            first_code, code, n_runs = total_runs(
+                block, weight, per_row, n, terms, has_extra, left, first_code, code, n_runs, running
             )
-            n_clusters += begun
-        elif method == BARTLETT:
-            total_windows(block, weight, n, terms, left, lags, position, recent, running)
+            if is_early:
+                set_aside_first_runs(block, per_row, n, terms, n_aside, position, ends)
+            if lags > 0:
+                total_windows(block, per_row, n, terms, left, lags, position, recent, running)
+            if is_early:
+                leave_out_first_windows(block, per_row, n, terms, n_aside)
         add_products(block, n, terms, meat)
         done += height
         left -= height
+    for lane in range(LANES):
+        if in_runs and in_lane(n_aside, lane) > 0.0:
+            count = int(in_lane(n_runs, lane))
+            first, last = in_lane(first_code, lane), in_lane(code, lane)
+            count -= set_aside_last_runs(
+                lane, terms, lags, count, first, last, position, recent, running, ends
+            )
+            n_runs = with_lane(n_runs, lane, count)
     point_at_tile(rows, cursor, 0)
     for j in range(terms):
         for k in range(terms):
             scatter(totals, cursor, FIT, j * terms + k, meat[min(j, k), max(j, k)])
-    scatter(totals, cursor, FIT, terms * terms, n_clusters)
+    scatter(totals, cursor, FIT, terms * terms, n_runs)
+
+
+def _example_of_edges(problem: Problem) -> dict[str, Any]:
+    """Two pieces of each group, which is a series."""
+    edges, terms = problem.edges, problem.terms
+    ends = problem.random.normal(size=(edges[-1], terms + 2))
+    ends[:, terms + MARK] = np.where(np.arange(len(ends)) % 5, INNER, AT_EDGE)
+    pieces = np.sort(np.concatenate([edges, edges[:-1] + 3]))
+    return {
+        "runs": np.arange(len(ends))[::-1],
+        "pieces": pieces,
+        "series_start": np.repeat(edges[:-1], 2),
+        "series_stop": np.repeat(edges[1:], 2),
+        "lags": 2,
+        "ends": ends,
+        "totals": np.zeros((len(pieces) - 1, terms * terms)),
+        "problems": (len(pieces) - 1) * terms * terms,
+    }
+
+
+@checked_on(_example_of_edges)
+@kernel
+def sum_edge_windows(
+    item: int,
+    terms: int,
+    lags: int,
+    ends: FloatMatrix,
+    runs: Ints,
+    pieces: Ints,
+    series_start: Ints,
+    series_stop: Ints,
+    totals: FloatMatrix,
+) -> None:
+    """One entry of the products of the windows that end in a piece and hold a run at a tile's edge.
+
+    `runs` lists rows of `ends`, each by now a whole run. A series' last piece goes on past its end.
+    """
+    piece, entry = item // (terms * terms), item % (terms * terms)
+    j, k, start, stop = entry // terms, entry % terms, pieces[piece], pieces[piece + 1]
+    first = max(start - lags, series_start[piece])
+    left = right = total = 0.0
+    n_at_edges = 0
+    for at in range(first, stop + lags if stop == series_stop[piece] else stop):
+        entering = leaving = other_entering = other_leaving = 0.0
+        if at < stop:
+            entering, other_entering = ends[runs[at], j], ends[runs[at], k]
+            n_at_edges += 1 if ends[runs[at], terms + MARK] >= AT_EDGE else 0
+        if at - lags > first:
+            oldest = runs[at - lags - 1]
+            leaving, other_leaving = ends[oldest, j], ends[oldest, k]
+            n_at_edges -= 1 if ends[oldest, terms + MARK] >= AT_EDGE else 0
+        left, right = (left - leaving) + entering, (right - other_leaving) + other_entering
+        if at >= start and n_at_edges > 0:
+            total = fma(left, right, total)
+    totals[piece, entry] = total

@@ -1,128 +1,159 @@
 """Least squares with fixed effects: remove them from every column, then fit what is left."""
 
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.codes import encode
 from gpu_regress.data.design import Columns, Design
-from gpu_regress.data.sorting import count_rows
+from gpu_regress.data.folding import padded, short_tiles
 from gpu_regress.data.table import Column
-from gpu_regress.kernels.effects import Cells, count_new_levels, remove_effects, weigh_cells
+from gpu_regress.kernels import effects as steps
+from gpu_regress.kernels.cells import Cells
+from gpu_regress.kernels.effects import Work, copy_columns, remove_effects, weigh_cells
 from gpu_regress.kernels.packed import entry_at
 from gpu_regress.kernels.solve import OFFSET_ROUNDING, SPREAD_ROUNDING
+from gpu_regress.models.cells import Route, Sharing, number_cells, share_out
+from gpu_regress.models.effect_rank import Counted, count_for_clusters, rank_of_effects
 from gpu_regress.models.factoring import factor
 from gpu_regress.models.model import Model, effect_variable
 from gpu_regress.models.solution import Effects
 
 # Iterating leaves more of an explained column behind than subtracting a mean does.
 _ITERATED_ROUNDING = 1e-11
+_LAST_BITS = 1e-15  # of an effect: all that is left of a value that it fits exactly
 _GOLDEN_RATIO = 0.6180339887498949
+# A launch cannot be interrupted, so it takes the turns of about this many rows and panels.
+_WORK_PER_LAUNCH, _LEAST_TURNS = 2**27, 128
 
 
 @dataclass(frozen=True)
 class Absorbed:
-    design: Design  # the residuals; with one effect, its extra column is 1 / the level's weight
+    design: Design  # the residuals; for HC2 and HC3, its extra column is 1 / the level's weight
     rank: Array  # of each group's dummies
     noise: Array  # for `solve`
     unconverged: Array
     total_norm: Array
     effects: Effects
+    counted: Counted | None  # with clusters
 
 
 def absorb_effects(model: Model, design: Design) -> Absorbed:
     """Remove the effects from a design with one response."""
-    backend, columns = design.backend, design.columns
-    xp, n_effects, n_groups = backend.xp, len(model.spec.absorb), design.batch.n_groups
-    arrays = [*(column.dense(xp) for column in columns.terms), columns.responses]
-    weight, frequency = _row_weights(columns, backend)
-    layout, group, effect, level = _number_cells(model, design, weight)
-    backend.launch(weigh_cells, n_groups, layout)
-    rank = xp.empty(n_groups, np.int64)
-    backend.launch(count_new_levels, n_groups, layout, xp.empty(len(level), np.int64), rank)
+    backend, columns, offsets = design.backend, design.columns, design.batch.offsets
+    xp, width, is_iterated = backend.xp, design.n_terms + 1, len(model.spec.absorb) > 1
+    finely = design.with_columns(columns, given_tiles=short_tiles(design))
+    layout, (group, effect, level) = number_cells(model, finely)
+    n_cells = len(level)
 
     # Effects fitted to a sum of arbitrary effects miss them by a vector that no fitted row sees.
-    arbitrary = xp.sin((level + 1.0) ** 1.5 + effect * _GOLDEN_RATIO)
-    probes = [arbitrary[layout.cells].sum(axis=0)] if n_effects > 1 else []
-    residuals, fitted, offset, spread = _remove(layout, [*arrays, *probes], backend)
-    if not bool(xp.isfinite(spread + offset).all()):  # infinity less infinity is no missing value
-        residuals = [xp.where(xp.isnan(values), np.inf, values) for values in residuals]
-    blind = fitted.pop() - arbitrary if probes else xp.zeros(len(level))
-    width = len(arrays)
-    rounding = _ITERATED_ROUNDING if probes else SPREAD_ROUNDING
-    noise = rounding * xp.abs(spread[:, :width]) + OFFSET_ROUNDING * offset[:, :width]
-    noise += backend.to_device(model.storage_rounding.max(axis=0)) * (spread + offset)[:, :width]
+    arbitrary = (
+        xp.sin((level + 2.0) ** 1.5 + effect * _GOLDEN_RATIO) if is_iterated else xp.empty(0)
+    )
+    values = _zeros(design.batch.n_rows, padded(width + is_iterated, backend), backend)
+    finely.launch(copy_columns, design.n_terms, design.block_rows, layout, arbitrary, values)
+    cell_weight, fitted, facts = _remove(
+        share_out(layout, offsets, n_cells, backend), values, n_cells, backend
+    )
+    fitted = fitted[:, : width + is_iterated]
+    blind = fitted[:, width] - arbitrary if is_iterated else xp.zeros(n_cells)
+    offset, spread = facts[:, steps.OFFSET, :width], facts[:, steps.SPREAD, :width]
+    noise = (_ITERATED_ROUNDING if is_iterated else SPREAD_ROUNDING) * spread
+    noise += OFFSET_ROUNDING * offset
+    noise += backend.to_device(model.storage_rounding.max(axis=0)) * xp.hypot(spread, offset)
 
-    extra = columns.extra
+    terms = [Column(values[:, at]) for at in range(design.n_terms)]
+    left = columns._replace(terms=terms, responses=values[:, design.n_terms])
+    counted = None
     if model.spec.cov in ("HC2", "HC3"):
-        extra = 1.0 / layout.cell_weight[layout.cells[0]]
-    terms = [Column(values) for values in residuals[: width - 1]]
-    left = Columns(terms, residuals[width - 1], columns.weights, frequency, extra)
-    mean_only = left._replace(terms=[Column()], responses=columns.responses)
-    total_norm = factor(design.with_columns(mean_only, n_terms=1, constant=1))[:, entry_at(1, 1)]
-    used = layout.cell_weight > 0
-    effects = Effects(group, effect, level, layout.cell_weight, xp.stack([*fitted, blind], axis=1))
+        left = left._replace(extra=1.0 / cell_weight[layout.cells[0]])
+    elif model.spec.cov == "cluster":
+        counted = count_for_clusters(
+            layout, offsets, n_cells, columns.frequency, columns.extra, backend
+        )
+    mean_only = Columns([Column()], columns.responses, layout.weight)
+    total_norm = factor(finely.with_columns(mean_only, n_terms=1, constant=1))[:, entry_at(1, 1)]
+    per_cell = xp.concatenate([fitted[:, :width], blind[:, None]], axis=1)
+    effects, used = Effects(group, effect, level, cell_weight, per_cell), cell_weight > 0
+    if not bool(used.all()):
+        effects = Effects(*(array[used] for array in vars(effects).values()))
     return Absorbed(
         design.with_columns(left),
-        rank,
+        rank_of_effects(layout, offsets, n_cells, backend),
         noise,
-        (spread < 0).any(axis=1),
+        (facts[:, steps.ACTIVE] > 0).any(axis=1),
         total_norm.copy(),
-        Effects(*(array[used] for array in vars(effects).values())),
+        effects,
+        counted,
     )
 
 
-def _row_weights(columns: Columns, backend: Backend) -> tuple[Array, Array]:
-    """Each row's whole weight, and frequencies that leave out the same rows."""
-    xp = backend.xp
-    weight = xp.ones(len(columns.responses))
-    for factor_of_weight in (columns.weights, columns.frequency):
-        if factor_of_weight is not None:
-            weight *= factor_of_weight
-    usable = columns.usable()
-    if bool(usable.all()):
-        return weight, columns.frequency
-    frequency = 1.0 if columns.frequency is None else columns.frequency
-    return xp.where(usable, weight, 0.0), xp.where(usable, frequency, 0.0)
-
-
-def _number_cells(model: Model, design: Design, weight: Array) -> tuple[Cells, Array, Array, Array]:
-    """The layout, and each cell's group, effect and level."""
-    backend, piece = design.backend, design.batch.whole
-    xp, n_groups = backend.xp, design.batch.n_groups
-    cells, firsts, described, count = [], [], [], 0
-    for at, levels in enumerate(model.effect_levels):
-        size = max(len(levels), 1)
-        level = xp.fmax(piece.variables[effect_variable(at)], 0.0).astype(np.int64)
-        codes = encode("", piece.group * size + level, backend)
-        present = count_rows(codes, backend) > 0
-        cells.append((xp.cumsum(present) + (count - 1))[codes.from_zero()])
-        pairs = xp.empty(int(present.sum()), np.int64)
-        pairs[cells[-1] - count] = piece.group * size + level
-        firsts.append(count + xp.searchsorted(pairs, xp.arange(n_groups + 1) * size))
-        described.append((pairs // size, xp.full(len(pairs), at), pairs % size))
-        count += len(pairs)
-    layout = Cells(design.batch.offsets, xp.stack(cells), xp.stack(firsts), weight, xp.zeros(count))
-    group, effect, level = map(xp.concatenate, zip(*described, strict=True))
-    return layout, group, effect, level
+def _zeros(n_rows: int, width: int, backend: Backend) -> Array:
+    """A matrix in which no item's lanes straddle two cache lines."""
+    flat = backend.xp.zeros(n_rows * width + backend.lanes)
+    skipped = -backend.address(flat) // flat.itemsize % backend.lanes
+    return flat[skipped : skipped + n_rows * width].reshape(n_rows, width)
 
 
 def _remove(
-    layout: Cells, arrays: list[Array], backend: Backend
-) -> tuple[list[Array], list[Array], Array, Array]:
-    """Each array's residuals and effects, then matrices of each group's offsets and spreads."""
-    xp, lanes, n_groups = backend.xp, backend.lanes, len(layout.offsets) - 1
-    places = [(at // lanes, slice(None), at % lanes) for at in range(len(arrays))]
-    n_panels = places[-1][0] + 1
-    values = xp.zeros((n_panels, len(layout.weight), lanes))
-    for place, array in zip(places, arrays, strict=True):
-        values[place] = array
-    per_cell = xp.zeros((3, n_panels, len(layout.cell_weight), lanes))
-    per_group = xp.empty((2, n_panels, n_groups, lanes))
-    backend.launch(remove_effects, n_groups * n_panels, layout, values, *per_cell, *per_group)
-    offset, spread = per_group.transpose(0, 2, 1, 3).reshape(2, n_groups, -1)
-    return [values[at] for at in places], [per_cell[0][at] for at in places], offset, spread
+    sharing: Sharing, values: Array, n_cells: int, backend: Backend
+) -> tuple[Array, Array, Array]:
+    """Leave the residuals in `values`.
+
+    Returns the cells' weights, their effects on each column, and `facts[group, field, column]`.
+    """
+    xp, lanes, layout, width = backend.xp, backend.lanes, sharing.layout, values.shape[1]
+    n_parts, n_panels = len(layout.owner), width // lanes
+
+    def in_panels(n_rows: int, n_columns: int = n_panels) -> Array:
+        return _zeros(n_rows, n_columns * lanes, backend).reshape(n_rows, n_columns, lanes)
+
+    slot_weight = in_panels(sharing.n_slots, 1)
+    for route in sharing.routes:
+        backend.launch(weigh_cells, len(route.parts.chosen), layout, route.parts, slot_weight)
+        route.over_slots.apply(slot_weight)
+    cell_weight = slot_weight[:n_cells, 0, 0].copy()
+    del slot_weight
+    work = Work(
+        cell_weight,
+        values.reshape(len(values), n_panels, lanes),
+        effects=in_panels(n_cells),
+        direction=in_panels(n_cells),
+        gradient=in_panels(sharing.n_slots),
+        sums=in_panels(n_parts, steps.N_SUMS * n_panels),
+        facts=in_panels(n_parts, steps.N_FACTS * n_panels),
+        finished=xp.zeros((n_parts, n_panels), np.int64),
+    )
+    for route in sharing.routes:
+        (_iterate_in_parts if route.is_split else _iterate_whole)(layout, route, work, backend)
+    facts = work.facts.reshape(n_parts, steps.N_FACTS, width)
+    if n_parts >= len(sharing.first_part):
+        facts = facts[sharing.first_part[:-1]]
+    return cell_weight, work.effects.reshape(n_cells, width), facts
+
+
+def _iterate_whole(layout: Cells, route: Route, work: Work, backend: Backend) -> None:
+    n_rows, n_panels = work.values.shape[:2]
+    n_items = len(route.parts.chosen) * n_panels
+    turn, n_turns = 0, max(_WORK_PER_LAUNCH // max(n_rows * n_panels, 1), _LEAST_TURNS)
+    while turn == 0 or not bool(work.finished[route.parts.chosen].all()):
+        backend.launch(remove_effects, n_items, layout, route.parts, work, turn, n_turns)
+        turn += n_turns
+
+
+def _iterate_in_parts(layout: Cells, route: Route, work: Work, backend: Backend) -> None:
+    n_panels = work.values.shape[1]
+    n_items = len(route.parts.chosen) * n_panels
+    for turn in count():
+        backend.launch(remove_effects, n_items, layout, route.parts, work, turn, 1)
+        stage = steps.stage_of(turn)
+        if stage == steps.MOVE:
+            route.over_slots.apply(work.gradient)
+        elif stage in (steps.MEASURE, steps.AVERAGE, steps.BEND):
+            route.over_parts.apply(work.sums, steps.N_MINIMA * n_panels)
+        elif stage == steps.AIM and bool(work.finished[route.parts.chosen].all()):
+            return
 
 
 def remove_known_effects(
@@ -149,6 +180,9 @@ def remove_known_effects(
         known &= (stored[found] == wanted) & (level >= 0)
         total += effects.values[rows[found]]
         extra = 1.0 / effects.weight[rows[found]] if at == 0 else extra
-    terms = [Column(column.dense(xp) - total[:, at]) for at, column in enumerate(columns.terms)]
+    terms = []
+    for at, column in enumerate(columns.terms):
+        rest = column.dense(xp) - total[:, at]
+        terms.append(Column(xp.where(xp.abs(rest) <= _LAST_BITS * xp.abs(total[:, at]), 0.0, rest)))
     left = columns._replace(terms=terms, responses=columns.responses - total[:, -2], extra=extra)
     return design.with_columns(left), total[:, -2], known & (xp.abs(total[:, -1]) < 1e-7)

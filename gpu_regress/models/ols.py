@@ -7,7 +7,8 @@ import numpy as np
 
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.design import Batch, Design
-from gpu_regress.inference.covariance import inverse_factors, robust_meat, robust_ratios
+from gpu_regress.inference.covariance import inverse_factors, robust_ratios
+from gpu_regress.inference.meat import robust_meat
 from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
 from gpu_regress.kernels.solve import NON_FINITE, NOT_CONVERGED, SATURATED, TOO_FEW_ROWS
 from gpu_regress.models.absorbing import absorb_effects
@@ -92,7 +93,12 @@ def _fit_with_effects(model: Model, design: Design, drops: Array) -> Solution:
     fail(solution, ~enough, TOO_FEW_ROWS)
     fail(solution, absorbed.unconverged, NOT_CONVERGED)
     solution = replace(solution, total_norm=absorbed.total_norm, effects=absorbed.effects)
-    return add_covariance(model, absorbed.design, solution)
+    if absorbed.counted is None:
+        return add_covariance(model, absorbed.design, solution)
+    frequency, n_left_out, rank = absorbed.counted
+    counted = absorbed.design.with_columns(absorbed.design.columns._replace(frequency=frequency))
+    n_and_k = (factors[:, OBSERVATIONS] - n_left_out, solution.rank - absorbed.rank + rank)
+    return add_covariance(model, counted, solution, n_and_k)
 
 
 def fail(solution: Solution, failed: Array, flag: Array) -> None:
@@ -105,21 +111,26 @@ def fail(solution: Solution, failed: Array, flag: Array) -> None:
         xp.copyto(array, np.nan, where=failed[:, None])
 
 
-def add_covariance(model: Model, design: Design, solution: Solution) -> Solution:
-    """Replace the classical standard errors by those that the model asks for."""
+def add_covariance(
+    model: Model, design: Design, solution: Solution, n_and_k: tuple[Array, Array] | None = None
+) -> Solution:
+    """Replace the classical standard errors by those that the model asks for.
+
+    `n_and_k` are the observations and parameters of the small-sample scale, if not the fit's own.
+    """
     spec, backend = model.spec, design.backend
     xp = backend.xp
     if spec.cov == "classical":
         return solution
     factors, sigma = solution.factors, solution.sigma
-    n_obs = factors[:, OBSERVATIONS]
-    meat, n_clusters = robust_meat(
-        design, factors, sigma, n_obs, solution.rank, spec.cov, spec.lags or 0
-    )
-    ratios = robust_ratios(
-        inverse_factors(factors, design.n_terms, design.constant, backend), meat, xp
-    )
-    # One cluster, or a leverage of 1, leaves no degrees of freedom where they are needed.
+    if spec.cov == "HAC":
+        periods = design.batch.whole.variables.get(ORDER)
+        design = design.with_columns(design.columns._replace(extra=periods))
+    n_obs, rank = n_and_k or (factors[:, OBSERVATIONS], solution.rank)
+    meat, n_clusters = robust_meat(design, factors, sigma, n_obs, rank, spec.cov, spec.lags or 0)
+    inverse = inverse_factors(factors, design.n_terms, design.constant, backend)
+    ratios = robust_ratios(inverse, meat, backend)
+    # One cluster or period, or a leverage of 1, leaves no degrees of freedom where they are needed.
     undefined = xp.isnan(meat[:, 0, 0]) & (solution.flags & FAILED == 0)
     exact = ((sigma == 0) & ~undefined)[:, None]
     return replace(

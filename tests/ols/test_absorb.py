@@ -24,12 +24,29 @@ def dummies(effects):
     return "y ~ " + " + ".join(f"C({name})" for name in effects)
 
 
+def as_fixest_counts(book, effects, cluster):
+    """Rescale an oracle's clustered errors, for two terms, leaving out what fixest leaves out."""
+    rows, n_before = book.rows, 0
+    while len(rows) != n_before:
+        n_before = len(rows)
+        rows = rows[np.all([rows[name].duplicated(keep=False) for name in effects], axis=0)]
+    crossing = [name for name in effects if rows.groupby(name)[cluster].nunique().max() > 1]
+    columns = [np.ones(len(rows)), *(pd.get_dummies(rows[name], dtype=float) for name in crossing)]
+    n, k = len(rows), 2 + np.linalg.matrix_rank(np.column_stack(columns))
+    before = (book.df + 1) / book.df * (book.n - 1) / book.df_resid
+    book.df = rows[cluster].nunique() - 1
+    scale = (book.df + 1) / book.df * (n - 1) / (n - k) / before
+    book.covariance, book.std_error = book.covariance * scale, book.std_error * np.sqrt(scale)
+
+
 def check_against_dummies(data, effects, backend, **options):
     fit = gr.ols("y ~ x + z", data, by="g", absorb=effects, backend=backend, **options)
     coefficients, metrics = fit.coefficients(), fit.metrics()
     assert fit.terms == ["x", "z"]
     for at, rows in groups_of(data):
         book = Textbook(f"{dummies(effects)} + x + z", rows, **options)
+        if "cluster" in options:
+            as_fixest_counts(book, effects, options["cluster"])
         expected = {name: values[-2:] for name, values in book.coefficients().items()}
         close_columns(coefficients[coefficients.g == at], expected)
         within = 1 - book.rss / Textbook(dummies(effects), book.rows, options.get("weights")).rss
@@ -76,13 +93,88 @@ def test_unusable_rows_join_nothing(backend):
     check_against_dummies(data, ["a", "b"], backend, weights="w")
 
 
-def test_three_effects_never_overstate_the_residual_df(backend):
-    data = panel([200]).assign(age=lambda data: data.t % 7, year=lambda data: data.t // 7 % 6)
-    data["cohort"] = data.year - data.age
-    fit = gr.ols("y ~ x + z", data, absorb=["age", "year", "cohort"], backend=backend)
-    book = Textbook(f"{dummies(['age', 'year', 'cohort'])} + x + z", data)
-    close(fit.estimate[0], book.estimate[-2:])
-    assert book.df_resid - 1 <= fit.df_resid[0] <= book.df_resid
+@pytest.mark.parametrize(
+    "levels",
+    [
+        lambda t: (t % 7, t // 7 % 6, t // 7 % 6 - t % 7),  # age, period and cohort
+        lambda t: (t // 4, t % 4, t % 4 + t // 4 % 5),  # the same, with a level for each person
+        lambda t: (t % 7, t // 7 % 6, t // 7 % 6 - t % 7 + (t == 613)),  # but for a single row
+        lambda t: (t % 25, t // 5 % 25, t % 5 * 5 + t // 25 % 5),  # the pairs of three indices
+        lambda t: (t % 9, t // 3 % 9, t % 3 * 3 + t // 9 % 3, t // 3 % 18),
+        lambda t: (t % 3, t % 6, t % 12),
+    ],
+)
+def test_degrees_of_freedom_are_exact_for_more_effects(backend, levels):
+    data = with_holes(panel([200, 900, 150]), ["x"], share=0.02)
+    effects = {f"e{at}": codes for at, codes in enumerate(levels(data.t))}
+    check_against_dummies(data.assign(**effects), list(effects), backend)
+
+
+def test_four_interacted_effects_on_a_grid(backend):
+    d, o, t, p = np.indices((3, 3, 3, 2)).reshape(4, -1)
+    effects = {"dt": d * 3 + t, "ot": o * 3 + t, "pt": p * 3 + t, "dop": d * 9 + o * 3 + p}
+    fit = gr.ols("y ~ x", panel([54]).assign(**effects), absorb=list(effects), backend=backend)
+    dummies = np.column_stack([pd.get_dummies(codes, dtype=float) for codes in effects.values()])
+    assert fit.df_resid[0] == 54 - np.linalg.matrix_rank(dummies) - 1 == 23
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_rank_of_sparse_random_effects(backend, seed):
+    data, rng = panel([40] * 12 + [400]), np.random.default_rng(seed)
+    effects = {f"e{at}": rng.integers(0, 12 + data.g // 12 * 130) for at in range(3 + seed % 2)}
+    data = data.assign(**effects, x=0.0)
+    fit = gr.ols("y ~ x", data, by="g", absorb=list(effects), backend=backend)
+    for at, rows in groups_of(data):
+        dummies = np.column_stack([pd.get_dummies(rows[name], dtype=float) for name in effects])
+        assert fit.rank[at] == np.linalg.matrix_rank(dummies)
+
+
+@pytest.mark.parametrize("effects", [["a"], ["b"], ["a", "b"], ["b", "c", "a"]])
+def test_clusters_count_neither_nested_effects_nor_lone_rows(backend, effects):
+    data = panel([70, 90, 300]).assign(a=lambda d: d.t // 5, b=lambda d: d.t % 5)
+    data["firm"] = data.a // 2
+    data.loc[data.g == 1, "firm"] = data.t % 5  # here the other effect is the nested one
+    # A chain that unravels a row at a time, in clusters of its own and across others.
+    tail = data.t.between(50, 58)
+    data.loc[tail, "a"], data.loc[tail, "b"] = 100 + data.t // 2, 100 + (data.t + 1) // 2
+    data.loc[tail, "firm"] = data.t % 3 * 50
+    options = {"cov": "cluster", "cluster": "firm", "weights": "w"}
+    fit = check_against_dummies(with_holes(data, ["y"], share=0.03), effects, backend, **options)
+    same_table(fit.test("x = 0")[["p_value"]], fit.coefficients().query("term == 'x'")[["p_value"]])
+
+
+def test_a_repeated_row_is_not_alone_in_its_level(backend):
+    data = panel([60, 80]).assign(
+        a=lambda d: np.minimum(d.t, 30 + d.t % 4), firm=lambda d: d.t % 20
+    )
+    options = {"by": "g", "absorb": "a", "cov": "cluster", "cluster": "firm", "backend": backend}
+    counted = gr.ols("y ~ x", data, frequency="f", **options)
+    repeated = gr.ols("y ~ x", data.loc[data.index.repeat(data.f)], **options)
+    same_table(counted.coefficients(), repeated.coefficients())
+
+
+@pytest.mark.parametrize("effects", [["firm"], ["c", "firm"]])
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize(("storage", "code"), [(np.float32, 9_999_999), (np.float64, -1e30)])
+def test_a_row_alone_in_its_level_may_hold_anything(backend, effects, column, storage, code):
+    data = panel([60]).eval("x = x / 100\ny = y / 100").astype({"x": storage, "y": storage})
+    expected = gr.ols("y ~ x", data[1:], absorb=effects, backend=backend)
+    data.loc[0, ["firm", column]] = 99, code
+    for rows in (data, data[::-1]):
+        fit = gr.ols("y ~ x", rows, absorb=effects, backend=backend)
+        assert fit.status[0] == "ok"
+        close(fit.estimate, expected.estimate)
+        close(fit.std_error, expected.std_error)
+        close(fit.predict().fitted[0], data.y[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_the_first_row_does_not_set_what_counts_as_rounding(backend, column):
+    data = panel([4000]).astype({"x": np.float32, "y": np.float32})
+    data.loc[:1, ["firm", column]] = 99, 9_999_999
+    fit = gr.ols("y ~ x", data, absorb="firm", backend=backend)
+    assert fit.status[0] == "ok"
+    close(fit.estimate, gr.ols("y ~ x", data[::-1], absorb="firm", backend=backend).estimate)
 
 
 @pytest.mark.parametrize("effects", [["firm"], ["firm", "t"]])

@@ -24,8 +24,8 @@ class Example:
         self._terms = sizes.get("terms", sizes.get("columns", 4) - 1)
         self._responses = sizes.get("width", 1)
         self._edges = np.cumsum([0, *(self._terms + 3 + np.arange(_GROUPS) * 7 % 23)])
-        self._makers = self._numbers() | self._per_fit() | self._per_row() | self._per_cell()
-        if "runs" in kernel.parameters:
+        self._makers = self._numbers() | self._per_fit() | self._per_row()
+        if "longest_run" in sizes:
             self._makers |= self._per_window(sizes["longest_run"])
         problem = Problem(self._edges, self._terms, sizes, self._random)
         own = kernel.example(problem) if kernel.example else {}
@@ -120,22 +120,6 @@ class Example:
             **dict.fromkeys(("weight", "weights", "eta", "response"), self._positive(n_rows)),
             **dict.fromkeys(("work", "evaluated", "intervals"), self._positive(5, n_rows)),
             **dict.fromkeys(("projection", "influence"), self._positive(3, n_rows)),
-        }
-
-    def _per_cell(self) -> dict[str, Callable[[], Any]]:
-        sizes, n_cells = np.diff(self._edges), _GROUPS * _LEVELS
-        first = np.arange(_GROUPS + 1) * _LEVELS + np.array([[0], [n_cells]])
-        levels = np.arange(sizes.sum()) // np.array([[1], [2]]) % _LEVELS
-        return {
-            "cells": _constant(np.repeat(first[:, :-1], sizes, axis=1) + levels),
-            "first_cell": _constant(first),
-            "cell_weight": _constant(np.ones(2 * n_cells)),
-            "parent": _constant(np.zeros(2 * n_cells)),
-            "values": self._normal(1, sizes.sum()),
-            **dict.fromkeys(
-                ("effects", "gradient", "direction"), lambda: np.zeros((1, 2 * n_cells))
-            ),
-            **dict.fromkeys(("offset_size", "spread"), lambda: np.zeros((1, _GROUPS))),
         }
 
     def _per_window(self, longest_run: int) -> dict[str, Callable[[], Any]]:

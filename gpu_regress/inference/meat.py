@@ -1,0 +1,93 @@
+"""The meat M of a robust covariance, from a pass over the rows."""
+
+import numpy as np
+
+from gpu_regress.backends import Array
+from gpu_regress.data.design import Design
+from gpu_regress.data.folding import Folding, edges_of, padded, runs_in, short_tiles
+from gpu_regress.kernels import scores
+
+_METHODS = {"HC2": scores.HC2, "HC3": scores.HC3, "cluster": scores.CLUSTER, "HAC": scores.BARTLETT}
+_WINDOWS_PER_PIECE = 64
+
+
+def robust_meat(
+    design: Design, factors: Array, sigma: Array, n_obs: Array, rank: Array, cov: str, lags: int
+) -> tuple[Array, Array]:
+    """M for each fit, and its number of clusters. M is NaN where the estimator does not exist.
+
+    For `cluster` and `HAC` the rows are sorted, and the design's extra column holds any codes.
+    """
+    xp, terms = design.backend.xp, design.n_terms
+    totals = _sum_products(design, factors, sigma, _METHODS.get(cov, scores.PLAIN), lags)
+    n_runs = totals[:, terms * terms].copy()
+    df_resid = xp.where(n_obs > rank, n_obs - rank, np.nan)
+    correction = xp.ones(len(totals))
+    if cov == "HC1":
+        correction = n_obs / df_resid
+    elif cov == "HAC":
+        correction = xp.where(n_runs > 1, n_obs / df_resid / (lags + 1), np.nan)
+    elif cov == "cluster":
+        correction = xp.where(n_runs > 1, n_runs / (n_runs - 1) * (n_obs - 1) / df_resid, np.nan)
+    return (totals[:, : terms * terms] * correction[:, None]).reshape(-1, terms, terms), n_runs
+
+
+def _sum_products(design: Design, factors: Array, sigma: Array, method: int, lags: int) -> Array:
+    """For each fit, what `sum_score_products` gives for a tile."""
+    backend, terms, k = design.backend, design.n_terms, design.n_responses
+    xp, tiles = backend.xp, short_tiles(design)
+    has_extra = design.batch.piece_rows is None and design.columns.extra is not None
+    if tiles is not design.tiles:
+        design = design.derive(lambda _, columns: columns, given_tiles=tiles)
+    first_end, n_ends = xp.empty(0, np.int64), 0
+    if tiles.first is not None and method in (scores.CLUSTER, scores.BARTLETT):
+        is_split = xp.diff(tiles.first)[tiles.owner] > 1
+        first_end = edges_of(xp.minimum(xp.diff(tiles.edges), 2 * lags + 2) * is_split, backend)
+        n_ends = int(first_end[-1])
+    ends = xp.zeros((k * n_ends, padded(terms + 2, backend)))
+    totals = design.per_tile(padded(terms * terms + 1, backend), zeroed=tiles.first is not None)
+    sizes = (terms, design.block_rows, method, lags)
+    design.launch(
+        scores.sum_score_products, *sizes, has_extra, factors, sigma, first_end, ends, totals
+    )
+    if tiles.first is None:
+        return totals
+    by_tile, first = totals.reshape(len(tiles), -1), tiles.first[:-1]
+    Folding.of(xp.arange(len(tiles)), tiles.first, first, backend).apply(by_tile)
+    totals = by_tile[first].reshape(-1, totals.shape[1])
+    if n_ends:
+        _add_edge_windows(design, first_end, ends, lags, totals)
+    return totals
+
+
+def _add_edge_windows(
+    design: Design, first_end: Array, ends: Array, lags: int, totals: Array
+) -> None:
+    """Add to `totals` the windows and the runs that the tiles set aside in `ends`."""
+    backend, terms, n_groups = design.backend, design.n_terms, design.batch.n_groups
+    xp, n_ends = backend.xp, len(ends) // design.n_responses
+    used = xp.flatnonzero(ends[:, terms + scores.MARK])
+    if len(used) == 0:
+        return
+    tile = xp.searchsorted(first_end, used % n_ends, side="right") - 1
+    series = used // n_ends * n_groups + design.tiles.owner[tile]
+
+    # Join the parts of each run.
+    code, opens = ends[:, terms + scores.RUN_CODE][used], xp.ones(len(used) + 1, bool)
+    opens[1:-1] = (code[1:] != code[:-1]) | (series[1:] != series[:-1])
+    edges = xp.flatnonzero(opens)
+    runs, series = used[edges[:-1]], series[edges[:-1]]
+    Folding.of(used, edges, runs, backend).apply(ends)
+
+    start, stop = (xp.searchsorted(series, series, side=side) for side in ("left", "right"))
+    begins = xp.flatnonzero((xp.arange(len(runs)) - start) % max(_WINDOWS_PER_PIECE, lags) == 0)
+    pieces, series = xp.concatenate([begins, stop[-1:]]), series[begins]
+    sums = xp.zeros((len(begins), totals.shape[1]))
+    sums[:, terms * terms] = xp.diff(pieces)
+    arguments = (terms, lags, ends, runs, pieces, start[begins], stop[begins], sums)
+    backend.launch(scores.sum_edge_windows, len(begins) * terms * terms, *arguments)
+
+    edges = runs_in(series, backend)
+    Folding.of(xp.arange(len(sums)), edges, edges[:-1], backend).apply(sums)
+    series = series[edges[:-1]]
+    totals[series % n_groups * design.n_responses + series // n_groups] += sums[edges[:-1]]

@@ -1,0 +1,191 @@
+"""How many parameters absorbed effects stand for, and which of them clustered errors count."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_regress.backends import Array, Backend, host
+from gpu_regress.data.folding import edges_of
+from gpu_regress.data.sorting import group_of_rows
+from gpu_regress.data.table import Column, ColumnTable
+from gpu_regress.kernels import cells
+from gpu_regress.kernels.cells import NO_ROW, Cells
+from gpu_regress.kernels.dependence import find_broken_rows, impose_constraints
+
+# Elimination is affordable for this many levels outside a group's largest effect, and for up to
+# `_MOST_LEVELS` if their square is at most `_WORK_PER_ROW` times the rows.
+_FEW_LEVELS, _MOST_LEVELS, _WORK_PER_ROW = 500, 2500, 200
+_MOST_LEVELS_FOR_A_THREAD = 32  # of a GPU; the host is quicker beyond
+_SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 256, 4
+
+
+class Counted(NamedTuple):
+    """What counts towards clustered errors."""
+
+    frequency: Array  # of each row
+    n_left_out: Array  # of each group's observations
+    rank: Array  # of an intercept with the effects that are not nested in the clusters
+
+
+def rank_of_effects(layout: Cells, offsets: Array, n_cells: int, backend: Backend) -> Array:
+    """The rank of each group's dummies; an upper bound where three effects have very many levels.
+
+    Each effect adds at most its levels in use, less the sets that it forms with an earlier effect.
+    """
+    xp, n_effects = backend.xp, len(layout.cells)
+    witness = _witnesses(layout, n_cells, backend)
+    used = witness != NO_ROW
+    levels = _count_cells(used, layout.first_cell, backend)
+    redundant = xp.zeros_like(levels)
+    for earlier, effect in combinations(range(n_effects), 2):
+        roots = used & _find_roots(layout, effect, earlier, n_cells, backend)
+        sets = _count_cells(roots, layout.first_cell[effect], backend)
+        redundant[effect] = xp.maximum(redundant[effect], sets)
+    bound = (levels - redundant).sum(axis=0)
+    if n_effects < 3:
+        return bound
+    return _Elimination(layout, offsets, witness, levels, backend).lower(bound)
+
+
+def count_for_clusters(
+    layout: Cells, offsets: Array, n_cells: int, frequency: Array, clusters: Array, backend: Backend
+) -> Counted:
+    """As fixest and reghdfe count: without the rows that are alone in a level, again and again."""
+    xp, n_tiles, n_groups = backend.xp, len(layout.owner), len(offsets) - 1
+    counts = xp.where(layout.weight > 0, 1.0 if frequency is None else frequency, 0.0)
+    layout = layout._replace(weight=counts.astype(np.float64, copy=False))
+    dropped, n_dropped = xp.zeros(n_tiles, np.int64), -1
+    while n_dropped < (n_dropped := int(dropped.sum())):
+        witness, shared = _witnesses(layout, n_cells, backend), xp.zeros(n_cells, np.int64)
+        backend.launch(cells.find_shared_cells, n_tiles, layout, witness, shared)
+        backend.launch(cells.drop_lone_rows, n_tiles, layout, shared, dropped)
+    first_tile = xp.searchsorted(layout.owner, xp.arange(n_groups + 1))
+
+    crossing = xp.zeros((len(layout.cells), n_groups), np.int64)
+    table = ColumnTable([Column(clusters)], len(clusters), backend)
+    backend.launch(cells.find_crossing_effects, n_tiles, layout, witness, table.entries, crossing)
+    rank = xp.ones(n_groups, np.int64)
+    needed = xp.flatnonzero(crossing.any(axis=1))
+    if len(needed):
+        layout = layout._replace(cells=layout.cells[needed], first_cell=layout.first_cell[needed])
+        backend.launch(cells.flatten_effects, n_tiles, layout, crossing[needed])
+        rank = rank_of_effects(layout, offsets, n_cells, backend)
+    return Counted(layout.weight, _count_cells(dropped, first_tile, backend), rank)
+
+
+def _witnesses(layout: Cells, n_cells: int, backend: Backend) -> Array:
+    witness = backend.xp.full(n_cells, NO_ROW, np.int64)
+    backend.launch(cells.find_witnesses, len(layout.owner), layout, witness)
+    return witness
+
+
+def _count_cells(marked: Array, edges: Array, backend: Backend) -> Array:
+    """The totals of whole numbers between edges, which run along the last axis."""
+    return backend.xp.diff(edges_of(marked, backend)[edges], axis=-1)
+
+
+def _find_roots(layout: Cells, effect: int, earlier: int, n_cells: int, backend: Backend) -> Array:
+    """A mask with one of `effect`'s cells for each set that the rows join."""
+    xp, n_tiles = backend.xp, len(layout.owner)
+    parent, changed = xp.arange(n_cells), xp.empty(n_tiles, np.int64)
+    is_split = n_tiles >= layout.first_cell.shape[1]
+    while True:
+        backend.launch(cells.join_cells, n_tiles, layout, effect, earlier, parent, changed)
+        if not (is_split and bool(changed.any())):
+            return parent == xp.arange(n_cells)
+
+
+class _Elimination:
+    """Finds the rank of a sample of the rows, and adds rows that its solutions do not satisfy.
+
+    Only that search reads all the rows, and it is spared where the sample reaches the bound.
+    """
+
+    def __init__(
+        self, layout: Cells, offsets: Array, witness: Array, levels: Array, backend: Backend
+    ) -> None:
+        self.layout, self.offsets, self.witness, self.backend = layout, offsets, witness, backend
+        xp = backend.xp
+        self.largest, self.eliminated = levels.argmax(axis=0), levels.max(axis=0)
+        kept = xp.where(xp.arange(len(levels))[:, None] == self.largest, 0, levels)
+        self.sizes = kept.sum(axis=0)
+        # The cells that are left, by group; a cell's place is its position among its group's.
+        used_before = edges_of(witness != NO_ROW, backend)
+        self.used_before = used_before
+        self.place_base = xp.cumsum(kept, axis=0) - kept - used_before[layout.first_cell[:, :-1]]
+
+    def lower(self, bound: Array) -> Array:
+        """The exact rank where that is affordable, and elsewhere the bound."""
+        xp, sizes, n_rows = self.backend.xp, self.sizes, self.backend.xp.diff(self.offsets)
+        worthwhile = (sizes <= _MOST_LEVELS) & (sizes * sizes <= _WORK_PER_ROW * n_rows)
+        pending = (worthwhile | (sizes <= _FEW_LEVELS)) & (bound > self.eliminated)
+        rank, rows = bound, self._sample(self.offsets, pending)
+        while bool(pending.any()):
+            first_place = edges_of(sizes * pending, self.backend)
+            found, solution = self._impose(rows, first_place, bound - self.eliminated)
+            rank = xp.where(pending, self.eliminated + found, rank)
+            pending = pending & (rank < bound) & (n_rows > _SAMPLED_ROWS)
+            if not bool(pending.any()):
+                break
+            broken = self._broken_rows(pending, first_place, solution)
+            edges = xp.searchsorted(broken, self.offsets)
+            pending = xp.diff(edges) > 0
+            rows = rows[pending[self._group_of(rows)]]
+            rows = xp.sort(xp.concatenate([rows, broken[self._sample(edges, pending)]]))
+        return rank
+
+    def _group_of(self, rows: Array) -> Array:
+        return self.backend.xp.searchsorted(self.offsets, rows, side="right") - 1
+
+    def _sample(self, edges: Array, pending: Array) -> Array:
+        """Positions spread evenly between each pending group's edges: all, if they are few."""
+        xp, lengths = self.backend.xp, self.backend.xp.diff(edges)
+        counts = xp.minimum(lengths, _SAMPLED_ROWS + _SAMPLED_PER_LEVEL * self.sizes) * pending
+        first = edges_of(counts, self.backend)
+        group = group_of_rows(first, self.backend)
+        within = (xp.arange(len(group)) - first[group]) * lengths[group] // counts[group]
+        return edges[group] + within
+
+    def _impose(self, rows: Array, first_place: Array, bound: Array) -> tuple[Array, Array]:
+        backend, layout, xp = self.backend, self.layout, self.backend.xp
+        rows = rows[layout.weight[rows] > 0]
+        group = self._group_of(rows)
+        largest = self.largest[group]
+        others = self.witness[layout.cells[largest, rows]]
+        constraints = xp.empty((len(rows), 2 * len(layout.cells) - 2), np.int64)
+        for at in range(len(layout.cells) - 1):
+            effect = at + (largest <= at)
+            for side, which in enumerate((rows, others)):
+                position = self.used_before[layout.cells[effect, which]]
+                constraints[:, 2 * at + side] = position + self.place_base[effect, group]
+
+        most = int(xp.diff(first_place).max())
+        worker = backend if most <= _MOST_LEVELS_FOR_A_THREAD else host(backend.threads)
+        arrays = (xp.searchsorted(rows, self.offsets), constraints, first_place, bound)
+        if worker is not backend:
+            arrays = tuple(map(backend.to_host, arrays))
+        results = (
+            worker.xp.empty(len(bound), np.int64),
+            worker.xp.empty(int(first_place[-1]), np.int64),
+        )
+        worker.launch(impose_constraints, len(bound), *arrays, most, *results, work=most**3)
+        return backend.to_device(results[0]), backend.to_device(results[1])
+
+    def _broken_rows(self, pending: Array, first_place: Array, solution: Array) -> Array:
+        backend, layout, xp = self.backend, self.layout, self.backend.xp
+        per_cell = xp.zeros(len(self.witness), np.int64)
+        for effect, first_cell in enumerate(layout.first_cell):
+            group = group_of_rows(first_cell, backend)
+            cell = first_cell[0] + xp.arange(len(group))
+            wanted = (pending & (self.largest != effect))[group] & (self.witness[cell] != NO_ROW)
+            group, cell = group[wanted], cell[wanted]
+            place = self.used_before[cell] + self.place_base[effect][group]
+            per_cell[cell] = solution[first_place[group] + place]
+        broken, largest = (
+            xp.empty(len(layout.weight), np.int64),
+            xp.where(pending, self.largest, -1),
+        )
+        arguments = (layout, self.witness, largest, per_cell, broken)
+        backend.launch(find_broken_rows, len(layout.owner), *arguments)
+        return xp.flatnonzero(broken)
