@@ -73,7 +73,7 @@ def ols(
         responses: columns to regress in turn, with a formula such as "~ x".
         absorb: columns whose fixed effects are removed within each group.
         cov: "classical", "HC0" to "HC3", "cluster" (with `cluster`) or "HAC" (with `lags`).
-        cluster: the column that labels the clusters.
+        cluster: the column that labels the clusters; it implies cov="cluster".
         lags: how many earlier rows Newey-West errors look at.
         order: the column that orders rows in time, for "HAC"; else they are taken as given.
         backend: "auto", "cpu", "gpu" or "gpu:1".

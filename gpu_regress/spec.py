@@ -224,6 +224,8 @@ class Spec:
             raise RegressError("`span` needs `order`, the column of times that it reaches along.")
 
     def _check_covariance(self) -> None:
+        if self.cluster is not None and self.cov == "classical":
+            self._set("cov", "cluster")
         for option, cov in (("cluster", "cluster"), ("lags", "HAC")):
             given = getattr(self, option) is not None
             if given and self.cov != cov:

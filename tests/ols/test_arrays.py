@@ -155,7 +155,7 @@ X, Y = np.ones((6, 2)), np.ones(6)
         ({"names": ["a", "a"]}, "twice"),
         ({"names": ["Intercept", "a"], "intercept": True}, "'Intercept'"),
         ({"cov": "cluster"}, "needs `cluster`"),
-        ({"cluster": Y}, "only with cov='cluster'"),
+        ({"cluster": Y, "cov": "HC1"}, "only with cov='cluster'"),
         ({"by": "g"}, "option 'by'"),
     ],
 )

@@ -28,7 +28,7 @@ def test_the_error_is_a_value_error():
         ({"cov": "HC4"}, "'HC4'"),
         ({"cov": "cluster"}, "needs `cluster`"),
         ({"cov": "cluster", "cluster": ["firm", "t"]}, "one column"),
-        ({"cluster": "firm"}, "only with cov='cluster'"),
+        ({"cluster": "firm", "cov": "HC1"}, "only with cov='cluster'"),
         ({"cov": "HAC"}, "needs `lags`"),
         ({"cov": "HAC", "lags": -1}, "`lags`"),
         ({"cov": "HAC", "lags": 10**9}, "at most"),
