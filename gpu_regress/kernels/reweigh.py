@@ -9,6 +9,7 @@ from typing import Annotated
 from gpu_regress.kernels.families import (
     GAMMA_INVERSE,
     POISSON,
+    PROBIT,
     boundary_side,
     likelihood_at,
     saturated_likelihood,
@@ -56,12 +57,14 @@ ACCEPTED, SHARE = range(2)
 # movement in any other way; and of that progress as a share of the working residual.
 MOVED, TOWARDS, OTHERWISE, COVERED = range(4)
 N_MAXIMA = 4
-# Then sums. Only the start has the last three.
-DEVIANCE_SUM, PEARSON_SUM, WEIGHT_SUM, RESPONSE_SUM, SATURATED_SUM = range(4, 9)
-N_TOTALS = 9
+# Then sums. Only the start has the last four.
+DEVIANCE_SUM, PEARSON_SUM, WEIGHT_SUM, RESPONSE_SUM, SATURATED_SUM, INFORMATION_SUM = range(4, 10)
+N_TOTALS = 10
 
 COEFFICIENT, SHIFT = range(2)  # the rows of `term`
 LARGEST_RESIDUAL = 1e13  # a row that is badly missed keeps its score, but gains some weight
+# A row that would be within 1e-20 of its boundary after so many more steps is not leaving it.
+DEEP, DEEP_PROBIT, STEPS_AHEAD = 46.0, 9.3, 20.0
 
 
 def load_coefficients(
@@ -90,7 +93,9 @@ def note_step(
     if family <= POISSON:
         side = boundary_side(family, y)
         total[0, TOWARDS] = min(total[0, TOWARDS], -side * step)
-        total[0, OTHERWISE] = min(total[0, OTHERWISE], where(side == 0.0, -abs(step), side * step))
+        depth = side * fma(STEPS_AHEAD, step, eta)
+        back = where(depth > (DEEP_PROBIT if family == PROBIT else DEEP), 0.0, side * step)
+        total[0, OTHERWISE] = min(total[0, OTHERWISE], where(side == 0.0, -abs(step), back))
         total[0, COVERED] = min(total[0, COVERED], where(side == 0.0, 0.0, -step / residual))
 
 
@@ -167,6 +172,8 @@ def reweigh_rows(
             if family != GAMMA_INVERSE:
                 information = max(information, abs(score) * (1.0 / LARGEST_RESIDUAL))
             residual = score / information
+            if starting:
+                total[0, INFORMATION_SUM] += where(usable, prior * repeats * information, 0.0)
             note_step(family, y, eta, step, residual, total)
             total[0, DEVIANCE_SUM] += where(usable, prior * repeats * deviance, 0.0)
             total[0, PEARSON_SUM] += where(usable, prior * repeats * pearson, 0.0)

@@ -6,8 +6,9 @@ from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Design
 from gpu_regress.kernels import families
 from gpu_regress.kernels.scores import FULL_LEVERAGE
-from gpu_regress.models.glm import family_of, uses_observed_information
+from gpu_regress.models.glm import uses_observed_information
 from gpu_regress.models.model import Model
+from gpu_regress.models.newton import family_of
 
 _WORK_PER_ROW = 20
 

@@ -13,8 +13,8 @@ from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.whiten import project_rows
 from gpu_regress.models import glm_rows
 from gpu_regress.models.absorbing import remove_known_effects
-from gpu_regress.models.glm import family_of
 from gpu_regress.models.model import OFFSET, WEIGHTS, Model, effect_variable
+from gpu_regress.models.newton import family_of
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from gpu_regress.kernels import solve
 
+PARTLY_SEPARATED = 2 * solve.NEEDS_REFINEMENT  # no kernel sets it, and saved flags keep their bits
+
 
 class Status(NamedTuple):
     flag: int
@@ -33,6 +35,11 @@ STATUSES = {
         solve.NOT_CONVERGED,
         "The iterations did not reach a solution. Nothing is estimated.",
         "Look for outliers and nearly collinear terms, or try another link or penalty.",
+    ),
+    "partly_separated": Status(
+        PARTLY_SEPARATED,
+        "The terms predict some rows perfectly. This is the fit of the other rows.",
+        "The missing terms have no finite estimate. Merge such levels with others to get one.",
     ),
     "saturated": Status(
         solve.SATURATED,
@@ -62,6 +69,6 @@ FAILED = solve.NON_FINITE | solve.TOO_FEW_ROWS | solve.SEPARATED | solve.NOT_CON
 
 def status_codes(flags: np.ndarray) -> np.ndarray:
     """Each fit's place in `STATUS_NAMES`."""
-    every = np.arange(2 * solve.NEEDS_REFINEMENT)
+    every = np.arange(2 * PARTLY_SEPARATED)
     applies = [(every & status.flag) == status.flag for status in STATUSES.values()]
     return np.argmax(applies, axis=0).astype(np.uint8)[flags]

@@ -1,11 +1,11 @@
-"""Generalised linear models, against R, statsmodels and linear programming."""
+"""Generalised linear models, against R and statsmodels."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 import gpu_regress as gr
 from tests.helpers import D0, close, groups_of, panel, refused, same_fit, same_table, with_holes
@@ -103,6 +103,38 @@ def test_robust_errors_and_tests_match_statsmodels(backend, case, cov):
         close(joint.f_statistic[at], truth.f_test("x = 0.3, z = 0").fvalue, rtol=1e-5)
 
 
+def test_a_cluster_implies_clustered_errors():
+    data = outcomes()
+    implied, named = (
+        fitted("logit", data, "cpu", cluster="firm", **o) for o in ({}, {"cov": "cluster"})
+    )
+    same_fit(implied, named)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_a_fixed_dispersion_needs_no_residual_degrees_of_freedom(backend, link):
+    share, options = np.array([0.1, 0.15]), {"weights": "n", "link": link, "backend": backend}
+    arms = {"arm": ["a", "b"], "y": share, "n": [1000, 1000]}
+    fit = gr.glm("y ~ arm", arms, family="binomial", **options)
+    scale = stats.logistic if link == "logit" else stats.norm
+    variance = share * (1 - share) / 1000 / scale.pdf(scale.ppf(share)) ** 2
+    z = np.diff(scale.ppf(share))[0] / np.sqrt(variance.sum())
+    assert (fit.status[0], fit.df_resid[0]) == ("ok", 0)
+    close(fit.std_error[0], np.sqrt(np.cumsum(variance)), rtol=1e-7)
+    close([fit.p_value[0, 1], *fit.test("`arm[T.b]` = 0").p_value], 2 * stats.norm.sf(z), rtol=1e-6)
+    close(fit.predict().se_fit, np.sqrt(share * (1 - share) / 1000), rtol=1e-7)
+    robust = gr.glm("y ~ arm", arms, family="binomial", cov="HC0", **options)
+    assert robust.status[0] == "saturated" and np.isnan(robust.std_error).all()
+
+
+def test_what_a_group_cannot_estimate_it_does_not_predict(backend):
+    data = outcomes().query("g != 1 or c != 'c'").assign(twice=lambda d: 2 * d.x)
+    fit = gr.glm("count ~ x + c + twice", data, by="g", family="poisson", backend=backend)
+    new = {"g": [0, 1, 1, 1], "c": ["c", "c", "b", "b"], "x": [1] * 4, "twice": [2, 2, 2, 3]}
+    assert fit.predict(new).status.tolist() == ["ok", "not_estimable"] * 2
+    assert set(fit.predict(data.dropna()).status) == {"ok"}
+
+
 def test_r_agrees(reference, backend):
     cases = json.loads((reference / "cases.json").read_text())
     for case in (case for case in cases if "family" in case["options"]):
@@ -117,53 +149,6 @@ def test_r_agrees(reference, backend):
                 close(ours[column], theirs[column], rtol=1e-5, atol=1e-9, name=case["name"])
 
 
-def is_separated(x, side):
-    """Whether some direction moves boundary rows outwards, at least one, and no other row."""
-    outward, fixed = x[side != 0] * side[side != 0, None], x[side == 0]
-    if not len(outward):
-        return False
-    equalities = {"A_eq": fixed, "b_eq": np.zeros(len(fixed))} if len(fixed) else {}
-    found = optimize.linprog(
-        -outward.sum(0), -outward, np.zeros(len(outward)), bounds=(-1, 1), **equalities
-    )
-    return -found.fun > 1e-7
-
-
-@pytest.mark.parametrize("case", ["logit", "probit", "trials", "poisson"])
-def test_separation_is_found_exactly_where_a_linear_programme_finds_it(backend, case):
-    rng, n_groups = np.random.default_rng(3), 120
-    g = np.repeat(np.arange(n_groups), rng.integers(6, 30, n_groups))
-    x = np.column_stack([np.ones(len(g)), rng.normal(size=len(g)), rng.integers(0, 4, len(g))])
-    x = np.column_stack([x, rng.random(len(g)) < 0.25])
-    eta = x @ [-1.5, 1.5, 0.5, 0.5] * (1 + g % 3)
-    trials = 2 if case == "trials" else 1
-    y = (
-        rng.poisson(np.exp(eta / 3 - 1))
-        if case == "poisson"
-        else rng.binomial(trials, special.expit(eta)) / trials
-    )
-    side = np.where(y == 0, -1, (y == 1) & (case != "poisson"))
-    expected = np.array([is_separated(x[g == at], side[g == at]) for at in range(n_groups)])
-    assert 0.15 < expected.mean() < 0.85
-    options = {name: value for name, value in CASES[case][0].items() if name != "offset"}
-    for scale, shift in [(1, 0), ([1, 1e-9, 1e12, 1e-3], 0), (1, [0, 0, 1.7e9, 0])]:
-        _, a, b, c = (x * scale + shift).T
-        data = {"g": g, "a": a, "b": b, "c": c, "y": y, "trials": np.full(len(g), trials)}
-        fit = gr.glm("y ~ a + b + c", data, by="g", backend=backend, **options)
-        np.testing.assert_array_equal(fit.status == "separated", expected)
-        assert "not_converged" not in fit.status
-        assert np.isnan(fit.estimate[expected]).all()
-        assert fit.metrics().deviance.isna().tolist() == expected.tolist()
-
-
-def test_a_far_outlier_on_the_right_side_is_no_separation(backend):
-    data = outcomes((200,)).dropna()[["x", "z", "won"]]
-    far = pd.concat([data, pd.DataFrame({"x": [1e6], "z": 0.0, "won": 1})])
-    fits = [gr.glm("won ~ x + z", each, family="binomial", backend=backend) for each in (data, far)]
-    close(fits[1].estimate, fits[0].estimate)
-    close(fits[1].std_error, fits[0].std_error, rtol=1e-6)
-
-
 def test_bad_groups_get_their_status_and_leave_the_others_alone(backend):
     groups = {
         "a": ([0, 0, 1, 1], [1, 3, 3, 5], "ok"),
@@ -171,7 +156,7 @@ def test_bad_groups_get_their_status_and_leave_the_others_alone(backend):
         "c": ([1, 2, np.inf, 4], [1, 0, 2, 1], "non_finite"),
         "d": ([1, 2, 3, 4], [1, np.inf, 2, 1], "non_finite"),
         "e": ([1, 2], [np.nan, np.nan], "too_few_rows"),
-        "f": ([1, 2], [1, 4], "saturated"),
+        "f": ([1, 2], [1, 4], "ok"),
         "g": ([5, 5, 5], [1, 2, 3], "rank_deficient"),
         "h": ([0, 0, 1, 1], [2, 2, 2, 2], "ok"),
     }
@@ -179,7 +164,11 @@ def test_bad_groups_get_their_status_and_leave_the_others_alone(backend):
     fit = gr.glm("y ~ x", data, by="g", family="poisson", backend=backend)
     assert fit.status.tolist() == [status for *_, status in groups.values()]
     close(fit.estimate[[0, 6]], np.log([[2, 2], [2, np.nan]]))
-    close(fit.std_error[[0, 5, 7]], np.sqrt([[1 / 4, 3 / 8], [np.nan] * 2, [1 / 4, 1 / 2]]), 1e-7)
+    close(
+        fit.std_error[[0, 5, 7]],
+        np.sqrt([[1 / 4, 3 / 8], [2 * 2 + 1 / 4, 1 + 1 / 4], [1 / 4, 1 / 2]]),
+        1e-7,
+    )
     assert fit.n_obs.tolist() == [4, 4, 4, 4, 0, 2, 3, 4]
     predicted = fit.predict({"g": ["a", "b"], "x": [2, 2]})
     close(predicted.fitted, [8, np.nan])

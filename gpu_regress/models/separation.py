@@ -1,0 +1,71 @@
+"""Which rows a generalised linear model fits at their boundary, and which terms the rest identify.
+
+A step that moves some rows towards their boundaries, and leaves the others nearly still, suggests
+that they are separated. So does an outlier, beside which every other row looks still. What tells
+them apart is the rank: a separated row is no linear combination of the rows that stay.
+"""
+
+import numpy as np
+
+from gpu_regress.backends import Array
+from gpu_regress.data.design import Design
+from gpu_regress.data.sorting import group_of_rows
+from gpu_regress.inference.covariance import inverse_factors, row_norms
+from gpu_regress.kernels.packed import entry_at, shift_at
+from gpu_regress.kernels.whiten import PROJECTED_VARIANCE, project_rows
+from gpu_regress.models.factoring import factor, solve
+from gpu_regress.models.model import Model
+
+
+def rows_of(design: Design, fits: Array) -> tuple[Array, Array]:
+    """The rows of the fits in a mask, and each one's fit, at no cost for the other rows."""
+    xp, offsets = design.backend.xp, design.batch.offsets
+    at = xp.flatnonzero(fits)
+    starts = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(xp.diff(offsets)[at])])
+    place = group_of_rows(starts, design.backend)
+    return xp.arange(len(place)) + (offsets[at] - starts[:-1])[place], at[place]
+
+
+def remove_separated(
+    model: Model, design: Design, fits: Array, rows: Array, owner: Array, noise: Array
+) -> Array:
+    """Zero the frequency of those `rows` that their fit's other rows cannot predict.
+
+    `owner` has each row's fit, one of those in the mask `fits`. Returns the fits that lost rows.
+    """
+    backend, terms, frequency = design.backend, design.n_terms, design.columns.frequency
+    xp, at, repeats = backend.xp, backend.xp.flatnonzero(fits), frequency[rows]
+    design = design.only(fits)
+    frequency[rows] = 0.0
+    factors = factor(design)
+    others = factors[at]
+    rounding = model.storage_rounding
+    solve(others, terms, design.constant, backend, storage_rounding=rounding, noise=noise[at])
+    factors[at], frequency[rows] = others, repeats
+    projection = xp.empty((3, design.batch.n_rows))
+    arguments = (terms, design.block_rows, factors, xp.empty((0, 1)), False, projection)
+    design.launch(project_rows, *arguments)
+    separated = xp.isinf(projection[PROJECTED_VARIANCE, rows])
+    frequency[rows[separated]] = 0.0
+    lost = xp.zeros(len(fits), bool)
+    lost[owner[separated]] = True
+    return lost
+
+
+def unidentified_terms(design: Design, factors: Array, lost: Array) -> Array:
+    """The terms that share in explaining a `lost` one, which solved factors have dropped.
+
+    Their estimates would take up its infinite effect, as the intercept does that of a baseline.
+    """
+    xp, terms, constant = design.backend.xp, design.n_terms, design.constant
+    i, j = np.indices((terms, terms))
+    starts = np.array([entry_at(0, at) for at in range(terms)])
+    stored = factors[:, design.backend.to_device(starts + np.minimum(i, j))]
+    diagonal = xp.diagonal(stored, axis1=1, axis2=2)
+    columns = xp.where(design.backend.to_device(i < j), stored, 0.0)
+    shifts = factors[:, [shift_at(at) for at in range(terms)]]
+    columns[:, :constant] += xp.maximum(diagonal[:, :constant, None], 0.0) * shifts[:, None]
+    inverse = inverse_factors(factors, terms, constant, design.backend)
+    # A dropped term's diagonal holds minus its noise, which could move a coefficient this far.
+    doubt = row_norms(inverse, xp)[:, :, None] * -diagonal[:, None]
+    return ((xp.abs(inverse @ columns) > doubt) & lost[:, None]).any(axis=2)
