@@ -42,6 +42,9 @@ class CpuBackend:
         fitting = _BLOCK_BYTES[self.lanes] // (columns * self.lanes * 8)
         return min(max(fitting, 24), 128) // 2 * 2
 
+    def factor_rows(self, columns: int) -> int:
+        return self.block_rows(columns)
+
     def tile_rows(self, columns: int) -> int:
         return max(4096, 8 * columns)
 
