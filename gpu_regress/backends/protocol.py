@@ -40,6 +40,9 @@ class Backend(Protocol):
     def block_rows(self, columns: int) -> int:
         """How many rows of this width a kernel should absorb at a time: an even number."""
 
+    def factor_rows(self, columns: int) -> int:
+        """`block_rows` for factoring one response, where each block costs roots and divisions."""
+
     def tile_rows(self, columns: int) -> int:
         """The longest tile. Short tiles balance the load and bound the rounding error."""
 

@@ -48,6 +48,7 @@ class Batch:
     n_rows: int
     read: Callable[[Sequence[tuple[int, int]]], Iterator[Variables]]
     piece_rows: int | None = None
+    group_size: int | None = None  # where it is known that all have the same
 
     @classmethod
     def of(cls, variables: Variables, offsets: Array, backend: Backend) -> "Batch":
@@ -57,6 +58,12 @@ class Batch:
     @property
     def n_groups(self) -> int:
         return len(self.offsets) - 1
+
+    @cached_property
+    def sizes(self) -> Array:
+        if self.group_size is None:
+            return self.offsets[1:] - self.offsets[:-1]
+        return self.backend.xp.full(self.n_groups, self.group_size, np.int64)
 
     @cached_property
     def whole(self) -> Piece:
@@ -139,7 +146,8 @@ class Design:
     def tiles(self) -> Tiles:
         if self.given_tiles is not None:
             return self.given_tiles
-        return Tiles.cut(self.batch.offsets, self.backend.tile_rows(self.n_terms + 1), self.backend)
+        batch, longest = self.batch, self.backend.tile_rows(self.n_terms + 1)
+        return Tiles.cut(batch.offsets, longest, self.backend, batch.group_size)
 
     @cached_property
     def columns(self) -> Columns:
@@ -186,7 +194,7 @@ class Design:
         """Run a kernel of `(item, rows, *arguments)` on each tile with each panel of responses."""
         backend, tiles = self.backend, self.tiles
         if panels is None:
-            panels = backend.xp.arange(self.n_responses).reshape(-1, 1)
+            panels = np.arange(self.n_responses).reshape(-1, 1)
         for piece, order in self.batch.pieces(tiles):
             columns = self._columns_in(piece)
             n_rows = piece.stop - piece.start

@@ -48,8 +48,7 @@ class ColumnTable:
             several = np.tile(entry, (values.shape[1], 1))
             several[:, ADDRESS] += np.arange(values.shape[1]) * values.strides[1]
             entries.extend(several.tolist())
-        table = np.array(entries, np.int64).reshape(-1, COLUMN_FIELDS)
-        self.entries = backend.to_device(table)
+        self.entries = np.array(entries, np.int64).reshape(-1, COLUMN_FIELDS)
 
     def _locate(self, array: Array) -> tuple[int, int, int]:
         if array is None:

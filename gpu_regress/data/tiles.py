@@ -21,9 +21,14 @@ class Tiles:
     first: Array = None  # each group's first tile, then the count; `None` if no group is split
 
     @classmethod
-    def cut(cls, offsets: Array, longest: int | None, backend: Backend) -> "Tiles":
+    def cut(
+        cls, offsets: Array, longest: int | None, backend: Backend, group_size: int | None = None
+    ) -> "Tiles":
         """Cut each group into equal tiles of at most `longest` rows, whatever the other groups."""
         xp = backend.xp
+        if group_size is not None and group_size <= (longest or group_size):
+            owner = xp.arange(len(offsets) - 1)
+            return cls(backend, offsets, owner, owner)
         sizes = xp.diff(offsets)
         least, most = (int(size) for size in backend.to_host(xp.stack([sizes.min(), sizes.max()])))
         if longest is None or most <= longest:

@@ -45,7 +45,8 @@ def run_in_batches(
         return map(variables.with_blocks, backend.upload(blocks))
 
     if bytes_per_row == 0:
-        yield job.run(Batch(backend, groups.offsets, variables.n_rows, read), slice(0, len(groups)))
+        batch = Batch(backend, groups.offsets, variables.n_rows, read, group_size=groups.size)
+        yield job.run(batch, slice(0, len(groups)))
         return
     offsets = home.to_host(groups.offsets)
     cost = offsets * bytes_per_row + np.arange(len(offsets)) * job.bytes_per_group

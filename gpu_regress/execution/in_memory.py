@@ -33,12 +33,31 @@ _PER_ROW_BYTES = 200  # for each response: the results and the steps towards the
 _BATCHES_IN_MEMORY = 2  # a card surely has room for a group of this many batches
 
 
+def _numbered(spec: Spec, n_groups: int) -> pa.Table:
+    return pa.table({spec.by[0]: np.arange(n_groups)})
+
+
+class _Keys:
+    """A stack's keys are made on first use: a card fits its groups faster than they are counted."""
+
+    def __set__(self, fitted: "Fitted", keys: pa.Table | None) -> None:
+        vars(fitted)["keys"] = keys
+
+    def __get__(self, fitted: "Fitted | None", owner: type) -> pa.Table:
+        if fitted is None:
+            raise AttributeError("keys")  # so that the field has no default
+        if vars(fitted)["keys"] is None:
+            n_groups = len(fitted.solution) // fitted.model.n_responses
+            vars(fitted)["keys"] = _numbered(fitted.model.spec, n_groups)
+        return vars(fitted)["keys"]
+
+
 @dataclass(frozen=True)
 class Fitted:
     """A solved model. Fit f belongs to row `f // n_responses` of the keys."""
 
     model: Model
-    keys: pa.Table
+    keys: pa.Table = _Keys()
     solution: Solution
     backend: str  # that did the work
 
@@ -73,9 +92,8 @@ def _group(
         variables = variables.with_blocks([home.to_device(to_numbers(b)) for b in variables.blocks])
     if frame.group_size is None:
         return group_rows(variables, {name: frame[name] for name in spec.by}, home, track_rows)
-    n_groups = frame.n_rows // frame.group_size
-    keys = pa.table({spec.by[0]: np.arange(n_groups)})
-    return Groups(variables, home.xp.arange(0, frame.n_rows + 1, frame.group_size), keys)
+    offsets = home.xp.arange(0, frame.n_rows + 1, frame.group_size)
+    return Groups(variables, offsets, None, size=frame.group_size)
 
 
 def _worker(
@@ -124,7 +142,8 @@ def fit_frame(
         return Fitted(model, rolling.row_keys(model, frame), solution, backend.name)
 
     def fit(batch: Batch, _: slice) -> Solution:
-        return KINDS[spec.kind].fit(model, batch).moved(lambda array: move(array, home))
+        solution = KINDS[spec.kind].fit(model, batch)
+        return solution if backend is home else solution.moved(lambda array: move(array, home))
 
     job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream, model.is_serial)
     with _working_on(home, backend):
@@ -149,7 +168,8 @@ def compute_rows(
         groups = _group(spec, columns, frame, home, track_rows=True)
     known = np.zeros(1, np.int64)
     if spec.by:
-        known = row_positions(groups.keys, fitted.keys, resources.host)
+        keys = _numbered(spec, len(groups)) if groups.keys is None else groups.keys
+        known = row_positions(keys, fitted.keys, resources.host)
     if groups.order is not None:
         known = known[np.argsort(home.to_host(groups.order))]
     per_row, owner = model.bytes_per_row + _PER_ROW_BYTES * k, backend_of(fitted.solution.flags)

@@ -1,18 +1,18 @@
 """A stable counting sort of rows by integer code. An item is a run of `chunk` rows."""
 
-from gpu_regress.kernels.language import FloatMatrix, IntMatrix, kernel, load, prefetch
+from gpu_regress.kernels.language import FloatMatrix, IntMatrix, IntTable, kernel, load, prefetch
 from gpu_regress.kernels.rows import ADDRESS, FLOAT64, STORAGE, STRIDE
 
 LOOKAHEAD = 24  # rows; enough to hide a cache miss behind the copying
 
 
-def code_of(codes: IntMatrix, row: int, low: int) -> int:
+def code_of(codes: IntTable, row: int, low: int) -> int:
     return int(load(codes[0, ADDRESS] + row * codes[0, STRIDE], codes[0, STORAGE])) - low
 
 
 @kernel
 def count_codes(
-    item: int, codes: IntMatrix, low: int, n_rows: int, chunk: int, counts: IntMatrix
+    item: int, codes: IntTable, low: int, n_rows: int, chunk: int, counts: IntMatrix
 ) -> None:
     """Add to `counts[item, code - low]`. `codes` is a table of one column."""
     for row in range(item * chunk, min((item + 1) * chunk, n_rows)):
@@ -22,12 +22,12 @@ def count_codes(
 @kernel
 def scatter_rows(
     item: int,
-    codes: IntMatrix,
+    codes: IntTable,
     low: int,
     n_rows: int,
     chunk: int,
     next_row: IntMatrix,
-    table: IntMatrix,
+    table: IntTable,
     grouped: FloatMatrix,
     grouped_address: int,
 ) -> None:

@@ -18,18 +18,22 @@ from gpu_regress.kernels.language import (
     Size,
     any_lane,
     fma,
+    in_step,
     kernel,
     log,
     sqrt,
+    when_staged,
     where,
 )
 from gpu_regress.kernels.packed import (
+    ALL_ONES,
     LOG_WEIGHTS,
     OBSERVATIONS,
     USED_ROWS,
     entry_at,
+    finish_scatter,
     normalizer,
-    scatter,
+    scatter_later,
     shift_at,
 )
 from gpu_regress.kernels.rows import (
@@ -40,11 +44,13 @@ from gpu_regress.kernels.rows import (
     ROOT_WEIGHT,
     WEIGHT_FIELDS,
     Rows,
+    any_in_step,
     block_length,
     open_tiles,
     point_at_tile,
     read_block,
 )
+from gpu_regress.kernels.staging import larger_exponent
 
 # The rows of `state`, which has a column for each of the block's and a last one for the weights.
 SHIFT, SCALE, LARGEST = range(3)
@@ -92,18 +98,42 @@ def take_first_row(
         pending &= ~found
 
 
+@when_staged(larger_exponent)
+def larger_size(largest: Lanes, value: Lanes) -> Lanes:
+    return max(largest, abs(value))
+
+
 def shift_and_weigh(
-    block: LaneMatrix, weight: LaneMatrix, n: int, first: int, last: int, state: LaneMatrix
+    weighted: int,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+    n: int,
+    first: int,
+    last: int,
+    state: LaneMatrix,
 ) -> None:
     """Turn some columns' raw values into what is factored, noting how large each column gets."""
     for j in range(first, last):
         scale, largest = state[SCALE, j], state[LARGEST, j]
         offset = -state[SHIFT, j] * scale
         for i in range(min(n, block.shape[1])):
-            value = where(weight[ROOT_WEIGHT, i] > 0.0, block[j, i], 0.0)
-            largest = max(largest, abs(value))
-            block[j, i] = fma(value, scale, offset) * weight[ROOT_WEIGHT, i]
+            root = weight[ROOT_WEIGHT, i]
+            largest = larger_size(largest, where(root > 0.0, block[j, i], 0.0))
+            value = fma(block[j, i], scale, offset)
+            block[j, i] = where(root > 0.0, value * root if weighted else value, 0.0)
         state[LARGEST, j] = largest
+
+
+def note_ones(
+    block: LaneMatrix, weight: LaneMatrix, n: int, first: int, last: int, state: LaneMatrix
+) -> None:
+    """Take the mark ALL_ONES from any of some weighed, unshifted columns that has another value."""
+    for j in range(first, last):
+        ones = state[LARGEST, j] <= 1.0
+        if any_lane(ones):
+            for i in range(min(n, block.shape[1])):
+                ones &= block[j, i] == weight[ROOT_WEIGHT, i]
+        state[SHIFT, j] = where(ones, state[SHIFT, j], 0.0)
 
 
 def count_rows(
@@ -147,49 +177,49 @@ def plan_retry(
     return any_lane(retry)
 
 
+def unscale_column(r: LaneMatrix, state: LaneMatrix, terms: int, columns: int, source: int) -> None:
+    """Give a term's or a response's column of `r` the entries that are stored."""
+    per_scale, per_weight = 1.0 / state[SCALE, source], 1.0 / state[SCALE, columns]
+    for i in range(min(source, terms) + 1):
+        entry = r[i, source] if i < terms else sqrt(r[terms, source])
+        r[i, source] = entry * per_scale * per_weight
+
+
 def store_column(
     factors: FloatMatrix,
     cursor: IntMatrix,
     r: LaneMatrix,
     state: LaneMatrix,
     terms: int,
-    columns: int,
     source: int,
 ) -> None:
-    """Write a term's or a response's column of `r`, unscaled, to the factors at FIT."""
+    """Write a term's or a response's column of `r` to the factors at FIT."""
     j = min(source, terms)
-    per_scale, per_weight = 1.0 / state[SCALE, source], 1.0 / state[SCALE, columns]
-    scatter(factors, cursor, FIT, shift_at(j), state[SHIFT, source])
+    scatter_later(factors, cursor, FIT, shift_at(j), state[SHIFT, source])
     for i in range(j + 1):
-        entry = r[i, source] if i < terms else sqrt(r[terms, source])
-        scatter(factors, cursor, FIT, entry_at(i, j), entry * per_scale * per_weight)
+        scatter_later(factors, cursor, FIT, entry_at(i, j), r[i, source])
 
 
-@kernel
-def factor_tiles(
+def factor_tile(
     item: int,
     rows: Rows,
-    terms: Size,
-    constant: Size,
-    width: Size,
-    height: Size,
+    terms: int,
+    constant: int,
+    width: int,
+    height: int,
     factors: FloatMatrix,
-    cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
-    r: Annotated[LaneMatrix, Scratch("terms + 1", "terms + width + 2")],
-    block: Annotated[LaneMatrix, Scratch("terms + width + 2", "height")],
-    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
-    state: Annotated[LaneMatrix, Scratch(3, "terms + width + 1")],
-) -> None:
-    """Write `factors[tile * n_responses + response]` for a panel of `width` responses.
-
-    The responses share the design's reflectors, so they must be missing in the same rows.
-    `r[terms]` collects their residual sums of squares.
-    """
+    cursor: IntMatrix,
+    r: LaneMatrix,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+    state: LaneMatrix,
+) -> tuple[Lanes, Lanes]:
+    """Store the factors, and leave them in `r`. Returns the usable rows and the observations."""
     columns = terms + width
     longest = open_tiles(item, rows, cursor)
     for j in range(columns + 1):
-        state[SHIFT, j] = state[LARGEST, j] = 0.0
-        state[SCALE, j] = 1.0
+        state[SHIFT, j] = ALL_ONES if constant == 0 and j < terms else 0.0
+        state[SCALE, j], state[LARGEST, j] = 1.0, 0.0
     used = observations = log_weights = 0.0
     attempt = 0
     while True:
@@ -209,20 +239,54 @@ def factor_tiles(
             observations += more_observations
             log_weights += more_logs
             take_first_row(block, weight, n, constant, 0, columns, unshifted, state)
-            shift_and_weigh(block, weight, n, 0, columns, state)
+            shift_and_weigh(rows.weighted, block, weight, n, 0, columns, state)
+            if constant == 0:
+                note_ones(block, weight, n, 0, terms, state)
             absorb(r, block, 0, terms, columns, n)
             for j in range(terms, columns):
                 r[terms, j] += dot(block, j, j, n)
             done += height
-        if attempt + 1 == ATTEMPTS or not plan_retry(r, terms, constant, columns, attempt, state):
+        if attempt + 1 == ATTEMPTS:
+            break
+        if not any_in_step(plan_retry(r, terms, constant, columns, attempt, state)):
             break
         attempt += 1
 
+    for j in range(columns):
+        unscale_column(r, state, terms, columns, j)
     for k in range(width):
         point_at_tile(rows, cursor, k)
-        scatter(factors, cursor, FIT, USED_ROWS, used)
-        scatter(factors, cursor, FIT, OBSERVATIONS, observations)
-        scatter(factors, cursor, FIT, LOG_WEIGHTS, log_weights)
+        scatter_later(factors, cursor, FIT, USED_ROWS, used)
+        scatter_later(factors, cursor, FIT, OBSERVATIONS, observations)
+        scatter_later(factors, cursor, FIT, LOG_WEIGHTS, log_weights)
         for j in range(terms):
-            store_column(factors, cursor, r, state, terms, columns, j)
-        store_column(factors, cursor, r, state, terms, columns, terms + k)
+            store_column(factors, cursor, r, state, terms, j)
+        store_column(factors, cursor, r, state, terms, terms + k)
+        finish_scatter(factors, cursor, FIT)
+    return used, observations
+
+
+@in_step
+@kernel
+def factor_tiles(
+    item: int,
+    rows: Rows,
+    terms: Size,
+    constant: Size,
+    width: Size,
+    height: Size,
+    factors: FloatMatrix,
+    cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
+    state: Annotated[LaneMatrix, Scratch(3, "terms + width + 1", seldom_used=True)],
+    r: Annotated[LaneMatrix, Scratch("terms + 1", "terms + width", upper=True, seldom_used=True)],
+    block: Annotated[LaneMatrix, Scratch("terms + width + 2", "height")],
+    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
+) -> None:
+    """Write `factors[tile * n_responses + response]` for a panel of `width` responses.
+
+    The responses share the design's reflectors, so they must be missing in the same rows.
+    `r[terms]` collects their residual sums of squares.
+    """
+    factor_tile(
+        item, rows, terms, constant, width, height, factors, cursor, r, block, weight, state
+    )

@@ -12,10 +12,12 @@ from gpu_regress.kernels.factor import (
     SCALE,
     SHIFT,
     count_rows,
+    note_ones,
     plan_retry,
     shift_and_weigh,
     store_column,
     take_first_row,
+    unscale_column,
 )
 from gpu_regress.kernels.householder import dot, make_reflector, reflect_column
 from gpu_regress.kernels.language import (
@@ -31,7 +33,14 @@ from gpu_regress.kernels.language import (
     team,
     where,
 )
-from gpu_regress.kernels.packed import COUNTS, LOG_WEIGHTS, OBSERVATIONS, USED_ROWS, scatter
+from gpu_regress.kernels.packed import (
+    ALL_ONES,
+    COUNTS,
+    LOG_WEIGHTS,
+    OBSERVATIONS,
+    USED_ROWS,
+    scatter,
+)
 from gpu_regress.kernels.rows import (
     ADDRESS,
     CODE_ADDRESS,
@@ -116,8 +125,8 @@ def factor_tiles_in_teams(
     columns = terms + width
     longest = open_tiles(item, rows, cursor)
     for j in team(columns + 1):
-        state[SHIFT, j] = state[LARGEST, j] = 0.0
-        state[SCALE, j] = 1.0
+        state[SHIFT, j] = ALL_ONES if constant == 0 and j < terms else 0.0
+        state[SCALE, j], state[LARGEST, j] = 1.0, 0.0
     attempt = 0
     while True:
         for j in team(columns):
@@ -137,7 +146,9 @@ def factor_tiles_in_teams(
             for j in team(columns):
                 unshifted = (tally[0, USED_BEFORE] == 0.0) & (attempt == 0) & (constant > 0)
                 take_first_row(block, weight, height, constant, j, j + 1, unshifted, state)
-                shift_and_weigh(block, weight, height, j, j + 1, state)
+                shift_and_weigh(rows.weighted, block, weight, height, j, j + 1, state)
+                if constant == 0:
+                    note_ones(block, weight, height, j, j + 1, state)
                 for i in range(height):
                     own[j, i] = block[j, i]
                 if j == 0:
@@ -162,10 +173,11 @@ def factor_tiles_in_teams(
         attempt += 1
 
     for j in team(columns):
+        unscale_column(r, state, terms, columns, j)
         # A term's column goes into the factor of every response; a response's, into its own.
         for k in range(max(j - terms, 0), width if j < terms else j - terms + 1):
             point_at_tile(rows, cursor, k)
-            store_column(factors, cursor, r, state, terms, columns, j)
+            store_column(factors, cursor, r, state, terms, j)
             if j >= terms:
                 for at in range(COUNTS):
                     scatter(factors, cursor, FIT, at, tally[0, at])

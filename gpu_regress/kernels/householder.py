@@ -64,7 +64,7 @@ def absorb(r: LaneMatrix, block: LaneMatrix, first: int, last: int, columns: int
     """Eliminate the block's columns `first` to `last`, updating all up to `columns`.
 
     Two reflectors are applied to four columns in each pass, which keeps the arithmetic units
-    rather than the cache busy. The last pass may run over, so both arrays need two spare columns.
+    rather than the cache busy. The last pass may run over, so the block needs two spare columns.
     """
     for j in range(first, last, 2):
         r[j, j], cos_a, norm_a, head_a = make_reflector(r[j, j], dot(block, j, j, n))
@@ -89,12 +89,14 @@ def absorb(r: LaneMatrix, block: LaneMatrix, first: int, last: int, columns: int
                 a3, b3 = fma(a, block[k + 3, i], a3), fma(b, block[k + 3, i], b3)
             r[j, k], a0 = reflect(r[j, k], a0, cos_a, norm_a, head_a)
             r[j, k + 1], a1 = reflect(r[j, k + 1], a1, cos_a, norm_a, head_a)
-            r[j, k + 2], a2 = reflect(r[j, k + 2], a2, cos_a, norm_a, head_a)
-            r[j, k + 3], a3 = reflect(r[j, k + 3], a3, cos_a, norm_a, head_a)
             r[h, k], b0 = reflect(r[h, k], fma(a0, overlap, b0), cos_b, norm_b, head_b)
             r[h, k + 1], b1 = reflect(r[h, k + 1], fma(a1, overlap, b1), cos_b, norm_b, head_b)
-            r[h, k + 2], b2 = reflect(r[h, k + 2], fma(a2, overlap, b2), cos_b, norm_b, head_b)
-            r[h, k + 3], b3 = reflect(r[h, k + 3], fma(a3, overlap, b3), cos_b, norm_b, head_b)
+            if k + 2 < columns:
+                r[j, k + 2], a2 = reflect(r[j, k + 2], a2, cos_a, norm_a, head_a)
+                r[h, k + 2], b2 = reflect(r[h, k + 2], fma(a2, overlap, b2), cos_b, norm_b, head_b)
+            if k + 3 < columns:
+                r[j, k + 3], a3 = reflect(r[j, k + 3], a3, cos_a, norm_a, head_a)
+                r[h, k + 3], b3 = reflect(r[h, k + 3], fma(a3, overlap, b3), cos_b, norm_b, head_b)
             for i in range(min(n, block.shape[1])):
                 a, b = block[j, i], block[h, i]
                 block[k, i] = fma(b0, b, fma(a0, a, block[k, i]))

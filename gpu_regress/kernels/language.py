@@ -11,7 +11,7 @@ problem's result does not depend on its neighbours.
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 
@@ -27,6 +27,8 @@ class Type:
     scope: str = "item"  # of a scratch array
     upper: bool = False  # of a scratch array
     looked_up: bool = False  # of a scratch array
+    seldom_used: bool = False  # of a scratch array
+    from_host: bool = False  # of a small array that the kernel only reads
     record: type | None = None  # a NamedTuple class, whose members are `fields`
     fields: tuple[tuple[str, "Type"], ...] = ()
 
@@ -37,14 +39,21 @@ class Scratch:
     Each extent is a number or a sum of numbers, `LANES` and `Size` parameters: `"terms + 1"`.
     In a kernel with `team` loops, the members share scratch of the scope "team", and each uses
     only its own row of scratch of the scope "member". `upper` promises that no entry below the
-    diagonal is used. `looked_up` says that rows are chosen at run time, so that a GPU keeps the
-    array in memory even when the others are in registers.
+    diagonal is used, except in a row past the last column. `looked_up` says that rows are chosen
+    at run time, so that a GPU keeps the array in memory even when the others are in registers.
+    `seldom_used` entries are touched once a block, so shared memory serves if registers run short.
     """
 
     def __init__(
-        self, *shape: str | int, scope: str = "item", upper: bool = False, looked_up: bool = False
+        self,
+        *shape: str | int,
+        scope: str = "item",
+        upper: bool = False,
+        looked_up: bool = False,
+        seldom_used: bool = False,
     ) -> None:
-        self.shape, self.scope, self.upper, self.looked_up = shape, scope, upper, looked_up
+        self.shape, self.scope, self.upper = shape, scope, upper
+        self.looked_up, self.seldom_used = looked_up, seldom_used
 
 
 Size = Annotated[int, Type("int64", fixed=True)]
@@ -54,6 +63,9 @@ Floats = Annotated[Any, Type("float64", 1)]
 FloatMatrix = Annotated[Any, Type("float64", 2)]
 Ints = Annotated[Any, Type("int64", 1)]
 IntMatrix = Annotated[Any, Type("int64", 2)]
+# Callers may pass these as NumPy arrays on any backend. A launch sends all of its own in one copy.
+IntTable = Annotated[Any, Type("int64", 2, from_host=True)]
+FloatTable = Annotated[Any, Type("float64", 2, from_host=True)]
 # `matrix[i, j]` is a `Lanes` value and `matrix[i, j, lane]` a float. Callers pass a
 # 3-D array whose last extent is `LANES`.
 LaneMatrix = Annotated[Any, Type("float64", 2, lanes=True)]
@@ -106,6 +118,7 @@ class Kernel:
 
     function: Callable[..., None]
     example: ExampleMaker | None = None
+    in_step: bool = False
 
     @property
     def name(self) -> str:
@@ -149,12 +162,18 @@ class Kernel:
 
     def scratch_shapes(self, sizes: dict[str, int], lanes: int) -> dict[str, tuple[int, ...]]:
         """The shape of each scratch parameter, not counting a `LaneMatrix`'s lanes."""
-        known = {**sizes, "LANES": lanes}
-        return {
-            name: tuple(extent(total, known) for total in kind.shape)
-            for name, kind in self.parameters.items()
-            if kind.shape
-        }
+        return _scratch_shapes(self, (*sizes.items(), ("LANES", lanes)))
+
+
+@lru_cache(maxsize=1024)
+def _scratch_shapes(
+    kernel: Kernel, sizes: tuple[tuple[str, int], ...]
+) -> dict[str, tuple[int, ...]]:
+    return {
+        name: tuple(extent(total, dict(sizes)) for total in kind.shape)
+        for name, kind in kernel.parameters.items()
+        if kind.shape
+    }
 
 
 def kernel(function: Callable[..., None]) -> Kernel:
@@ -167,10 +186,29 @@ def checked_on(example: ExampleMaker) -> Callable[[Kernel], Kernel]:
     return lambda declared: replace(declared, example=example)
 
 
+def in_step(declared: Kernel) -> Kernel:
+    """Promise what lets a GPU's warp read its tiles together, as staging.py describes.
+
+    After `open_tiles`, the kernel calls `read_block` for all the columns, on each block in turn
+    from the first. Whether it goes on depends only on what `open_tiles` and `any_in_step` return.
+    """
+    return replace(declared, in_step=True)
+
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _primitive(declaration: _Function) -> _Function:
+def when_staged(replacement: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    """Name the function that takes this one's place where a warp reads its tiles together."""
+
+    def mark(function: _Function) -> _Function:
+        function.when_staged = replacement  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
+def primitive(declaration: _Function) -> _Function:
     """Declare an operation that each backend supplies under the same name."""
     declaration.primitive = True  # type: ignore[attr-defined]
     return declaration
@@ -179,93 +217,93 @@ def _primitive(declaration: _Function) -> _Function:
 # These take floats or `Lanes`, as do the operators, `abs`, `min` and `max`.
 
 
-@_primitive
+@primitive
 def fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     """`a * b + c`, rounded once. Nothing else is ever fused or reordered."""
 
 
-@_primitive
+@primitive
 def sqrt(x: Lanes) -> Lanes:
     """The square root."""
 
 
-@_primitive
+@primitive
 def log(x: Lanes) -> Lanes:
     """The natural logarithm."""
 
 
-@_primitive
+@primitive
 def exp(x: Lanes) -> Lanes:
     """The exponential."""
 
 
-@_primitive
+@primitive
 def log1p(x: Lanes) -> Lanes:
     """`log(1 + x)`, accurate near 0."""
 
 
-@_primitive
+@primitive
 def erfc(x: Lanes) -> Lanes:
     """The complementary error function."""
 
 
-@_primitive
+@primitive
 def lgamma(x: Lanes) -> Lanes:
     """The logarithm of the gamma function."""
 
 
-@_primitive
+@primitive
 def power_of_two_below(x: Lanes) -> Lanes:
     """The largest power of two that is at most `abs(x)`; 0 for a denormal."""
 
 
-@_primitive
+@primitive
 def isnan(x: Lanes) -> Mask:
     """Whether `x` is NaN."""
 
 
-@_primitive
+@primitive
 def where(mask: Mask, chosen: Lanes, otherwise: Lanes) -> Lanes:
     """Choose lane by lane."""
 
 
-@_primitive
+@primitive
 def any_lane(mask: Mask) -> Annotated[Any, Type("bool")]:
     """Whether any lane is set. Use it only to skip work that would change nothing."""
 
 
-@_primitive
+@primitive
 def in_lane(x: Lanes, lane: int) -> Annotated[Any, Type("float64")]:
     """One lane's value."""
 
 
-@_primitive
+@primitive
 def with_lane(x: Lanes, lane: int, value: float) -> Lanes:
     """`x` with one lane replaced."""
 
 
-@_primitive
+@primitive
 def load(address: int, storage: int) -> Annotated[Any, Type("float64")]:
     """The number at an address, held as `STORAGE_TYPES[storage]`."""
 
 
-@_primitive
+@primitive
 def load_lanes(addresses: IntMatrix, row: int, offset: int) -> Lanes:
     """The float64 at `addresses[row, lane] + offset` in each lane."""
 
 
-@_primitive
+@primitive
 def load_lane_pairs(addresses: IntMatrix, row: int, offset: int) -> tuple[Lanes, Lanes]:
     """`load_lanes` at `offset` and at `offset + 8`, for little more than the cost of one."""
     return load_lanes(addresses, row, offset), load_lanes(addresses, row, offset + 8)
 
 
-@_primitive
+@primitive
 def prefetch(address: int) -> None:
     """Hint that an address, which need not be valid, will be read soon."""
 
 
-@_primitive
+@primitive
 def team(members: int) -> range:
     """`range(members)`, for a loop whose turns are independent: on the GPU, a thread takes each.
 

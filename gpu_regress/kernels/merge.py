@@ -87,6 +87,8 @@ def merge_factors(
     load_factor(factors, index, TARGET, columns - 1, r)
     for j in range(columns):
         block[j, columns] = gather(others, index, SOURCE, shift_at(j))
+        if constant == 0:  # to keep ALL_ONES only where both have it
+            r[columns, j] += block[j, columns]
         for i in range(j + 1):
             block[j, i] = gather(others, index, SOURCE, entry_at(i, j))
     absorb_factor(r, block, columns, constant, scale)

@@ -1,7 +1,8 @@
 """The stored form of a factor: one row of a matrix for each fit.
 
 A row holds three counts and then, for each column j of `[X | y]`, the shift that was subtracted
-from it and entries 0 to j of its column of R.
+from it and entries 0 to j of its column of R. Without constant terms every shift is zero, and its
+sign is free to tell what R cannot: it is ALL_ONES for a column that is 1 in every usable row.
 """
 
 from gpu_regress.kernels.language import (
@@ -14,11 +15,14 @@ from gpu_regress.kernels.language import (
     in_lane,
     power_of_two_below,
     sqrt,
+    when_staged,
     with_lane,
 )
+from gpu_regress.kernels.staging import stage_result, write_staged
 
 USED_ROWS, OBSERVATIONS, LOG_WEIGHTS = range(3)
 COUNTS = 3
+ALL_ONES = -0.0  # a sum of zeros is negative only if all are, so factors merge by adding these
 
 
 def shift_at(j: int) -> int:
@@ -40,6 +44,20 @@ def gather(matrix: FloatMatrix, index: IntMatrix, which: int, at: int) -> Lanes:
 def scatter(matrix: FloatMatrix, index: IntMatrix, which: int, at: int, values: Lanes) -> None:
     for lane in range(LANES):
         matrix[index[which, lane], at] = in_lane(values, lane)
+
+
+@when_staged(stage_result)
+def scatter_later(
+    matrix: FloatMatrix, index: IntMatrix, which: int, at: int, values: Lanes
+) -> None:
+    """`scatter`, for a kernel that has read its last row and will write a whole row of results."""
+    scatter(matrix, index, which, at, values)
+
+
+@when_staged(write_staged)
+def finish_scatter(matrix: FloatMatrix, index: IntMatrix, which: int) -> None:
+    """Complete the calls of `scatter_later`."""
+    return
 
 
 def load_factor(

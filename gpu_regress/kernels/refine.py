@@ -18,6 +18,7 @@ from gpu_regress.kernels.language import (
     Size,
     fma,
     in_lane,
+    in_step,
     isnan,
     kernel,
     sqrt,
@@ -32,6 +33,7 @@ from gpu_regress.kernels.rows import (
     ROOT_WEIGHT,
     WEIGHT_FIELDS,
     Rows,
+    any_in_step,
     block_length,
     open_tiles,
     point_at_fit,
@@ -58,6 +60,7 @@ def any_to_refine(solved: Solved, index: IntMatrix) -> bool:
     return flags != 0
 
 
+@in_step
 @kernel
 def sum_residual_products(
     item: int,
@@ -75,7 +78,7 @@ def sum_residual_products(
     """For each tile: the high and low part of each entry of X'Wr, and then r'Wr."""
     longest = open_tiles(item, rows, cursor)
     point_at_fit(rows, cursor)
-    if not any_to_refine(solved, cursor):
+    if not any_in_step(any_to_refine(solved, cursor)):
         return
     scale = response_scale(factors, cursor, terms)
     for j in range(terms):

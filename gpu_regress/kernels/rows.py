@@ -7,6 +7,7 @@ from gpu_regress.kernels.language import (
     NAN,
     IntMatrix,
     Ints,
+    IntTable,
     LaneMatrix,
     any_lane,
     isnan,
@@ -15,9 +16,11 @@ from gpu_regress.kernels.language import (
     load_lanes,
     prefetch,
     sqrt,
+    when_staged,
     where,
     with_lane,
 )
+from gpu_regress.kernels.staging import any_in_warp, open_stage, take_staged
 
 # The fields of a column in a table. Its value in a row is the number at ADDRESS + row * STRIDE;
 # with a LEVEL, it is that number where the row's category code equals the level, and 0 elsewhere.
@@ -39,14 +42,25 @@ WEIGHT_FIELDS = 5
 class Rows(NamedTuple):
     """The data and the list of work: each tile in `order`, with each panel of responses."""
 
-    table: IntMatrix  # the terms, then the responses, which share one stride and storage
-    side: IntMatrix  # a table of PRECISION, FREQUENCY and one EXTRA column for the kernel's use
+    table: IntTable  # the terms, then the responses, which share one stride and storage
+    side: IntTable  # a table of PRECISION, FREQUENCY and one EXTRA column for the kernel's use
     edges: Ints  # tile t has rows edges[t] to edges[t + 1]
     owner: Ints  # each tile's group
     order: Ints
-    panels: IntMatrix  # responses that are read together
+    panels: IntTable  # responses that are read together
     n_responses: int
     weighted: int  # whether PRECISION or FREQUENCY is anything but ones
+
+
+@when_staged(open_stage)
+def start_reading(table: IntMatrix, side: IntMatrix, first_row: int, longest: int) -> int:
+    return longest
+
+
+@when_staged(any_in_warp)
+def any_in_step(condition: bool) -> bool:
+    """Whether to do work that reads rows, and that changes nothing where it is not needed."""
+    return condition
 
 
 def open_tiles(item: int, rows: Rows, cursor: IntMatrix) -> int:
@@ -62,7 +76,7 @@ def open_tiles(item: int, rows: Rows, cursor: IntMatrix) -> int:
         cursor[FIRST_ROW, lane] = rows.edges[tile]
         cursor[ROW_COUNT, lane] = rows.edges[tile + 1] - rows.edges[tile]
         longest = max(longest, cursor[ROW_COUNT, lane])
-    return longest
+    return start_reading(rows.table, rows.side, cursor[FIRST_ROW, 0], longest)
 
 
 def read_lane(
@@ -209,7 +223,15 @@ def read_side(
 
 
 def read_weights(rows: Rows, cursor: IntMatrix, done: int, n: int, weight: LaneMatrix) -> None:
-    """Set ROOT_WEIGHT, which is 0 past a tile's end; in a weighted fit, the other rows too."""
+    """Set ROOT_WEIGHT and, in a weighted fit, PRECISION and FREQUENCY."""
+    for column in range(2):
+        if rows.weighted:
+            read_side(rows, cursor, column, done, n, weight)
+    set_root_weights(rows, cursor, done, n, weight)
+
+
+def set_root_weights(rows: Rows, cursor: IntMatrix, done: int, n: int, weight: LaneMatrix) -> None:
+    """They are 0 past a tile's end."""
     left = 0.0
     for lane in range(LANES):
         left = with_lane(left, lane, cursor[ROW_COUNT, lane] - done)
@@ -217,8 +239,6 @@ def read_weights(rows: Rows, cursor: IntMatrix, done: int, n: int, weight: LaneM
         for i in range(min(n, weight.shape[1])):
             weight[ROOT_WEIGHT, i] = where(left > i, 1.0, 0.0)
         return
-    for column in range(2):
-        read_side(rows, cursor, column, done, n, weight)
     for i in range(min(n, weight.shape[1])):
         product = weight[PRECISION, i] * weight[FREQUENCY, i]
         weight[ROOT_WEIGHT, i] = sqrt(where((left > i) & (product > 0.0), product, 0.0))
@@ -229,6 +249,29 @@ def table_column(rows: Rows, cursor: IntMatrix, terms: int, j: int, lane: int) -
     return j if j < terms else terms + rows.panels[cursor[PANEL, lane], j - terms]
 
 
+def leave_out_missing(block: LaneMatrix, j: int, n: int, weight: LaneMatrix) -> None:
+    for i in range(min(n, block.shape[1])):
+        weight[ROOT_WEIGHT, i] = where(isnan(block[j, i]), 0.0, weight[ROOT_WEIGHT, i])
+
+
+def read_staged_block(
+    rows: Rows,
+    cursor: IntMatrix,
+    done: int,
+    n: int,
+    terms: int,
+    columns: int,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+) -> None:
+    suspect = take_staged(done, block, weight)
+    set_root_weights(rows, cursor, done, n, weight)
+    if suspect:
+        for j in range(columns):
+            leave_out_missing(block, j, n, weight)
+
+
+@when_staged(read_staged_block)
 def read_block(
     rows: Rows,
     cursor: IntMatrix,
@@ -266,8 +309,7 @@ def read_block(
                 codes_at_hand = j
             keep_level(block, j, weight, CODE, rows.table[j, LEVEL], n)
         if suspect:
-            for i in range(min(n, block.shape[1])):
-                weight[ROOT_WEIGHT, i] = where(isnan(block[j, i]), 0.0, weight[ROOT_WEIGHT, i])
+            leave_out_missing(block, j, n, weight)
 
 
 def point_at_fit(rows: Rows, cursor: IntMatrix) -> None:

@@ -9,6 +9,7 @@ from gpu_regress.kernels.language import (
     NAN,
     FloatMatrix,
     Floats,
+    FloatTable,
     IntMatrix,
     Ints,
     LaneMatrix,
@@ -49,6 +50,9 @@ NEEDS_REFINEMENT = 256
 # A column is uncertain by these shares of its shifted norm and of what the shift took away.
 SPREAD_ROUNDING = 1e-13
 OFFSET_ROUNDING = 1e-14
+# A term that is kept in doubt ruins the other estimates, but a residual that is kept harms nothing.
+# So the response gets only this share of that benefit of the doubt: about two units of rounding.
+RESPONSE_SHARE = 0.04
 CANCELLATION_TO_REFINE = 100.0
 
 FIT, RESPONSE = range(2)  # the rows of `index`
@@ -149,7 +153,7 @@ def reduce_factor(
     """Scale a factor, drop its dependent columns and fill in `column`; return its rank and flags.
 
     A column is dropped when what is new in it could be rounding error: its own, or that of the
-    earlier columns that explain the rest. The same test on the response finds an exact fit.
+    earlier columns that explain the rest. A stricter test of the response finds an exact fit.
     `storage_rounding[response, j]` is the relative precision of a column held in fewer bits.
     `noise[fit, j]`, unless empty, is further absolute uncertainty; infinity forces the drop.
     """
@@ -167,6 +171,8 @@ def reduce_factor(
         for i in range(j):
             limit = fma(abs(column[COEFFICIENT, i]), column[MARGIN, i], limit)
             cancelled = fma(abs(column[COEFFICIENT, i]), column[NORM, i], cancelled)
+        if j == terms:
+            limit *= RESPONSE_SHARE
         rounding = gather(storage_rounding, index, RESPONSE, j)
         if any_lane(rounding > 0.0):
             limit = max(limit, rounding * unshifted_norm(r, j, constant, column))
@@ -238,6 +244,32 @@ def store_solved(
         solved.flags[fit] = int(in_lane(flags, lane))
 
 
+def solve_factor(
+    factors: FloatMatrix,
+    index: IntMatrix,
+    terms: int,
+    constant: int,
+    min_obs: int,
+    used_rows: Lanes,
+    observations: Lanes,
+    storage_rounding: FloatMatrix,
+    noise: FloatMatrix,
+    solved: Solved,
+    r: LaneMatrix,
+    column: LaneMatrix,
+    row: LaneMatrix,
+) -> None:
+    """Solve the factor that is both in `r` and stored."""
+    rank, flags = reduce_factor(
+        index, terms, constant, used_rows, storage_rounding, noise, r, column, row
+    )
+    if any_lane((rank < terms) | (r[terms, terms] == 0.0)):
+        unscale_factor(r, terms, column)
+        store_entries(factors, index, FIT, terms, r)
+    flags = final_flags(flags, rank, observations, min_obs)
+    store_solved(solved, index, terms, observations, rank, flags, column)
+
+
 @kernel
 def solve_factors(
     item: int,
@@ -245,7 +277,7 @@ def solve_factors(
     terms: Size,
     constant: Size,
     min_obs: int,
-    storage_rounding: FloatMatrix,
+    storage_rounding: FloatTable,
     noise: FloatMatrix,
     solved: Solved,
     index: Annotated[IntMatrix, Scratch(2, "LANES")],
@@ -265,11 +297,18 @@ def solve_factors(
     load_factor(factors, index, FIT, terms, r)
     used_rows = gather(factors, index, FIT, USED_ROWS)
     observations = gather(factors, index, FIT, OBSERVATIONS)
-    rank, flags = reduce_factor(
-        index, terms, constant, used_rows, storage_rounding, noise, r, column, row
+    solve_factor(
+        factors,
+        index,
+        terms,
+        constant,
+        min_obs,
+        used_rows,
+        observations,
+        storage_rounding,
+        noise,
+        solved,
+        r,
+        column,
+        row,
     )
-    if any_lane((rank < terms) | (r[terms, terms] == 0.0)):
-        unscale_factor(r, terms, column)
-        store_entries(factors, index, FIT, terms, r)
-    flags = final_flags(flags, rank, observations, min_obs)
-    store_solved(solved, index, terms, observations, rank, flags, column)

@@ -9,6 +9,7 @@ from gpu_regress.kernels.language import (
     LaneMatrix,
     Scratch,
     Size,
+    in_step,
     kernel,
     where,
 )
@@ -30,6 +31,7 @@ from gpu_regress.kernels.rows import (
 MINIMUM, NEGATED_MAXIMUM, SUM = range(3)
 
 
+@in_step
 @kernel
 def summarize_tiles(
     item: int,

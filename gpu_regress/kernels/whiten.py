@@ -15,6 +15,7 @@ from gpu_regress.kernels.language import (
     Size,
     any_lane,
     fma,
+    in_step,
     kernel,
     sqrt,
     where,
@@ -105,6 +106,7 @@ def apply_meat(
         per_row[SQUARES, i] = where(exists, per_row[ROBUST, i], -1.0)
 
 
+@in_step
 @kernel
 def project_rows(
     item: int,

@@ -7,6 +7,7 @@ import numpy as np
 from gpu_regress.backends import Array, Backend, items_for
 from gpu_regress.data.design import Design
 from gpu_regress.kernels.factor import factor_tiles
+from gpu_regress.kernels.factor_and_solve import factor_and_solve
 from gpu_regress.kernels.factor_in_teams import factor_tiles_in_teams
 from gpu_regress.kernels.merge import merge_factors
 from gpu_regress.kernels.packed import shift_at
@@ -27,14 +28,9 @@ def factor(design: Design) -> Array:
     for panels in _response_panels(design, widest):
         width = panels.shape[1]
         kernel = factor_tiles_in_teams if team_rows else factor_tiles
-        arguments = (
-            terms,
-            constant,
-            width,
-            team_rows or backend.block_rows(terms + width),
-            factors,
-        )
-        design.launch(kernel, *arguments, panels=backend.to_device(panels))
+        rows_for = backend.factor_rows if design.n_responses == 1 else backend.block_rows
+        height = team_rows or rows_for(terms + width)
+        design.launch(kernel, terms, constant, width, height, factors, panels=panels)
 
     def merge(targets: Array, distance: int) -> None:
         merge_into(design, factors, targets, factors, targets + distance)
@@ -123,19 +119,42 @@ def solve(
         n_terms,
         constant,
         min_obs,
-        backend.to_device(
-            np.zeros((1, n_terms + 1)) if storage_rounding is None else storage_rounding
-        ),
+        np.zeros((1, n_terms + 1)) if storage_rounding is None else storage_rounding,
         xp.empty((0, n_terms + 1)) if noise is None else xp.ascontiguousarray(noise),
         solved,
     )
     return solved
 
 
+def fit_design(
+    design: Design, min_obs: int, storage_rounding: np.ndarray, noise: Array
+) -> tuple[Array, Solved]:
+    """Factor, solve and refine: the solved factors, and the solutions."""
+    backend, terms, constant = design.backend, design.n_terms, design.constant
+    if design.tiles.first is not None or design.n_responses > 1 or backend.team_rows(terms + 1):
+        factors = factor(design)
+        options = {"min_obs": min_obs, "storage_rounding": storage_rounding, "noise": noise}
+        solved = solve(factors, terms, constant, backend, **options)
+        refine(design, factors, solved)
+        return factors, solved
+    xp, factors = backend.xp, design.per_tile(factor_width(terms))
+    solved, any_to_refine = empty_solved(design.n_fits, terms, backend), xp.zeros(1, np.int64)
+    noise = xp.empty((0, terms + 1)) if noise is None else xp.ascontiguousarray(noise)
+    sizes = (terms, constant, backend.factor_rows(terms + 1))
+    arrays = (storage_rounding, noise, factors, solved, any_to_refine)
+    design.launch(factor_and_solve, *sizes, min_obs, *arrays)
+    if backend.to_host(any_to_refine)[0]:
+        _correct(design, factors, solved)
+    return factors, solved
+
+
 def refine(design: Design, factors: Array, solved: Solved) -> None:
     """Polish, in place, the fits that `solve` flagged."""
-    if not int(solved.flags.max()) & NEEDS_REFINEMENT:
-        return
+    if bool((solved.flags & NEEDS_REFINEMENT).any()):
+        _correct(design, factors, solved)
+
+
+def _correct(design: Design, factors: Array, solved: Solved) -> None:
     backend, terms = design.backend, design.n_terms
     sums = design.per_tile(2 * terms + 1, zeroed=True)
     design.launch(sum_residual_products, terms, design.block_rows, factors, solved, sums)

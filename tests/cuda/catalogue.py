@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from itertools import product
 
 from gpu_regress import kernels
 from gpu_regress.backends.cuda.backend import CudaBackend
@@ -16,9 +17,15 @@ _modules = [
 KERNELS = {k.name: k for module in _modules for k in vars(module).values() if isinstance(k, Kernel)}
 
 
-def sized(name, terms, **changes):
-    """The kernel's sizes for a design of this many terms, and the variant that they select."""
-    height = 16 if name.endswith("in_teams") else CudaBackend.block_rows(None, terms + 1)
+def sized(name, terms, weights=0, **changes):
+    """The kernel's sizes for a design of this many terms, and the variant that they select.
+
+    `weights` is how many columns of them a warp stages; `None` is for several responses.
+    """
+    weights = weights if KERNELS[name].in_step else None
+    rule = "factor_rows" if name.startswith("factor") and weights is not None else "block_rows"
+    rule = "team_rows" if name.endswith("in_teams") else rule
+    height = getattr(CudaBackend, rule)(None, terms + 1) or 16
     usual = {"terms": terms, "columns": terms + 1, "constant": 1, "width": 1, "height": height}
     usual |= {
         "method": 2,
@@ -29,13 +36,12 @@ def sized(name, terms, **changes):
     } | changes
     fixed = [size for size, kind in KERNELS[name].parameters.items() if kind.fixed]
     sizes = {size: usual.get(size, 1) for size in fixed}
-    return sizes, choose_variant(KERNELS[name], tuple(sizes.items()))
+    return sizes, choose_variant(KERNELS[name], tuple(sizes.items()), weights)
 
 
 def cases(*widths):
-    """Each kernel with each number of terms that gives it another variant."""
+    """Each kernel with each number of terms and way of reading that gives it another variant."""
     found = {}
-    for name in KERNELS:
-        for terms in widths:
-            found.setdefault(sized(name, terms)[1], (name, terms))
+    for case in product(KERNELS, widths, (0, 2, None)):
+        found.setdefault(sized(*case)[1], case)
     return list(found.values())

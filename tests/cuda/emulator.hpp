@@ -10,6 +10,7 @@ static Dim threadIdx, blockIdx, blockDim, gridDim;
 static jmp_buf on_fault;
 enum { FINE, STRAY_INDEX, UNEVEN_BARRIERS, SHARED_OVERRUN };
 
+#define EMULATED
 #define __device__
 #define __global__
 #define __shared__
@@ -22,6 +23,10 @@ template <class T> T unset() { T x; memset(&x, 0xFF, sizeof x); return x; }  // 
 template <class T> T __ldg(const T* address) { return *address; }
 inline double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
 inline long long __double_as_longlong(double x) { long long bits; memcpy(&bits, &x, 8); return bits; }
+inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
+inline int __double2loint(double x) { return __double_as_longlong(x); }
+inline double __hiloint2double(int high, int low) { return __longlong_as_double((long long)high << 32 | (unsigned)low); }
+inline float __int_as_float(int bits) { float x; memcpy(&x, &bits, 4); return x; }
 #undef isnan
 
 const unsigned SHARED_ENTRIES = 6144, MOST_THREADS = 1024, STACK = 1 << 16;
@@ -32,6 +37,41 @@ static void** arguments;
 static void call_kernel();  // written out after the kernel
 
 inline void __syncthreads() { swapcontext(&fibres[threadIdx.x], &scheduler); }
+// Kernels that use these have blocks of one warp.
+inline void __syncwarp() { __syncthreads(); }
+static long long offered[32];
+inline long long __shfl_xor_sync(unsigned, long long value, int distance) {
+  offered[threadIdx.x] = value;
+  __syncwarp();
+  value = offered[threadIdx.x ^ distance];
+  __syncwarp();
+  return value;
+}
+inline bool __any_sync(unsigned, bool condition) {
+  offered[threadIdx.x] = condition;
+  __syncwarp();
+  for (long long other : offered) condition |= other;
+  __syncwarp();
+  return condition;
+}
+
+// A copy spoils its target at once and happens only when it is waited for, so a missing wait shows.
+const int MOST_COPIES = 1024;
+static struct { void* target; const void* source; int bytes; } copies[32][MOST_COPIES];
+static int n_copies[32];
+template <int BYTES> void copy_later(bool wanted, double* target, long long address) {
+  if (!wanted) return;
+  CHECK_INDEX(n_copies[threadIdx.x] < MOST_COPIES && address % BYTES == 0);
+  memset(target, 0xFF, BYTES);
+  copies[threadIdx.x][n_copies[threadIdx.x]++] = {target, (const void*)address, BYTES};
+}
+inline void finish_copies() {
+  for (int& left = n_copies[threadIdx.x]; left > 0;) {
+    auto& copy = copies[threadIdx.x][--left];
+    memcpy(copy.target, copy.source, copy.bytes);
+  }
+}
+
 static void run_fibre() { call_kernel(); finished[threadIdx.x] = true; }
 
 static void run_team(bool backwards) {

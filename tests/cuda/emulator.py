@@ -24,7 +24,7 @@ class Emulated:
         self.name, self.types = name, [part.split()[0] for part in signature.split(", ")]
         unpacked = ", ".join(f"*({kind}*)arguments[{at}]" for at, kind in enumerate(self.types))
         whole = f"{SHIM}\n{source}\nstatic void call_kernel() {{ {name}({unpacked}); }}\n"
-        self._has_barriers = "__syncthreads" in source
+        self._has_barriers = "__sync" in source
         self._library = ctypes.CDLL(str(_build(whole)))
 
     def run(self, blocks, threads, shared_bytes, arguments, backwards):

@@ -14,9 +14,9 @@ NEEDS_LOCAL_MEMORY = {
 
 
 @pytest.mark.parametrize("architecture", ["sm_89", "sm_90"])
-@pytest.mark.parametrize(("name", "terms"), cases(2, 30))
-def test_kernel_compiles_and_its_arrays_stay_out_of_local_memory(name, terms, architecture):
-    usage = compile_for(sized(name, terms)[1], architecture)
+@pytest.mark.parametrize(("name", "terms", "weights"), cases(2, 30))
+def test_kernel_compiles_and_keeps_out_of_local_memory(name, terms, weights, architecture):
+    usage = compile_for(sized(name, terms, weights)[1], architecture)
     assert usage.stack <= NEEDS_LOCAL_MEMORY.get((name, terms), 64)
 
 

@@ -8,9 +8,9 @@ from gpu_regress.kernels import families, scores
 from tests.cuda.catalogue import cases, sized
 
 
-@pytest.mark.parametrize(("name", "terms"), cases(1, 4, 9, 30, 150))
-def test_kernel_matches_the_cpu(card, name, terms):
-    sizes, variant = sized(name, terms)
+@pytest.mark.parametrize(("name", "terms", "weights"), cases(1, 4, 9, 30, 150))
+def test_kernel_matches_the_cpu(card, name, terms, weights):
+    sizes, variant = sized(name, terms, weights)
     for card.backwards in (False, True):
         assert mismatches(variant, sizes, CudaBackend()) == []
 
@@ -19,7 +19,7 @@ def test_kernel_matches_the_cpu(card, name, terms):
     ("name", "terms", "changes"),
     [
         ("factor_tiles", 3, {"constant": 0}),
-        ("factor_tiles", 4, {"constant": 3, "width": 2}),
+        ("factor_tiles", 4, {"constant": 3, "width": 2, "weights": None}),
         ("factor_tiles_in_teams", 5, {"constant": 2, "width": 17}),
         ("factor_tiles_in_teams", 600, {}),
         *[("reweigh_rows", 2, {"family": family}) for family in families.FAMILIES.values()],

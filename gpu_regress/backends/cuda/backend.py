@@ -21,6 +21,7 @@ _BATCH_BYTES = 2**29  # enough to fill a card, and small enough that transfers o
 _BLOCKS_PER_MULTIPROCESSOR = 16  # when each needs a workspace
 _SMALL_WORKSPACE = 2**26  # bytes; not worth asking the driver what is free
 _MOST_BLOCKS = 2**31 - 1
+_SCALARS = {"int64": np.int64, "float64": np.float64, "bool": np.bool_}
 
 Result = TypeVar("Result")
 
@@ -54,6 +55,9 @@ class CudaBackend:
 
     def block_rows(self, columns: int) -> int:
         return 4 if columns <= 10 else 2  # from the compiler's count of registers
+
+    def factor_rows(self, columns: int) -> int:
+        return 8 if columns <= 10 else 4
 
     def tile_rows(self, columns: int) -> int:
         return 256 if columns <= _WIDEST_FOR_A_THREAD else max(2048, 8 * columns)
@@ -104,35 +108,52 @@ class CudaBackend:
 
     def launch(self, kernel: Kernel, n_items: int, *arguments: Any, work: int = 0) -> None:
         if n_items:
-            sizes = kernel.sizes(arguments)
-            variant = choose_variant(kernel, tuple(sizes.items()))
+            sizes, weights = kernel.sizes(arguments), None
+            if kernel.in_step and arguments[0].n_responses == 1:
+                weights = 2 * bool(arguments[0].weighted)
+            variant = choose_variant(kernel, tuple(sizes.items()), weights)
             self_check.verify(variant, sizes, self)
             self.launch_variant(variant, n_items, arguments)
 
     def launch_variant(self, variant: Variant, n_items: int, arguments: Sequence[Any]) -> None:
         """Launch without the check against the CPU."""
-        values: list[Any] = []
-        for kind, value in variant.kernel.flatten(arguments):
-            if not kind.ndim:
-                values.append(np.dtype(kind.dtype).type(value))
-                continue
-            if not isinstance(value, self.xp.ndarray) or value.device.id != self.index:
-                raise TypeError(f"{variant.kernel.name}: an array is not on {self.name}")
-            values += (value, np.int64(value.shape[0]), np.int64(value.shape[kind.ndim - 1]))
         layout = lay_out(variant, tuple(variant.kernel.sizes(arguments).items()))
         threads, entries = layout.threads, layout.workspace_entries
         per_block = 1 if variant.in_teams else threads
         in_progress = min(n_items, self._most_in_progress(entries, per_block))
-        if in_progress < per_block:
+        if in_progress < per_block and not variant.stage:
             threads = per_block = in_progress
         blocks = min(-(-in_progress // per_block), _MOST_BLOCKS)
-        with self.active():
+        with self.xp.cuda.Device(self.index):
             workspace = self.xp.empty(blocks * per_block * entries)
             opening = (np.int64(n_items), workspace, np.int64(entries))
+            values = self._flatten(variant.kernel, arguments)
             function = _compiled(self.xp, variant)
             function(
                 (blocks,), (threads,), (*opening, *values), shared_mem=8 * layout.shared_entries
             )
+
+    def _flatten(self, kernel: Kernel, arguments: Sequence[Any]) -> list[Any]:
+        """The arguments as the entry point takes them. The host's tables travel in one copy."""
+        values: list[Any] = []
+        tables = []
+        for kind, value in kernel.flatten(arguments):
+            if not kind.ndim:
+                values.append(_SCALARS[kind.dtype](value))
+                continue
+            if kind.from_host and isinstance(value, np.ndarray):
+                tables.append(len(values))
+            elif not isinstance(value, self.xp.ndarray) or value.device.id != self.index:
+                raise TypeError(f"{kernel.name}: an array is not on {self.name}")
+            values += (value, np.int64(value.shape[0]), np.int64(value.shape[kind.ndim - 1]))
+        if tables:
+            words = self.xp.asarray(
+                np.concatenate([values[at].view(np.int64) for at in tables], None)
+            )
+            for at in tables:
+                size, dtype = values[at].size, values[at].dtype
+                values[at], words = words[:size].view(dtype), words[size:]
+        return values
 
     def _most_in_progress(self, entries: int, per_block: int) -> int:
         """How many items may hold a workspace at once. The others take their turns."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from gpu_regress.kernels.language import Kernel
 
@@ -13,6 +14,22 @@ _SHARED_ENTRIES = 48 * 1024 // 8  # what every card offers without being asked
 # Much of a kernel's scratch is never live at once, so more entries fit than there are registers.
 _UNROLLED_ENTRIES = 400
 _UNROLLED_SIZE = 12
+_LEAST_STAGED_ROWS = 8  # 64 bytes of a column, the least that memory delivers at full speed
+_ENTRIES_IN_REGISTERS = 88  # of the block and what may leave for shared memory
+
+
+class Stage(NamedTuple):
+    """The shared memory through which a warp reads its tiles: `Stage` in staging.cuh."""
+
+    rows: int
+    columns: int
+    weights: int  # how many columns of them
+
+    @property
+    def entries(self) -> int:
+        columns = self.columns + self.weights
+        slots = -(-self.rows * columns // WARP) * WARP
+        return 2 * WARP + 3 * slots + 7 * columns + 2 + WARP * (self.rows * (columns | 1) | 1)
 
 
 @dataclass(frozen=True)
@@ -23,10 +40,11 @@ class Variant:
     fixed: tuple[tuple[str, int], ...]  # the sizes that are constants in it
     places: tuple[tuple[str, str], ...]  # of each scratch array
     in_teams: bool  # a block of threads does each item, rather than one thread
+    stage: Stage | None = None
 
     @property
     def most_threads(self) -> int:
-        return _LARGEST_TEAM if self.in_teams else _THREADS
+        return _LARGEST_TEAM if self.in_teams else WARP if self.stage else _THREADS
 
 
 @dataclass(frozen=True)
@@ -42,7 +60,7 @@ Sizes = tuple[tuple[str, int], ...]
 def _stored_entries(shape: tuple[int, ...], upper: bool, place: str) -> int:
     rows, columns = shape
     if upper:
-        return rows * columns - rows * (rows - 1) // 2
+        return rows * columns - rows * (rows - 1) // 2 + (columns if rows > columns else 0)
     return rows * (columns | 1 if place == SHARED else columns)  # odd, to spread over the banks
 
 
@@ -52,21 +70,44 @@ def _team_size(kernel: Kernel, shapes: dict[str, tuple[int, ...]]) -> int:
 
 
 @lru_cache(maxsize=1024)
-def choose_variant(kernel: Kernel, sizes: Sizes) -> Variant:
+def choose_variant(kernel: Kernel, sizes: Sizes, staged_weights: int | None = None) -> Variant:
+    """`staged_weights` is how many columns of weights a warp could read in step, if it could."""
     shapes = kernel.scratch_shapes(dict(sizes), lanes=1)
     if _team_size(kernel, shapes):
         return _for_teams(kernel, sizes, shapes)
     in_memory = {name: kind.shape[0] for name, kind in kernel.parameters.items() if kind.looked_up}
     fixed = tuple((name, size) for name, size in sizes if name not in in_memory.values())
-    entries = sum(rows * columns for n, (rows, columns) in shapes.items() if n not in in_memory)
-    largest = max((size for name, size in fixed if name != "stored"), default=0)
-    if entries <= _UNROLLED_ENTRIES and largest <= _UNROLLED_SIZE:
+    entries = {
+        name: _stored_entries(shape, kernel.parameters[name].upper, REGISTERS)
+        for name, shape in shapes.items()
+        if name not in in_memory
+    }
+    largest = max((size for name, size in fixed if name not in ("stored", "height")), default=0)
+    if sum(entries.values()) <= _UNROLLED_ENTRIES and largest <= _UNROLLED_SIZE:
+        if staged_weights is not None and not in_memory:
+            return _staged(kernel, sizes, entries, staged_weights)
         places = tuple((name, WORKSPACE if name in in_memory else REGISTERS) for name in shapes)
         return Variant(kernel, fixed, places, False)
     # One compilation serves every larger size.
     cursors = [name for name in shapes if kernel.parameters[name].shape[1] == "LANES"]
     places = tuple((name, REGISTERS if name in cursors else WORKSPACE) for name in shapes)
     return Variant(kernel, (), places, False)
+
+
+def _staged(kernel: Kernel, sizes: Sizes, entries: dict[str, int], weights: int) -> Variant:
+    """Seldom used scratch moves to shared memory, the largest first, until the rest fits."""
+    height, columns = dict(sizes)["height"], dict(sizes)["terms"] + 1
+    movable = [name for name in entries if kernel.parameters[name].seldom_used]
+    held = height * (columns + weights) + sum(entries[name] for name in movable)
+    stage, places = Stage(height, columns, weights), dict.fromkeys(entries, REGISTERS)
+    free = _SHARED_ENTRIES
+    for name in sorted(movable, key=entries.__getitem__, reverse=True):
+        if held > _ENTRIES_IN_REGISTERS and WARP * entries[name] + stage.entries <= free:
+            places[name], free, held = SHARED, free - WARP * entries[name], held - entries[name]
+    taller = stage._replace(rows=-(-_LEAST_STAGED_ROWS // height) * height)
+    return Variant(
+        kernel, sizes, tuple(places.items()), False, taller if taller.entries <= free else stage
+    )
 
 
 def _for_teams(kernel: Kernel, sizes: Sizes, shapes: dict[str, tuple[int, ...]]) -> Variant:
@@ -91,6 +132,10 @@ def _for_teams(kernel: Kernel, sizes: Sizes, shapes: dict[str, tuple[int, ...]])
 def lay_out(variant: Variant, sizes: Sizes) -> Layout:
     kernel, used = variant.kernel, dict.fromkeys((REGISTERS, SHARED, WORKSPACE), 0)
     shapes = kernel.scratch_shapes(dict(sizes), lanes=1)
+    if variant.stage:
+        moved = (name for name, place in variant.places if place == SHARED)
+        own = sum(_stored_entries(shapes[n], kernel.parameters[n].upper, REGISTERS) for n in moved)
+        return Layout(WARP, variant.stage.entries + WARP * own, 0)
     for name, place in variant.places:
         used[place] += _stored_entries(shapes[name], kernel.parameters[name].upper, place)
     # Items that need a workspace are long and few, so small blocks spread them over the card.

@@ -7,6 +7,7 @@
 
 #define INLINE __device__ __forceinline__
 typedef long long Int;
+extern __shared__ double shared_memory[];
 
 template <int N> struct Tuple { double at[N]; };
 
@@ -34,13 +35,15 @@ template <class T> struct Shared {
   }
 };
 
-// Only the entries on and above the diagonal, row by row.
+// Only the entries on and above the diagonal, row by row, then any row past the last column.
 template <class T> struct Upper {
   T* data;
   Int rows, columns;
+  int step;
   INLINE T& operator()(Int i, Int j) const {
-    CHECK_INDEX(0 <= i && i < rows && i <= j && j < columns);
-    return data[int(i) * int(columns) - (int(i) * int(i + 1) >> 1) + int(j)];
+    CHECK_INDEX(0 <= i && i < rows && (i <= j || (i == columns && 0 <= j)) && j < columns);
+    const int before = int(i) * int(columns) - (int(i) * int(i + 1) >> 1);
+    return data[(before + int(j) + (rows > columns && i == columns ? int(columns) : 0)) * step];
   }
 };
 

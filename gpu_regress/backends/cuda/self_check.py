@@ -50,6 +50,8 @@ def mismatches(variant: Variant, sizes: dict[str, int], card: "CudaBackend") -> 
     small = {name: min(size, _LARGEST_SIZE) for name, size in sizes.items()} | dict(variant.fixed)
     if "stored" in small:
         small["stored"] = shift_at(small["terms"] + 1)
+    if variant.stage:
+        small["weighted"] = int(variant.stage.weights > 0)
     with card.active():
         expected, found = Example(kernel, small, cpu), Example(kernel, small, card)
         cpu.launch(kernel, expected.n_items, *expected.arguments)

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import cast
 
 from gpu_regress.backends.cuda.expressions import C_TYPES, INT, Value, literal
-from gpu_regress.backends.cuda.layout import REGISTERS, SHARED, Variant
+from gpu_regress.backends.cuda.layout import REGISTERS, SHARED, Stage, Variant
 from gpu_regress.backends.cuda.statements import Program
 from gpu_regress.kernels.language import Type, extent
 
@@ -21,6 +21,8 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 class _Entry:
     def __init__(self, variant: Variant) -> None:
         self.variant, self.fixed = variant, {"LANES": 1, **dict(variant.fixed)}
+        if variant.stage:
+            self.fixed |= {"rows_weighted": int(variant.stage.weights > 0), "rows_n_responses": 1}
         self.parameters = ["Int n_items", "double* workspace", "Int workspace_entries"]
         self.records: dict[str, str] = {}
 
@@ -69,10 +71,11 @@ class _Entry:
         start = f"({element}*)next_{place}, {rows}, {columns}"
         if kind.upper:
             view, size = (
-                f"Upper<{element}> {name}_{{{start}}}",
-                f"{rows} * {columns} - {rows} * ({rows} - 1) / 2",
+                f"Upper<{element}> {name}_{{{start}, int(step)}}",
+                f"({rows} * {columns} - {rows} * ({rows} - 1) / 2"
+                f" + ({rows} > {columns}) * {columns}) * step",
             )
-        elif place == SHARED:
+        elif place == SHARED and self.variant.in_teams:
             view, size = (
                 f"Shared<{element}> {name}_{{{start}, {columns} | 1}}",
                 f"{rows} * ({columns} | 1)",
@@ -91,9 +94,23 @@ _FOR_THREADS = """\
   double* next_workspace = workspace + before * workspace_entries + threadIdx.x;"""
 _FOR_TEAMS = """\
   const Int first = blockIdx.x, stride = gridDim.x, step = 1;
-  extern __shared__ double shared_memory[];
   double* next_shared = shared_memory;
   double* next_workspace = workspace + first * workspace_entries;"""
+# The spare threads of the last warp take part too. `open_tiles` gives them the last tile again.
+_FOR_WARPS = """\
+  const Int step = stage::WARP, stride = gridDim.x * step, first = blockIdx.x * step + threadIdx.x;
+  double* next_shared = shared_memory + STAGE_ENTRIES + threadIdx.x;
+  n_items = (n_items + step - 1) / step * step;"""
+
+
+def _header(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _staging(stage: Stage) -> list[str]:
+    sizes = stage._asdict() | {"entries": stage.entries}
+    defined = [f"#define STAGE_{name.upper()} {size}" for name, size in sizes.items()]
+    return [*defined, _header("staging.cuh")]
 
 
 @cache
@@ -109,16 +126,17 @@ def cuda_source(variant: Variant) -> str:
             c_type, value = entry.argument(name, kind)
             outside.append(f"{c_type} {name}_ = {value};")
             arguments.append(Value(f"{name}_", kind, known=name in entry.fixed))
-    program = Program()
+    program = Program(staged=variant.stage is not None)
     call = program.call(cast(FunctionType, kernel.function), arguments)
     return "\n".join(
         [
-            resources.files(__package__).joinpath("prelude.cuh").read_text("utf-8"),
+            _header("prelude.cuh"),
+            *(_staging(variant.stage) if variant.stage else ()),
             *entry.records.values(),
             *program.definitions,
             f'extern "C" __global__ void __launch_bounds__({variant.most_threads}, 1)',
             f"{kernel.name}({', '.join(entry.parameters)}) {{",
-            _FOR_TEAMS if variant.in_teams else _FOR_THREADS,
+            _FOR_TEAMS if variant.in_teams else _FOR_WARPS if variant.stage else _FOR_THREADS,
             *(f"  {line}" for line in outside),
             "#pragma unroll 1",
             "  for (Int item = first; item < n_items; item += stride) {",

@@ -60,11 +60,14 @@ def _accepts(kind: Type, value: Value) -> bool:
 class Program:
     """The functions that a kernel reaches: a copy for each pattern of constant arguments."""
 
-    def __init__(self) -> None:
+    def __init__(self, staged: bool) -> None:
+        self._staged = staged
         self.definitions: list[str] = []
         self._names: dict[tuple[FunctionType, _Knowledge], str] = {}
 
     def call(self, function: FunctionType, arguments: list[Value]) -> Value:
+        if self._staged:
+            function = getattr(function, "when_staged", function)
         if hasattr(function, "primitive"):
             name = f"primitive::{function.__name__}"
         else:
