@@ -38,6 +38,12 @@ def small_cases() -> None:
     for n_rows, n_terms in ((2100, 14), (130, 120)):
         x = random.normal(size=(n_rows, n_terms))
         gr.lstsq(x, x[:, :3] + 1e-6 * random.normal(size=(n_rows, 3)), backend="gpu")
+    row = np.arange(1200)
+    long = {"x": np.sin(row), "y": np.cos(row * row), "age": row % 7, "year": row // 7 % 6}
+    long["cohort"] = long["year"] - long["age"]
+    effects = {"absorb": ["age", "year", "cohort"], "cluster": "age"}
+    gr.ols("y ~ x", long, backend="gpu", **effects).test("x = 0")
+    _ = gr.ols("y ~ x", long, backend="gpu").vcov
 
 
 def commands(scale: float, results: Path) -> dict[str, list[str] | None]:

@@ -12,7 +12,6 @@ from gpu_regress.data.design import Batch
 from gpu_regress.data.groups import Groups
 from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.memory import free_bytes
 
 Result = TypeVar("Result")
 _SMALLEST_BUDGET = 2**14
@@ -26,7 +25,6 @@ class Job(Generic[Result]):
     bytes_per_row: int
     bytes_per_group: int
     can_stream: bool = False
-    is_serial: bool = False  # each group keeps only one thread busy
 
 
 def run_in_batches(
@@ -50,9 +48,6 @@ def run_in_batches(
         return
     offsets = home.to_host(groups.offsets)
     cost = offsets * bytes_per_row + np.arange(len(offsets)) * job.bytes_per_group
-    if job.is_serial and (largest := int(np.diff(cost).max())) * backend.threads > budget:
-        share = min(largest, free_bytes() // (4 * backend.threads))
-        budget = backend.batch_bytes(bytes_per_row, for_each_thread=share)
 
     def run(first: int, last: int, variables: Variables | None) -> Result:
         start, stop = int(offsets[first]), int(offsets[last])

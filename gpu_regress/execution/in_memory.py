@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -37,29 +38,25 @@ def _numbered(spec: Spec, n_groups: int) -> pa.Table:
     return pa.table({spec.by[0]: np.arange(n_groups)})
 
 
-class _Keys:
-    """A stack's keys are made on first use: a card fits its groups faster than they are counted."""
-
-    def __set__(self, fitted: "Fitted", keys: pa.Table | None) -> None:
-        vars(fitted)["keys"] = keys
-
-    def __get__(self, fitted: "Fitted | None", owner: type) -> pa.Table:
-        if fitted is None:
-            raise AttributeError("keys")  # so that the field has no default
-        if vars(fitted)["keys"] is None:
-            n_groups = len(fitted.solution) // fitted.model.n_responses
-            vars(fitted)["keys"] = _numbered(fitted.model.spec, n_groups)
-        return vars(fitted)["keys"]
-
-
 @dataclass(frozen=True)
 class Fitted:
     """A solved model. Fit f belongs to row `f // n_responses` of the keys."""
 
     model: Model
-    keys: pa.Table = _Keys()
+    keys: pa.Table  # may be given as `None` for a stack of groups
     solution: Solution
     backend: str  # that did the work
+
+    def __post_init__(self) -> None:
+        if self.keys is None:
+            del vars(self)["keys"]
+
+    def __getattr__(self, name: Literal["keys"]) -> pa.Table:  # type: ignore[misc]
+        """A stack's keys are made on first use: a card fits groups faster than they are counted."""
+        if name != "keys":
+            raise AttributeError(name)
+        n_groups = len(self.solution) // self.model.n_responses
+        return vars(self).setdefault(name, _numbered(self.model.spec, n_groups))
 
 
 @dataclass(frozen=True)
@@ -104,12 +101,9 @@ def _worker(
     passes = ROLLING_PASSES if spec.kind == "rolling" else KINDS[spec.kind].passes
     passes += 2 * (spec.cov != "classical") + 10 * len(spec.absorb)
     per_row = passes * columns * (columns + 2 * model.n_responses)
-    serial = columns**3
-    if model.is_serial and resources.backend == "auto":
-        serial += int(home.xp.diff(groups.offsets).max()) * (100 if spec.absorb else columns**2)
     results = (variables.n_rows if spec.kind == "rolling" else len(groups)) * model.bytes_per_group
     values = variables.n_rows * variables.width
-    load = Load(8 * values + results, passes * values, variables.n_rows * per_row, serial)
+    load = Load(8 * values + results, passes * values, variables.n_rows * per_row, columns**3)
     backend = choose_backend(resources.backend, home, load, resources.memory)
     if held_per_row and resources.backend == "auto" and backend is not home:
         largest = int(np.diff(groups.offsets).max()) * (held_per_row + 8 * variables.width)
@@ -145,7 +139,7 @@ def fit_frame(
         solution = KINDS[spec.kind].fit(model, batch)
         return solution if backend is home else solution.moved(lambda array: move(array, home))
 
-    job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream, model.is_serial)
+    job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
     with _working_on(home, backend):
         solution = Solution.concatenate(list(run_in_batches(job, groups, home, backend)))
         if groups.order is not None:
