@@ -91,3 +91,27 @@ def test_kernels_cannot_run_uncompiled(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     with pytest.raises(gr.RegressError, match=r"NUMBA_DISABLE_JIT is set.*Unset it"):
         gr.ols("y ~ x", {"x": [1, 2, 3], "y": [1, 3, 2]})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+def test_what_a_limit_on_addresses_leaves_no_room_for_is_refused():
+    script = """
+import resource, numpy as np, psutil, gpu_regress as gr
+row = np.arange(240_000)
+data = {"g": row // 2, "k": row % 100, "many": row % 500, "y": row % 7}
+gr.ols("y ~ k", data, by="g", backend="cpu")
+limit = psutil.Process().memory_info().vms + 2 * 10**9
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+few = {name: values[:20_000] for name, values in data.items()}
+for fit in (
+    lambda: gr.ols("y ~ C(k)", data, by="g", backend="cpu"),
+    lambda: gr.rolling("y ~ C(many)", few, window=600, backend="cpu"),
+):
+    try:
+        fit()
+    except gr.RegressError as error:
+        print(error)
+"""
+    results, windows = output_of(script).splitlines()
+    assert "need 5.2 GB" in results
+    assert "need 4.0 GB" in windows

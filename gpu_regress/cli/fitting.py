@@ -1,12 +1,14 @@
 """`gpu-regress fit`."""
 
+import glob
 import json
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,11 +25,12 @@ from gpu_regress.cli.terminal import print_table, print_text
 from gpu_regress.data.files.replacing import check_folder, finish_replacing, replacing_folder
 from gpu_regress.data.files.writing import check_sheet, csv_writer, require_xlsx, table_writer
 from gpu_regress.data.frames import Flavor
-from gpu_regress.errors import RegressError, missing_extra
+from gpu_regress.errors import RegressError, listing, missing_extra
 from gpu_regress.execution.files import FileSource
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import concatenate, slices
 from gpu_regress.execution.progress import Stage
+from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.roles import named_columns
 from gpu_regress.fit.fit import Fit
@@ -98,7 +101,9 @@ def fingerprint(job: Job, source: FileSource) -> dict[str, Any]:
 
 def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) -> Tally:
     """Rows that are read are kept for the models in `sharing`."""
-    started, spec, record = time.perf_counter(), job.spec(), fingerprint(job, source)
+    started, record = time.perf_counter(), fingerprint(job, source)
+    job = _with_matching_responses(job, source)
+    spec = job.spec()
     if job.output:
         _check_output(job, source)
     if sharing and job.scheduler is None:
@@ -128,6 +133,27 @@ def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) ->
     return tally
 
 
+def _with_matching_responses(job: Job, source: FileSource) -> Job:
+    """A pattern stands for the columns that match it, and that the model has no other use for."""
+    given = job.responses or []
+    patterns = [name for name in given if glob.escape(name) != name]
+    if not patterns:
+        return job
+    used = [name for name in named_columns(job.spec()) if name not in patterns]
+    columns = source.open(used).variables(used)
+    responses = []
+    for name in given:
+        if name in columns or name not in patterns:
+            responses.append(name)
+        elif matching := [each for each in columns if fnmatchcase(each, name) and each not in used]:
+            responses += matching
+        else:
+            raise RegressError(
+                f"No column matches --responses {name!r}. There are: {listing(columns)}."
+            )
+    return replace(job, responses=list(dict.fromkeys(responses)))
+
+
 def describe_counts(statuses: Counter[str]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
 
@@ -144,7 +170,7 @@ def _check_output(job: Job, source: FileSource) -> None:
     ):
         raise RegressError(f"{job.output!r} is the input folder. Write the results elsewhere.")
     names = [f"{name}.{job.file_format}" for name in job.tables()]
-    names += [*model_files(bool(job.absorb)), RECORD, *[_REPORT] * job.report]
+    names += [*model_files(bool(job.absorb)) * (not job.no_model), RECORD, *[_REPORT] * job.report]
     check_folder(folder, names, [entry.path for entry in source.listing.entries])
 
 
@@ -209,7 +235,7 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     Stage("Writing", len(fitted.solution))
     tally = _write_fits(job, [fitted], tables, folder)
     if by_row:
-        rows = source.row_tables(fitted, RowTable.diagnostics(fitted), True)
+        rows = FittedRows(source, True).row_tables(fitted, RowTable.diagnostics(fitted), True)
         path = folder / f"diagnostics.{job.file_format}"
         source.near_rows(partial(write_rows, rows, path, job.file_format))
     if job.report:
@@ -223,21 +249,24 @@ def _write_fits(
 ) -> Tally:
     tally, kind, resources = Tally(), job.file_format, _own_resources(job)
     with ExitStack() as stack:
-        save = stack.enter_context(model_writer(folder, Flavor()))
+        saving = [] if job.no_model else [stack.enter_context(model_writer(folder, Flavor()))]
         writers: dict[str, Callable[[pa.Table], None]] = {
             name: stack.enter_context(table_writer(folder / f"{name}.{kind}", kind))
             for name in tables
         }
 
-        def write(part: Fitted, name: str | None) -> None:
-            if name is None:
-                return save(part)
+        def write(name: str, part: Fitted) -> None:
             writers[name](_table(part, name, tables[name], resources))
 
+        steps = [*(partial(write, name) for name in tables), *saving]
         for part in _in_slices(job, parts):
-            resources.host.map(partial(write, part), [*tables, None])
+            resources.host.map(partial(_apply, part), steps)
             tally.add(part)
     return tally
+
+
+def _apply(part: Fitted, step: Callable[[Fitted], None]) -> None:
+    step(part)
 
 
 def write_rows(tables: Iterable[pa.Table], path: Path, file_format: str) -> None:

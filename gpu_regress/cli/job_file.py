@@ -12,6 +12,7 @@ from gpu_regress.cli.job import Job, value_type
 from gpu_regress.errors import RegressError, unknown
 
 _KINDS = {name: value_type(hint) for name, hint in get_type_hints(Job).items()} | {"name": str}
+_NUMBERS_FOR_TEXT: dict[str, tuple[type, ...]] = {"memory": (int,), "span": (int, float)}
 _DESCRIPTIONS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -57,7 +58,7 @@ def _checked(table: dict[str, Any]) -> dict[str, Any]:
         kind = _KINDS[key]
         if get_origin(kind) is list:  # whose items are checked later
             value = value if isinstance(value, list) else [value]
-        elif (kind, type(value)) == (float, int) or (key, type(value)) == ("memory", int):
+        elif (kind, type(value)) == (float, int) or type(value) in _NUMBERS_FOR_TEXT.get(key, ()):
             value = kind(value)
         elif type(value) is not kind:
             raise RegressError(f"`{written}` must be {_DESCRIPTIONS[kind]}, not {value!r}.")

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import as_array, is_on_device
+from gpu_regress.data.periods import PandasType
 from gpu_regress.data.values import Values, from_arrow, from_sequence, to_arrow
 from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError, unknown_column
@@ -80,6 +81,8 @@ class Frame:
     describe_row: Callable[[int], str] = "row {} (counting from 0)".format
     matrix: Variables | None = None  # columns that are known to share a block
     group_size: int | None = None  # known of a stack of equal groups, keyed 0, 1, ...
+    # Of a pandas category, which has its order as a key but none in time.
+    is_unordered: Callable[[str], bool] = lambda _: False
     note_on_names: str = ""  # why a column may not be found
     _columns: dict[str, Values] = field(default_factory=dict)
 
@@ -118,22 +121,55 @@ def as_frame(data: Any) -> Frame:
         return _from_pandas(data)
     if nw.dependencies.is_polars_dataframe(data):
         return _from_polars(data)
-    hint = " Call its collect() first." if nw.dependencies.is_polars_lazyframe(data) else ""
     raise RegressError(
         "`data` must be a pandas, Polars or PyArrow frame, a dict of columns or a path, "
-        f"not {type(data).__name__}.{hint}"
+        f"not {type(data).__name__}."
     )
 
 
 def from_table(table: pa.Table, library: str) -> Frame:
-    described = json.loads((table.schema.metadata or {}).get(b"pandas", "{}")).get("columns", [])
-    ranked = {entry["field_name"] for entry in described if entry["pandas_type"] == "categorical"}
+    ranked = _pandas_categories(table.schema)
 
     def read(name: str) -> Values:
+        if periods := PandasType.of(table.field(name)):
+            return periods.as_category(table[name])
         return _with_meaningful_order(table[name]) if name in ranked else from_arrow(table[name])
 
-    native_type = (lambda name: table[name].type) if library == "pyarrow" else None
-    return Frame(table.column_names, table.num_rows, read, library, native_type)
+    def native_type(name: str) -> pa.DataType:
+        return (read(name) if PandasType.of(table.field(name)) else table[name]).type
+
+    return Frame(
+        table.column_names,
+        table.num_rows,
+        read,
+        library,
+        native_type if library == "pyarrow" else None,
+        is_unordered=lambda name: name in unordered_categories(table.schema),
+    )
+
+
+def _pandas_categories(schema: pa.Schema) -> set[str]:
+    described = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("columns", [])
+    return {
+        entry.get("field_name") for entry in described if entry.get("pandas_type") == "categorical"
+    }
+
+
+def unordered_categories(schema: pa.Schema) -> set[str]:
+    """Those from pandas that were never given an order."""
+    return _pandas_categories(schema) & {
+        field.name
+        for field in schema
+        if pa.types.is_dictionary(field.type) and not (field.type.ordered or PandasType.of(field))
+    }
+
+
+def _is_unordered(series: Any) -> bool:
+    """A category of numbers, dates or Periods needs no order of its own if it lists them rising."""
+    kind: Any = getattr(series, "dtype", None)
+    if getattr(kind, "name", "") != "category" or kind.ordered:
+        return False
+    return kind.categories.inferred_type == "string" or not kind.categories.is_monotonic_increasing
 
 
 def _with_meaningful_order(column: Values) -> Values:
@@ -182,6 +218,7 @@ def _from_pandas(data: Any) -> Frame:
         native_type=lambda name: series(name).dtype,
         index=data.index,
         index_levels=levels,
+        is_unordered=lambda name: _is_unordered(series(name)),
         note_on_names=SEVERAL_LEVELS * (data.columns.nlevels > 1),
     )
 
@@ -245,4 +282,9 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
                 f"Columns {indexed[0]!r} and {name!r} have different indexes. Match their rows by "
                 "label with pandas.DataFrame(data), or by position with to_numpy()."
             )
-    return Frame(list(columns), lengths.get(first, 0), lambda name: as_column(name, columns[name]))
+    return Frame(
+        list(columns),
+        lengths.get(first, 0),
+        lambda name: as_column(name, columns[name]),
+        is_unordered=lambda name: _is_unordered(columns[name]),
+    )

@@ -6,8 +6,13 @@ import pyarrow.compute as pc
 
 from gpu_regress.backends import Backend
 from gpu_regress.data.codes import encode_together
+from gpu_regress.data.files import dates
+from gpu_regress.data.files.cells import BOOLEAN
+from gpu_regress.data.files.numbers import CODE_LIKE, Notation, matches
 from gpu_regress.data.values import is_text
 from gpu_regress.errors import RegressError
+
+_UNSEEN = "\0unseen"
 
 
 def plain(labels: pa.Array) -> pa.Array:
@@ -19,12 +24,51 @@ def plain(labels: pa.Array) -> pa.Array:
     return labels.cast(pa.large_string()) if is_text(labels.type) else labels
 
 
+def _parsed(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The values of a type that some text spells, with null where it spells none."""
+    if kind == pa.bool_():
+        return pc.if_else(matches(text, BOOLEAN), pc.equal(pc.ascii_lower(text), "true"), None)
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        day_first, month_first = map(bool, dates.orders_shown(text))
+        if day_first == month_first:
+            text = pc.if_else(dates.ends_in_year(text), None, text)
+        return dates.read_dates(text, day_first)
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+        numbers = Notation().read(pc.if_else(matches(text, CODE_LIKE), None, text))
+        return numbers.cast(kind) if kind == pa.float32() else numbers
+    return pa.nulls(len(text))
+
+
+def _as_written(name: str, new: pa.Array, known: pa.Array) -> pa.Array:
+    """Typed labels in the spelling of a fit's, which a text file left as text, if any match."""
+    spellings = known.unique().drop_null()
+    values = _parsed(spellings, new.type)
+    if values.null_count == len(values):
+        return new
+    if len(values.drop_null().unique()) < len(values) - values.null_count:
+        raise RegressError(
+            f"{name!r} holds {new.type} values, but in the fit it held text, in which one such "
+            "value had two spellings. Give it as text."
+        )
+    places = pc.index_in(new.cast(values.type, safe=False), values, skip_nulls=True)
+    unseen = pc.if_else(new.is_valid(), pa.scalar(_UNSEEN, spellings.type), None)
+    return pc.coalesce(spellings.take(places), unseen)
+
+
 def _in_one_type(name: str, new: pa.Array, known: pa.Array) -> tuple[pa.Array, pa.Array]:
     new, known = plain(new), plain(known)
     if new.null_count == len(new):
         return pa.nulls(len(new), known.type), known
     if known.null_count == len(known):
         return new, pa.nulls(len(known), new.type)
+    if is_text(known.type) and not is_text(new.type):
+        new = _as_written(name, new, known)
+    if pa.types.is_floating(new.type) and pa.types.is_floating(known.type):
+        short = min(new.type, known.type, key=lambda kind: kind.bit_width)
+        narrowed = known.cast(short)
+        # Labels match as the shorter floats hold them, unless that would merge two of the fit's.
+        if short == known.type or len(narrowed.unique()) == len(known.unique()):
+            return new.cast(short), narrowed
     same_family = is_text(new.type) == is_text(known.type) and (
         pa.types.is_temporal(new.type) == pa.types.is_temporal(known.type)
     )

@@ -1,7 +1,7 @@
 """Warnings about labels in a file that were read as written, but may not be meant that way."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,16 +12,25 @@ from gpu_regress.data.labels import plain
 from gpu_regress.data.values import is_text
 from gpu_regress.errors import listing
 from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.models.model import Model
 
 _TOTALS = ["total", "totals", "subtotal", "grand total"]
 _MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "null", "NULL", "\\N", "."]
 _SORTS_IN_TIME = r"^(?:\d{4}[-/.]\d\d[-/.]\d\d|\d\d:)"
+# What word processors put for the keyboard's marks, and marks that do not show.
+_TYPOGRAPHY = {"[’‘‛ʼʻ´′]": "'", "[“”„″]": '"', r"[\p{Pd}−]": "-", r"\p{Cf}": ""}
 _MOST_NAMED = 5
 
 
-def warn_of_doubts(fitted: Fitted) -> None:
-    model = fitted.model
-    labels = [(name, fitted.keys[name], _key_doubts) for name in model.spec.by]
+def distinct_keys(fitted: Fitted) -> dict[str, pa.Array]:
+    """Of each key that is text."""
+    keys = {name: fitted.keys[name] for name in fitted.model.spec.by}
+    return {n: pc.unique(plain(key)) for n, key in keys.items() if is_text(plain(key[:0]).type)}
+
+
+def warn_of_doubts(model: Model, keys: Sequence[Mapping[str, pa.Array]]) -> None:
+    """`keys` are the `distinct_keys` of each part of a fit."""
+    labels = [(n, pa.chunked_array([part[n] for part in keys]), _key_doubts) for n in keys[0]]
     effects = zip(model.spec.absorb, model.effect_levels, strict=True)
     labels += [(name, levels, _level_doubts) for name, levels in effects]
     labels += [
@@ -31,8 +40,12 @@ def warn_of_doubts(fitted: Fitted) -> None:
     for name, column, doubts in labels:
         if is_text(plain(column[:0]).type):
             distinct = pc.unique(plain(column)).drop_null()
-            for doubt in (*_spelling_doubts(name, distinct), *doubts(name, distinct)):
-                warnings.warn(doubt, stacklevel=1)
+            warn_of_each([*_spelling_doubts(name, distinct), *doubts(name, distinct)])
+
+
+def warn_of_each(doubts: Iterable[str]) -> None:
+    for doubt in dict.fromkeys(doubts):
+        warnings.warn(doubt, stacklevel=1)
 
 
 def _key_doubts(name: str, labels: pa.Array) -> Iterator[str]:
@@ -52,7 +65,7 @@ def _level_doubts(name: str, labels: pa.Array) -> Iterator[str]:
     if missing := labels.filter(pc.is_in(labels, pa.array(_MISSING, labels.type))).to_pylist():
         yield (
             f"{name!r} has the value {missing[0]!r}, which is kept as a level. If it stands for a "
-            "missing value, leave those cells empty."
+            "missing value, leave those cells empty or, in a formula's term, name it with --na."
         )
 
 
@@ -66,7 +79,11 @@ def _bare_term_doubts(name: str, labels: pa.Array) -> Iterator[str]:
 
 
 def _folded(labels: pa.Array) -> pa.Array:
-    folded = pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(labels), "NFKD"))
+    folded = pc.utf8_trim_whitespace(labels)
+    if count(pc.invert(pc.string_is_ascii(folded))):
+        for marks, usual in _TYPOGRAPHY.items():
+            folded = pc.replace_substring_regex(folded, marks, usual)
+    folded = pc.utf8_lower(pc.utf8_normalize(folded, "NFKD"))
     folded = pc.replace_substring_regex(folded, r"\s\s+|[\t\r\n]", " ")
     return pc.replace_substring_regex(folded, r"^(-?\d+)\.0+$", r"\1")
 

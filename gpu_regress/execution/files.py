@@ -15,19 +15,21 @@ from gpu_regress.backends.choice import require_card
 from gpu_regress.data.codes import encode
 from gpu_regress.data.files.dataset import Dataset, Layout, Roles, survey_file
 from gpu_regress.data.files.listing import Listing
+from gpu_regress.data.files.missing import suspected_codes
 from gpu_regress.data.files.options import Files
 from gpu_regress.data.files.types import Role
 from gpu_regress.data.frames import Flavor, Frame, from_table
 from gpu_regress.data.sorting import count_rows
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.budget import Budget
-from gpu_regress.execution.doubts import warn_of_doubts
+from gpu_regress.execution.doubts import distinct_keys, warn_of_doubts, warn_of_each
 from gpu_regress.execution.in_memory import Fitted, fit_frame
 from gpu_regress.execution.joining import concatenate
+from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.roles import named_columns, roles_in_fit, roles_in_rows
-from gpu_regress.execution.sources import FileFrame, RowMapper
+from gpu_regress.execution.roles import measured, named_columns, roles_in_fit, roles_in_rows
+from gpu_regress.execution.sources import FileFrame, RowMapper, check_order
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.spec import Spec
@@ -53,6 +55,10 @@ class FileSource:
         self.files, self.resources = files, resources
         self.listing = listing or Listing(files.paths, resources.temp_dir)
         self._shared: Dataset | None = None
+        self._stamps = self.listing.stamps()
+
+    def is_unchanged(self) -> bool:
+        return self._stamps is not None and self._stamps == self.listing.stamps()
 
     def share(self, specs: Sequence[Spec]) -> None:
         """Read the columns of all these models together and only once, if memory holds them."""
@@ -85,27 +91,32 @@ class FileSource:
         """Do work that iterates over per-row results."""
         return work()
 
-    def fit(self, spec: Spec) -> tuple[Fitted, Flavor]:
-        parts = list(self.fit_parts(spec))
-        return parts[0] if len(parts) == 1 else concatenate(parts), Flavor()
+    def fit(self, spec: Spec, formula: Formula | None = None) -> tuple[Fitted, Flavor]:
+        with naming_lack_of_memory():
+            parts = list(self.fit_parts(spec, formula))
+            return parts[0] if len(parts) == 1 else concatenate(parts), Flavor()
 
-    def _prepare(self, spec: Spec) -> tuple[Dataset, Formula, Roles]:
-        hints = named_columns(spec)
+    def _prepare(
+        self, spec: Spec, formula: Formula | None = None
+    ) -> tuple[Dataset, Formula, Roles]:
+        hints = named_columns(spec) if formula is None else [*spec.option_columns, *formula.columns]
         dataset = self.open(hints)
-        formula = formula_of(spec, dataset.variables(hints))
+        formula = formula or formula_of(spec, dataset.variables(hints))
         roles = roles_in_fit(spec, formula)
         dataset.require(roles)
+        check_order(spec, dataset)
         return dataset, formula, roles
 
-    def fit_parts(self, spec: Spec) -> Iterable[Fitted]:
+    def fit_parts(self, spec: Spec, formula: Formula | None = None) -> Iterable[Fitted]:
         """One fit, except that rolling windows too many to hold come in parts, in input order."""
         require_card(self.resources.backend)
-        dataset, formula, roles = self._prepare(spec)
+        dataset, formula, roles = self._prepare(spec, formula)
         budget = Budget.of(self.resources, dataset.bytes_per_row(roles), spec, formula)
         layout = self._layout_if_large(dataset, roles, budget)
         if layout is None:
             table, layout = self._read(dataset, roles)
             require_rows(layout)
+            warn_of_each(suspected_codes(table, measured(roles)))
             Stage("Fitting", layout.n_rows)
             frame = file_frame(table, layout.describe_row)
             parts: Iterable[Fitted] = [fit_frame(spec, formula, frame, self.resources)]
@@ -114,10 +125,13 @@ class FileSource:
             from gpu_regress.execution.spilled import fit_spilled
 
             plan = Plan(spec, formula, self.resources, budget, layout.describe_row)
-            parts = fit_spilled(plan, layout.tables(budget.chunk_rows), layout.n_rows)
+            tables = _suspecting_codes(layout.tables(budget.chunk_rows), measured(roles))
+            parts = fit_spilled(plan, tables, layout.n_rows)
+        keys = []
         for part in parts:
-            warn_of_doubts(part)
+            keys.append(distinct_keys(part))
             yield part
+        warn_of_doubts(part.model, keys)
 
     def _read(self, dataset: Dataset, roles: Roles) -> tuple[pa.Table, Layout]:
         host, stage = self.resources.host, Stage("Reading", dataset.estimated_rows)
@@ -149,7 +163,7 @@ class FileSource:
             shown = roles | {
                 name: Role.EXACT
                 for name, role in roles.items()
-                if role == Role.NUMBER and not dataset.files[0].shows_fractions(name)
+                if role in (Role.NUMBER, Role.AMOUNT) and not dataset.files[0].shows_fractions(name)
             }
             roles = {name: shown.get(name, Role.CATEGORY) for name in dataset.names(roles)}
         return dataset, roles
@@ -179,6 +193,14 @@ class FileSource:
 
     def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
         return Flavor().frame(pa.concat_tables(self.row_tables(fitted, mapper, with_response)))
+
+
+def _suspecting_codes(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
+    doubts = []
+    for table in tables:
+        doubts += suspected_codes(table, names)
+        yield table
+    warn_of_each(doubts)
 
 
 def require_rows(layout: Layout) -> None:

@@ -1,6 +1,7 @@
 """How much memory there is."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -37,10 +38,23 @@ def _room_under_limits() -> Iterator[int]:
                 yield limit - getattr(process.memory_info(), usage)
 
 
+def exceeds_memory(n_bytes: int) -> bool:
+    return n_bytes > _UNCHECKED_BYTES and n_bytes > free_bytes()
+
+
 def check_results_fit(n_bytes: int, n_fits: int, n_terms: int) -> None:
-    if n_bytes > _UNCHECKED_BYTES and n_bytes > free_bytes():
+    if exceeds_memory(n_bytes):
         raise RegressError(
             f"{n_fits:,} fits of {n_terms:,} terms need {n_bytes / 1e9:,.1f} GB for their results, "
             f"but {free_bytes() / 1e9:,.1f} GB is free. A category with many levels belongs in "
             "`absorb`; otherwise fit the groups in parts."
         )
+
+
+@contextmanager
+def naming_lack_of_memory() -> Iterator[None]:
+    """For what no estimate foresaw. NumPy's and Arrow's messages have the size that failed."""
+    try:
+        yield
+    except MemoryError as error:
+        raise RegressError(f"Out of memory; use fewer rows or terms at a time. {error}") from None

@@ -8,6 +8,7 @@ import narwhals as nw
 
 from gpu_regress.data.files.options import Files
 from gpu_regress.data.frames import as_frame
+from gpu_regress.execution.lazy import LazySource
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import MemorySource, Source
 
@@ -21,4 +22,6 @@ def open_source(data: Any, resources: Resources) -> Source:
         from gpu_regress.execution.cluster.frames import DaskSource
 
         return DaskSource(data, resources)
+    if nw.dependencies.is_polars_lazyframe(data):
+        return LazySource(data, resources)
     return MemorySource(partial(as_frame, data), resources)

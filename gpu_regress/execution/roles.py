@@ -1,6 +1,6 @@
 """What a model does with each column, which decides how a file's text is read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
@@ -43,14 +43,19 @@ def _uses(factor: Factor, bare: Role) -> Iterable[tuple[str, Role]]:
 def roles_in_fit(spec: Spec, formula: Formula) -> dict[str, Role]:
     uses: list[tuple[str | None, Role]] = [(name, Role.KEY) for name in spec.by]
     for factor in formula.responses:
-        uses += _uses(factor, Role.NUMBER)
+        uses += _uses(factor, Role.AMOUNT)
     for factor in formula.factors:
         uses += _uses(factor, Role.CATEGORY if factor.category else Role.TERM)
     uses += [(name, Role.LABEL) for name in (*spec.absorb, spec.cluster)]
-    uses += [(name, Role.NUMBER) for name in (spec.weights, spec.frequency, spec.offset)]
+    uses += [(name, Role.AMOUNT) for name in (spec.weights, spec.frequency, spec.offset)]
     roles = _strongest([*uses, (spec.order, Role.EXACT)])
     # A key that is also a term keeps its integers.
-    return roles | {name: Role.EXACT for name in spec.by if roles[name] == Role.NUMBER}
+    return roles | {name: Role.EXACT for name in spec.by if roles[name] >= Role.NUMBER}
+
+
+def measured(roles: Mapping[str, Role]) -> list[str]:
+    """The columns whose numbers are fitted as such."""
+    return [name for name, role in roles.items() if role in (Role.TERM, Role.NUMBER, Role.AMOUNT)]
 
 
 def roles_in_rows(fitted: Fitted, with_response: bool) -> dict[str, Role]:

@@ -14,9 +14,12 @@ from gpu_regress.data.sorting import is_sorted_within_groups, sort_within_groups
 from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.batches import Job, run_in_batches
+from gpu_regress.execution.memory import exceeds_memory, free_bytes
+from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import ORDER, Model
 from gpu_regress.models.rolling import fit_windows, room_for_windows
 from gpu_regress.models.solution import Solution, fits_of_groups
+from gpu_regress.models.windows import longest_run
 
 _WORKING_BYTES = 64  # for each row of a batch: its window's bounds and its place
 
@@ -53,8 +56,30 @@ def in_order(model: Model, groups: Groups, frame: Frame, home: Backend) -> Group
     return replace(groups, variables=variables)
 
 
+def _factor_bytes_per_row(model: Model) -> int:
+    """Each run of windows has a factor for its middle, and up to two for the rows it is made of."""
+    n_terms = len(model.columns)
+    run = min(model.spec.window or longest_run(n_terms), longest_run(n_terms))
+    expands = model.spec.window is None and model.spec.span is None
+    return (2 if expands else 3) * 8 * factor_width(n_terms) // run
+
+
+def _check_room(model: Model, longest: int, bytes_per_row: int, n_rows: int) -> None:
+    n_bytes = longest * bytes_per_row + n_rows * model.bytes_per_group
+    if exceeds_memory(n_bytes):
+        raise RegressError(
+            f"The windows of a group of {longest:,} rows and {len(model.columns):,} terms need "
+            f"{n_bytes / 1e9:,.1f} GB with the results, but {free_bytes() / 1e9:,.1f} GB is free. "
+            "Use fewer terms, or split the group."
+        )
+
+
 def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solution:
     offsets, elsewhere = home.to_host(groups.offsets), backend.name != home.name
+    per_row = model.bytes_per_row + _WORKING_BYTES + _factor_bytes_per_row(model)
+    per_row += elsewhere * model.bytes_per_group
+    if not elsewhere and home.name == "cpu":
+        _check_room(model, int(np.diff(offsets).max()), per_row, groups.variables.n_rows)
     with home.active():
         results = room_for_windows(model, groups.variables.n_rows, home)
 
@@ -74,7 +99,7 @@ def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solut
             for name, values in own.arrays().items():
                 getattr(results, name)[fits] = move(values, home)
 
-    job = Job(fit, model.bytes_per_row + _WORKING_BYTES + elsewhere * model.bytes_per_group, 0)
+    job = Job(fit, per_row, 0)
     for _ in run_in_batches(job, groups, home, backend):
         pass
     return results

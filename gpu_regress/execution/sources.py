@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 
 from gpu_regress.data.frames import Flavor, Frame
 from gpu_regress.execution.in_memory import Fitted, fit_frame
+from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
+from gpu_regress.models.times import refuse_unordered
 from gpu_regress.spec import Spec
+
+if TYPE_CHECKING:
+    from gpu_regress.data.files.dataset import Dataset
 
 # Makes the per-row table of any run of rows.
 RowMapper = Callable[[Frame, Resources], pa.Table]
@@ -45,7 +50,13 @@ class Source(Protocol):
     @property
     def resources(self) -> Resources: ...
 
-    def fit(self, spec: Spec) -> tuple[Fitted | DistributedWindows, Flavor]: ...
+    def fit(
+        self, spec: Spec, formula: Formula | None = None
+    ) -> tuple[Fitted | DistributedWindows, Flavor]:
+        """`formula` is given to repeat an earlier fit."""
+
+    def is_unchanged(self) -> bool:
+        """Whether its rows are known to be as they were when it was opened."""
 
     def row_tables(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool
@@ -56,6 +67,11 @@ class Source(Protocol):
         """The per-row table, as the kind of frame that went in."""
 
 
+def check_order(spec: Spec, columns: "Frame | Dataset") -> None:
+    if spec.order is not None and spec.order in columns and columns.is_unordered(spec.order):
+        refuse_unordered(spec.order, [spec.order])
+
+
 @dataclass(frozen=True)
 class MemorySource:
     """A frame or arrays. `open` wraps them anew each time, so nothing stale is kept."""
@@ -64,11 +80,16 @@ class MemorySource:
     resources: Resources
     formula: Formula | None = None  # if the model has no text to parse
 
-    def fit(self, spec: Spec) -> tuple[Fitted, Flavor]:
+    def is_unchanged(self) -> bool:
+        return False
+
+    def fit(self, spec: Spec, formula: Formula | None = None) -> tuple[Fitted, Flavor]:
         frame = self.open()
         columns = [name for name in frame.names if name not in frame.index_levels]
-        formula = self.formula or formula_of(spec, columns)
-        fitted = fit_frame(spec, formula, frame, self.resources)
+        formula = formula or self.formula or formula_of(spec, columns)
+        check_order(spec, frame)
+        with naming_lack_of_memory():
+            fitted = fit_frame(spec, formula, frame, self.resources)
         flavor = frame.flavor(spec.key_columns)
         if spec.kind == "rolling" and frame.index is not None:
             flavor = WindowFlavor(flavor.library, flavor.key_types, frame.index)
@@ -81,6 +102,7 @@ class MemorySource:
 
     def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
         frame, k = self.open(), fitted.model.n_responses
-        table = mapper(frame, self.resources)
+        with naming_lack_of_memory():
+            table = mapper(frame, self.resources)
         index = frame.index if frame.index is None or k == 1 else frame.index.repeat(k)
         return frame.flavor(fitted.model.spec.by).frame(table, index)

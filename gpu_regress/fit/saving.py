@@ -20,6 +20,7 @@ from gpu_regress.data.files.replacing import check_folder, finish_replacing, rep
 from gpu_regress.data.files.writing import parquet_writer
 from gpu_regress.data.frames import Flavor, as_frame
 from gpu_regress.data.labels import plain
+from gpu_regress.data.periods import PandasType, read_stream
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import on_host
@@ -167,7 +168,7 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
     keys = pa.table({name: fits[f"key_{at}"] for at, name in enumerate(description["keys"])})
     if keys.num_columns and model.n_responses > 1:
         keys = keys.take(np.arange(0, len(solution), model.n_responses))
-    flavor = _flavor(description["frame"], pa.ipc.open_stream(labels[0][0].as_py()).read_all())
+    flavor = _flavor(description["frame"], read_stream(labels[0][0].as_py()))
     return Fitted(model, keys, solution, description["backend"]), flavor
 
 
@@ -188,5 +189,17 @@ def _flavor(library: str, key: pa.Table) -> Flavor:
         return Flavor()
     if key.num_columns == 0:
         return Flavor(library)
-    frame = key.to_pandas() if library == "pandas" else Flavor(library).frame(key)
-    return as_frame(frame).flavor(key.column_names)
+    if library != "pandas":
+        return as_frame(Flavor(library).frame(key)).flavor(key.column_names)
+    return Flavor(library, {name: _pandas_type(key, name) for name in key.column_names})
+
+
+def _pandas_type(key: pa.Table, name: str) -> Any:
+    import pandas as pd
+
+    periods, column = PandasType.of(key.field(name)), key[name].chunk(0)
+    if periods is None:
+        return key.select([name]).to_pandas().dtypes.iloc[0]
+    if pa.types.is_dictionary(column.type):
+        return pd.CategoricalDtype(periods.as_index(column.dictionary), column.type.ordered)
+    return periods.as_index(column[:0]).dtype

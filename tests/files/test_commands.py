@@ -216,3 +216,25 @@ def test_predict_loses_no_column(cli):
 def test_a_flag_of_one_value_cannot_be_repeated(flags, cli):
     assert "takes one value, but is given 2" in cli.mistake("fit", "a.csv", "y ~ x", *flags.split())
     assert "--output takes one" in cli.mistake("predict", "m", "a.csv", "-o", "a", "-o", "b")
+
+
+def test_patterns_of_responses_and_no_model(cli):
+    Path("data.csv").write_text(
+        "x,gene_a,gene_b,gene_x,z\n1,1,2,0,0\n2,3,6,1,0\n3,2,C,0,0\n4,4,8,0,0\n"
+    )
+    fit = ("fit", "data.csv", "~ x + gene_x", "--na", "C", "--na", "-999", "--responses")
+    cli(*fit, "gene_*", "--no-model", "-o", "out")
+    assert pd.read_parquet("out/metrics.parquet").response.tolist() == ["gene_a", "gene_b"]
+    assert not list(Path("out").glob("model*"))
+    assert "No column matches" in cli.mistake(*fit, "probe_*")
+
+
+def test_a_span_may_be_a_duration(cli):
+    Path("data.csv").write_text("t,y\n2020-01-01,1\n2020-02-01,3\n2020-03-01,2\n2020-04-01,4\n")
+    found = cli.table("fit", "data.csv", "y ~ 1", "--order", "t", "--span", "3mo")
+    assert found.estimate.round(9).tolist()[1:] == [2, 2, 3]
+    job = "[[job]]\ndata = 'data.csv'\nformula = 'y ~ 1'\norder = 't'\nna = [-9, 'C']\nspan = "
+    Path("jobs.toml").write_text(f"{job}'32d'\n{job}32\n")
+    cli("run", "jobs.toml")
+    for folder in ("job-1", "job-2"):
+        assert pd.read_parquet(f"{folder}/metrics.parquet").n_obs.tolist() == [1, 2, 2, 2]

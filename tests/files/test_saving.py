@@ -105,3 +105,20 @@ def test_saving_replaces_only_a_model(tmp_path):
     (tmp_path / "model.json").write_text("mine")
     with pytest.raises(gr.RegressError, match="not written by gpu-regress"):
         gr.ols("y ~ x", TABLE).save(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["bins", "bins of dates", "periods", "category of periods"])
+def test_keys_that_arrow_has_no_type_for(kind, tmp_path):
+    data = TABLE.to_pandas()
+    days = pd.to_datetime(data.x * 20, unit="D")
+    data["k"] = {
+        "bins": pd.cut(data.x, [0, 2, 10, 20]),
+        "bins of dates": pd.cut(days, 2),
+        "periods": days.dt.to_period("M"),
+        "category of periods": days.dt.to_period("M").astype("category"),
+    }[kind]
+    fit = gr.ols("y ~ x", data, by=["k", "g"])
+    fit.save(tmp_path)
+    loaded = gr.load(tmp_path)
+    pd.testing.assert_frame_equal(loaded.coefficients(), fit.coefficients())
+    pd.testing.assert_frame_equal(loaded.predict(data), fit.predict(data))

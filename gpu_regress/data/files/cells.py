@@ -23,9 +23,8 @@ _UNTIDY = r"^[^!#-&(-~]|[^!-~]$|[^ -~]"
 
 class BadCellError(Exception):
     def __init__(self, row: int, text: str, problem: str) -> None:
-        shown = text if len(text) <= 80 else text[:80] + "…"
-        super().__init__(f"{shown!r} {problem}.")
-        self.row = row
+        self.row, self.shown = row, repr(text if len(text) <= 80 else text[:80] + "…")
+        super().__init__(f"{self.shown} {problem}.")
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,8 @@ class Target:
     type: pa.DataType
     day_first: bool | None = None  # `None` if nothing settles it
     date_format: str | None = None
+    missing: tuple[str, ...] = ()  # the codes of --na that apply to it
+    levels: pa.Array | None = None  # of Periods or Intervals: those of all the files, in order
 
 
 def _hardly_repeats(column: pa.ChunkedArray) -> bool:
@@ -103,6 +104,13 @@ class Cells:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def without(self, codes: tuple[str, ...]) -> "Cells":
+        """With the cells that hold these codes emptied."""
+        coded = pc.is_in(self.text, pa.array(codes, TEXT)) if codes else None
+        if coded is None or not count(coded):
+            return self
+        return Cells(pc.if_else(coded, "", self.text), self.indices, self.notation)
 
     @cached_property
     def present(self) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,6 +10,8 @@ import pyarrow.parquet as pq
 from gpu_regress.data.files.cells import TEXT
 from gpu_regress.data.files.header import HEAD_LINES
 from gpu_regress.data.files.reader import Chunk, Reader, Request
+from gpu_regress.data.frames import SEVERAL_LEVELS, unordered_categories
+from gpu_regress.data.periods import PandasType
 from gpu_regress.data.values import is_text
 
 _ROWS_BETWEEN_SIGNALS = 2**23  # Arrow does not look for Ctrl-C while it reads
@@ -38,7 +41,7 @@ def _recast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     return pa.chunked_array(chunks, kind)
 
 
-class _Columnar(Reader):
+class Columnar(Reader):
     is_typed = True
 
     def _adopt(self, schema: pa.Schema) -> None:
@@ -48,6 +51,33 @@ class _Columnar(Reader):
         ranked = {c.get("field_name") for c in described if c.get("pandas_type") == "categorical"}
         self._types = [_usual_type(field.type, field.name in ranked) for field in schema]
         self._own_names = schema.names
+        self._periods = {
+            at: kind for at, field in enumerate(schema) if (kind := PandasType.of(field))
+        }
+        for at in self._periods:
+            self._types[at] = pa.dictionary(pa.int32(), TEXT, True)
+        self._levels: dict[int, dict[str, Any]] = {}
+        self.unordered = unordered_categories(schema)
+        self.header_note = SEVERAL_LEVELS * (len(from_pandas.get("column_indexes", [])) > 1)
+
+    def levels(self, name: str) -> dict[str, Any]:
+        at = self.names.place(name)
+        if at not in self._periods:
+            return {}
+        if at not in self._levels:
+            found: dict[str, Any] = {}
+            own = self._own_names[at]
+            with self._naming_failures():
+                for table in map(pa.table, self._tables([own], Request([own]), None)):
+                    found |= self._periods[at].sort_keys(table[own])
+            self._levels[at] = found
+        return self._levels[at]
+
+    def _column(self, table: pa.Table, place: int) -> pa.ChunkedArray:
+        column = table[self._own_names[place]]
+        if place in self._periods:
+            return self._periods[place].as_category(column)
+        return _recast(column, self._types[place])
 
     def _tables(
         self, names: list[str], request: Request, part: range | None
@@ -74,15 +104,12 @@ class _Columnar(Reader):
         first_row = self.first_row(part)
         wanted = list(dict.fromkeys(self._own_names[at] for at in places.values()))
         for table in map(pa.table, self._tables(wanted, request, part)):
-            columns = {
-                name: _recast(table[self._own_names[at]], self._types[at])
-                for name, at in places.items()
-            }
+            columns = {name: self._column(table, at) for name, at in places.items()}
             yield Chunk(self, first_row, table.num_rows, columns)
             first_row += table.num_rows
 
 
-class ParquetReader(_Columnar):
+class ParquetReader(Columnar):
     def _open(self, hints: Collection[str]) -> None:
         with pq.ParquetFile(self.path) as file:
             self._adopt(file.schema_arrow)
@@ -110,7 +137,7 @@ class ParquetReader(_Columnar):
                 )
 
 
-class ArrowReader(_Columnar):
+class ArrowReader(Columnar):
     def _batches(self, names: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         """The first is empty."""
         places = [self._own_names.index(name) for name in names or ()]

@@ -1,5 +1,6 @@
 """The files of a job, read as one table."""
 
+import warnings
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -7,22 +8,30 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpu_regress.data.files.cells import BadCellError, Cells, Target
+from gpu_regress.data.files.cells import TEXT, BadCellError, Cells, Target
 from gpu_regress.data.files.columnar import ArrowReader, ParquetReader
-from gpu_regress.data.files.dates import looks_like_a_number
 from gpu_regress.data.files.delimited import DelimitedReader
 from gpu_regress.data.files.excel import ExcelReader
 from gpu_regress.data.files.listing import Entry, Listing, format_of
+from gpu_regress.data.files.missing import without_codes
 from gpu_regress.data.files.options import Files
-from gpu_regress.data.files.reader import Chunk, Column, Reader, Request
-from gpu_regress.data.files.types import Evidence, Role, settle
+from gpu_regress.data.files.reader import Chunk, Reader, Request
+from gpu_regress.data.files.statistical import SasReader, StataReader
+from gpu_regress.data.files.types import Evidence, Role, digits_may_be_dates, settle
 from gpu_regress.errors import RegressError
 
 Roles = Mapping[str, Role]
 Advance = Callable[[int], object]  # hears how many more rows were read
-_READERS = {"parquet": ParquetReader, "arrow": ArrowReader, "xlsx": ExcelReader}
-_PARSED_AT_ONCE = (Role.TERM, Role.NUMBER)
+_READERS = {
+    "parquet": ParquetReader,
+    "arrow": ArrowReader,
+    "xlsx": ExcelReader,
+    "stata": StataReader,
+    "sas": SasReader,
+}
+_PARSED_AT_ONCE = (Role.TERM, Role.NUMBER, Role.AMOUNT)
 
 
 def open_file(entry: Entry, options: Files, hints: Collection[str]) -> Reader:
@@ -35,22 +44,25 @@ class Survey:
 
     n_rows: int = 0
     columns: dict[str, Evidence] = field(default_factory=lambda: defaultdict(Evidence))
+    left_out: str = ""
 
     @classmethod
     def of(cls, chunks: Iterable[Chunk], roles: Roles) -> "Survey":
         survey = cls()
         for chunk in chunks:
             survey.n_rows += chunk.n_rows
+            survey.left_out = chunk.file.left_out
             for name, role in roles.items():
-                survey.columns[name].add(_evidence(chunk.columns[name], role, chunk.file))
+                survey.columns[name].add(_evidence(chunk, name, role))
         return survey
 
 
-def _evidence(column: Column, role: Role, file: Reader) -> Evidence:
+def _evidence(chunk: Chunk, name: str, role: Role) -> Evidence:
+    column, file = chunk.columns[name], chunk.file
     if isinstance(column, Cells):
         return Evidence.of(column, role, file.options)
     if file.is_typed:
-        return Evidence(stored={column.type: file.label})
+        return Evidence(stored={column.type: file.label}, levels=file.levels(name))
     n_parsed = len(column) - column.null_count
     return Evidence(Counter(parsed=1, present=n_parsed, number=n_parsed))
 
@@ -62,9 +74,11 @@ def survey_file(file: Reader, roles: Roles, n_rows: int, advance: Advance = id) 
 
 
 def _numeric(roles: Roles, options: Files) -> set[str]:
-    if looks_like_a_number(options.date_format):
-        return set()
-    return {name for name, role in roles.items() if role in _PARSED_AT_ONCE}
+    return {
+        name
+        for name, role in roles.items()
+        if role in _PARSED_AT_ONCE and not digits_may_be_dates(role, options)
+    }
 
 
 @dataclass(frozen=True)
@@ -79,6 +93,9 @@ class Layout:
     @classmethod
     def of(cls, files: Sequence[Reader], roles: Roles, surveys: Sequence[Survey]) -> "Layout":
         targets, options = {}, files[0].options
+        for survey in surveys:
+            if survey.left_out:
+                warnings.warn(survey.left_out, stacklevel=1)
         for name, role in roles.items():
             evidence = Evidence()
             for survey in surveys:
@@ -114,11 +131,18 @@ def _convert(chunk: Chunk, name: str, target: Target) -> pa.ChunkedArray:
     column = chunk.columns[name]
     try:
         if isinstance(column, Cells):
-            return column.convert(target)
-        return column.cast(target.type)
+            column = column.without(target.missing).convert(target)
+        elif target.levels is not None:
+            places = pc.index_in(column.cast(TEXT), target.levels).combine_chunks()
+            column = pa.chunked_array(
+                [pa.DictionaryArray.from_arrays(places, target.levels, ordered=True)]
+            )
+        return without_codes(column, target.missing).cast(target.type)
     except BadCellError as error:
         where = chunk.file.describe(chunk.first_row + error.row)
-        raise RegressError(f"{where}, column {name!r}: {error}") from None
+        note = chunk.file.header_note if chunk.first_row + error.row == 0 else ""
+        problem = f"{error.shown} is not a value. {note}" if note else error
+        raise RegressError(f"{where}, column {name!r}: {problem}") from None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise RegressError(
             f"{chunk.file.label}, column {name!r}: other files hold {target.type}, and this one "
@@ -167,6 +191,9 @@ class Dataset:
         for name in names:
             for file in self.files:
                 file.names.place(name)
+
+    def is_unordered(self, name: str) -> bool:
+        return any(file.names.all[file.names.place(name)] in file.unordered for file in self.files)
 
     @property
     def estimated_rows(self) -> int:

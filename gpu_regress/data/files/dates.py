@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,7 @@ DATE_LIKE = (
 )
 _YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)\b"
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4})\b"
+_LIKELY_YEARS = range(1600, 2200)
 WITH_TIME = r":|\d[T\s]+\d"
 ADVICE = "is not a date that can be read. Correct it, or give its form as --date-format '%d %b %Y'"
 
@@ -54,7 +56,18 @@ def read_dates(text: pa.Array, day_first: bool) -> pa.Array:
 
 def read_each(text: pa.Array, date_format: str | None) -> pa.Array:
     """Arrow's own `strptime` would take 30 February for a day in March."""
-    return pa.array([_read_date(cell, date_format) for cell in text.to_pylist()], TIMESTAMP)
+    read = _read_digits if looks_like_a_number(date_format) else _read_date
+    return pa.array([read(cell, date_format) for cell in text.to_pylist()], TIMESTAMP)
+
+
+def _read_digits(cell: str | None, date_format: Any) -> datetime | None:
+    """A number is a date only if it has every digit, and a likely year: 11111 is no %Y%m."""
+    if cell is None or not re.fullmatch(r"\d+(?:[.,]\d+)?", cell):
+        return _read_date(cell, date_format)
+    width = len(datetime(2000, 1, 1).strftime(date_format.removesuffix("%f")))
+    cell = cell.zfill(width) if len(cell) == width - 1 else cell  # a spreadsheet drops a first 0
+    moment = _read_date(cell, date_format) if len(cell) >= width else None
+    return moment if moment and moment.year in _LIKELY_YEARS else None
 
 
 def _read_date(cell: str | None, date_format: str | None) -> datetime | None:

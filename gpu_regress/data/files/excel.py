@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Collection, Iterator
 from datetime import time, timedelta
-from itertools import islice
+from itertools import dropwhile, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from gpu_regress.data.files.cells import TEXT, Cells
+from gpu_regress.data.files.footer import Shape, left_out
 from gpu_regress.data.files.header import HEAD_LINES, Record, column_names, find_header
 from gpu_regress.data.files.numbers import Notation
 from gpu_regress.data.files.reader import Chunk, Reader, Request
@@ -39,18 +40,18 @@ class ExcelReader(Reader):
                 for sheet in book.sheet_names if wanted is None else [wanted]:
                     cells = book.get_sheet_by_name(sheet, load_merged_cells=True)
                     rows = cells.to_python(skip_empty_area=False, preserve_errors=True)
-                    filled = _filled(rows)
+                    filled = _filled(rows[: self.options.last_line])
                     head = islice(filled, HEAD_LINES + (self.options.header_line or 0))
                     records = [Record(line, list(map(self._text, row))) for line, row in head]
                     if records:
                         score, at = find_header(records, hints, self.options.header_line)
                         _fill_down(rows, cells.merged_cell_ranges, records[at].line)
-                        found[sheet] = score[0], records[at], filled[at + 1 :]
+                        found[sheet] = score[0], records, at, filled[at + 1 :]
         except CalamineError as error:
             raise self._unreadable(error) from None
         if not found:
             raise RegressError(f"{self.label} is empty.")
-        most = max(named for named, _, _ in found.values())
+        most = max(named for named, *_ in found.values())
         self._sheet, *others = (sheet for sheet in found if found[sheet][0] == most)
         if others and most:
             warnings.warn(
@@ -58,8 +59,22 @@ class ExcelReader(Reader):
                 "Choose with --sheet.",
                 stacklevel=1,
             )
-        _, header, self._rows = found[self._sheet]
-        self._own_names, self.estimated_rows = column_names(header), len(self._rows)
+        _, records, at, self._rows = found[self._sheet]
+        self._look_for_more_header(records, at)
+        if self.options.last_line is None:
+            self._leave_out_footer(Shape(records[at + 1 :], self.options.na))
+        self._own_names, self.estimated_rows = column_names(records[at]), len(self._rows)
+
+    def _leave_out_footer(self, shape: Shape) -> None:
+        later = (
+            (Record(line, list(map(self._text, row))), line > above + 1)
+            for (above, _), (line, row) in dropwhile(
+                lambda pair: pair[1][0] == pair[0][0] + 1, pairwise(self._rows)
+            )
+        )
+        if first := shape.first_left_out(later):
+            self.left_out = left_out(f"{self.label}, sheet {self._sheet!r}", first)
+            self._rows = [(line, row) for line, row in self._rows if line < first.line]
 
     def describe(self, row: int) -> str:
         return f"{self.label}, sheet {self._sheet!r}, line {self._rows[row][0]}"

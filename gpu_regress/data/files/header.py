@@ -5,9 +5,10 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
-from gpu_regress.errors import RegressError, listing, unknown
+from gpu_regress.errors import RegressError, listing, unknown_column
 
 HEAD_LINES = 200
 _HEADER_CANDIDATES = 50
@@ -34,6 +35,18 @@ def column_names(header: Record) -> list[str]:
     return [_tidy(cell) for cell in header.cells]
 
 
+def _without_later_tables(records: Sequence[Record], wanted: set[str]) -> Sequence[Record]:
+    """Up to the first blank line under a table that has all the wanted names."""
+    width = None
+    for at, (above, record) in enumerate(pairwise(records), 1):
+        if record.line > above.line + 1:
+            if width == len(above.cells):
+                return records[:at]
+        elif width is None and at <= _HEADER_CANDIDATES and wanted and any(above.cells[1:]):
+            width = len(record.cells) if wanted <= set(map(_fold, above.cells)) else None
+    return records
+
+
 def find_header(
     records: Sequence[Record], hints: Collection[str], line: int | None
 ) -> tuple[tuple[int, ...], int]:
@@ -46,7 +59,9 @@ def find_header(
         if first is None:
             raise RegressError(f"--header-line {line} is past the end of the file.")
         return find_header(records[first : first + 1], hints, None)[0], first
-    wanted, widths = set(map(_fold, hints)), Counter(len(record.cells) for record in records)
+    wanted = set(map(_fold, hints))
+    records = _without_later_tables(records, wanted)
+    widths = Counter(len(record.cells) for record in records)
     usual, agreeing = max(widths.items(), key=lambda item: item[::-1])
     filled = [sum(map(bool, map(str.strip, record.cells))) for record in records]
     fullest = max(filled)
@@ -65,8 +80,9 @@ def find_header(
 class Names:
     """A file's column names. A model may spell one in another letter case, if that is unique."""
 
-    def __init__(self, names: Sequence[str], label: str) -> None:
-        self.all, self._label = list(names), label
+    def __init__(self, names: Sequence[str], label: str, note: str = "") -> None:
+        """`note` says why a column may not be found."""
+        self.all, self._label, self._note = list(names), label, note
         self._folded: dict[str, list[int]] = defaultdict(list)
         for at, name in enumerate(names):
             self._folded[_fold(name)].append(at)
@@ -77,13 +93,13 @@ class Names:
     def place(self, name: str) -> int:
         alike = self._folded.get(_fold(name), [])
         if not alike:
-            problem = unknown("column", name, filter(None, self.all))
+            problem = unknown_column(name, filter(None, self.all), self._note)
             raise RegressError(f"{self._label}: {problem}")
         found = [at for at in alike if self.all[at] == name] or alike
         if len(found) > 1:
             raise RegressError(
                 f"{self._label}: {name!r} could be more than one column: "
-                f"{listing(self.all[at] for at in found)}. Rename one."
+                f"{listing(self.all[at] for at in found)}. {self._note or 'Rename one.'}"
             )
         return found[0]
 

@@ -7,6 +7,7 @@ import shutil
 import stat
 import sys
 import tempfile
+import time
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,10 @@ FORMATS = {
     **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
     **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
+    ".dta": "stata",
+    ".sas7bdat": "sas",
 }
+_FINE_TICK_NS, _COARSE_TICK_NS = 5 * 10**7, 2 * 10**9  # of file systems' clocks
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # Standard input has no name to tell its format by.
 _SUFFIX_OF_START = {
@@ -34,6 +38,7 @@ _SUFFIX_OF_START = {
     b"\x1f\x8b": ".csv.gz",
     b"PK\3\4": ".xlsx",
     b"\xff\xff\xff\xff": ".arrows",
+    b"<stata_d": ".dta",
 }
 
 
@@ -58,6 +63,18 @@ class Listing:
             for entry in self._entries(given, temp_dir):
                 found.setdefault(entry.path.resolve(), entry)
         self.entries = list(found.values())
+
+    def stamps(self) -> list[tuple[int, ...]] | None:
+        """What changes when a file is written; `None` if a write just now might not show."""
+        try:
+            stats = [entry.path.stat() for entry in self.entries]
+        except OSError:
+            return None
+        for each in stats:
+            tick = _FINE_TICK_NS if each.st_mtime_ns % 10**9 else _COARSE_TICK_NS
+            if time.time_ns() - max(each.st_mtime_ns, each.st_ctime_ns) < tick:
+                return None
+        return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
 
     def _entries(self, given: str, temp_dir: str | None) -> list[Entry]:
         path = Path(os.path.expanduser(given))
@@ -102,7 +119,9 @@ def _search(path: Path, given: str) -> tuple[Path, list[Path]]:
             elif not _is_hidden(match):
                 found.append(match)
     if not found:
-        raise RegressError(f"There is no CSV, Parquet, Arrow or Excel file in {given!r}.")
+        raise RegressError(
+            f"There is no CSV, Parquet, Arrow, Excel, Stata or SAS file in {given!r}."
+        )
     return root, found
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = ("", ".", "NA", "N/A", "#N/A", "#NA", "<NA>", "NaN", "NaT", "null", "None", "\\N")
+MISSING = ("", ".", "..", "NA", "N/A", "#N/A", "#NA", "<NA>", "NaN", "NaT", "null", "None", "\\N")
 INTEGER = r"^(?:0|-?[1-9]\d{0,18})$"
 # Digits among marks and signs, as in $1,200.50 or 12%: meant as a number, readable or not.
 NUMBER_LIKE = r"^[^\pL\d]*\d[\d.,'’_\pZ]*(?:[eE][-+]?\d+)?[^\pL\d]*$"
@@ -41,6 +41,12 @@ def cast_all(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 def is_missing(text: pa.Array) -> pa.Array:
     return pc.is_in(pc.ascii_lower(text), pa.array([word.lower() for word in MISSING]))
+
+
+def numeric_codes(codes: Iterable[str]) -> dict[str, float]:
+    """The missing codes that are numbers, which match by value: -999 is also -999.0."""
+    form = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+    return {code: float(code.replace(",", ".")) for code in codes if re.fullmatch(form, code)}
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
@@ -89,6 +95,6 @@ def advice(text: str) -> str:
             "with --decimal comma or --decimal point"
         )
     return (
-        "is not a number. Correct it, or leave the cell empty if the value is missing. "
+        "is not a number. Correct it, or name it with --na if it stands for a missing value. "
         "For categories, write C(...) in the formula; for dates, give --date-format"
     )

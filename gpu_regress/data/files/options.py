@@ -1,7 +1,9 @@
 """A path, and how to read what is there."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from gpu_regress.errors import RegressError
@@ -24,6 +26,8 @@ class Files:
     month_first: bool = False
     date_format: str | None = None
     sheet: str | None = None
+    na: Any = ()  # more codes for a missing value, as text or numbers
+    last_line: int | None = None
 
     def __post_init__(self) -> None:
         paths = self.paths if isinstance(self.paths, list | tuple) else [self.paths]
@@ -49,6 +53,13 @@ class Files:
             object.__setattr__(self, "decimal", _DECIMALS[self.decimal])
         if self.header_line is not None:
             whole_number("--header-line", self.header_line, 1)
+        if self.last_line is not None:
+            whole_number("--last-line", self.last_line, self.header_line or 1)
+        codes = [self.na] if isinstance(self.na, str | Real) else self.na
+        codes = () if codes is None else codes
+        if not isinstance(codes, Collection) or not all(isinstance(c, str | Real) for c in codes):
+            raise RegressError(f"--na takes text or numbers, not {self.na!r}.")
+        object.__setattr__(self, "na", tuple(str(code).strip() for code in codes))
         if self.day_first + self.month_first + (self.date_format is not None) > 1:
             raise RegressError("Give only one of --day-first, --month-first and --date-format.")
 

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from gpu_regress.data.files.cells import Cells
-from gpu_regress.data.files.header import Names
+from gpu_regress.data.files.footer import several_header_lines
+from gpu_regress.data.files.header import Names, Record
 from gpu_regress.data.files.listing import Entry, format_of
 from gpu_regress.data.files.options import Files
 from gpu_regress.errors import RegressError
@@ -41,6 +42,9 @@ class Reader:
 
     is_typed = False  # whether its format records types
     index_names: Collection[str] = ()  # of the columns that only label the rows
+    unordered: Collection[str] = ()  # pandas categories whose order means nothing in time
+    header_note = ""  # why a column may not be found, or its first row not be read
+    left_out = ""  # a warning, once reading has found that the table ends before the file does
     _own_names: Sequence[str]
     estimated_rows: int
 
@@ -50,7 +54,7 @@ class Reader:
             self._open(hints)
         own = Names(self._own_names, self.label)
         self._partition = {n: value for n, value in entry.partition.items() if n not in own}
-        self.names = Names([*self._own_names, *self._partition], self.label)
+        self.names = Names([*self._own_names, *self._partition], self.label, self.header_note)
 
     def _open(self, hints: Collection[str]) -> None:
         """Find `_own_names` and `estimated_rows`."""
@@ -74,6 +78,17 @@ class Reader:
     def _sample(self, place: int) -> Sequence[str] | None:
         """Some of a column's text; `None` if it holds none."""
         return None
+
+    def levels(self, name: str) -> dict[str, Any]:
+        """The text of each value of a column of Periods or Intervals, and what sorts it."""
+        return {}
+
+    def _look_for_more_header(self, records: Sequence[Record], header_at: int) -> None:
+        if lines := several_header_lines(records, header_at, self.options.na):
+            self.header_note = (
+                "The header seems to take several lines ({} and {}), but the column names must be "
+                "on one. Join those lines, or keep one.".format(*lines)
+            )
 
     def shows_fractions(self, name: str) -> bool:
         """Whether a column's first rows of text prove that it does not hold only integers."""
@@ -107,7 +122,7 @@ class Reader:
             raise
         except UnicodeError:
             other = (
-                " If it is not text, end its name in .parquet, .arrow or .xlsx, whichever it is."
+                " If it is not text, end its name in .parquet, .arrow, .xlsx, .dta or .sas7bdat."
             )
             raise RegressError(
                 f"{self.label} is not {self.options.encoding} text. Name its encoding, as in "

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +25,21 @@ class Role(IntEnum):
     TERM = 3  # numbers or dates if most of it is, else a category
     TEXT = 4
     NUMBER = 5
-    EXACT = 6  # like a number, but it is shown again, so integers stay integers
+    AMOUNT = 6  # a response or a weight, which is seldom a date
+    EXACT = 7  # like a number, but it is shown again, so integers stay integers
+
+
+def digits_may_be_dates(role: Role, options: Files) -> bool:
+    """A count can look like a year or a month by chance, but hardly like a whole date."""
+    form = options.date_format or ""
+    return dates.looks_like_a_number(form) and (role != Role.AMOUNT or "%d" in form)
+
+
+def missing_codes(role: Role, options: Files) -> tuple[str, ...]:
+    """Those of --na that apply. Keys and labels keep their text: C is also a ticker."""
+    if role == Role.LABEL:
+        return tuple(numbers.numeric_codes(options.na))
+    return () if role in (Role.KEY, Role.TEXT) else options.na
 
 
 @dataclass
@@ -33,16 +48,19 @@ class Evidence:
 
     rows: Counter[str] = field(default_factory=Counter)
     stored: dict[pa.DataType, str] = field(default_factory=dict)  # and a file that has each
+    levels: dict[str, Any] = field(default_factory=dict)  # of Periods, each with what sorts it
 
     def add(self, other: "Evidence") -> None:
         self.rows.update(other.rows)
         self.stored = other.stored | self.stored
+        self.levels |= other.levels
 
     @classmethod
     def of(cls, cells: Cells, role: Role, options: Files) -> "Evidence":
         rows = Counter({"text": 1})
         if role == Role.TEXT:
             return cls(rows)
+        cells = cells.without(missing_codes(role, options))
         present = cells.present
         rows["present"] = cells.rows_with(present.is_valid())
         rows["filled"] = cells.rows_with(pc.not_equal(cells.text, ""))
@@ -57,17 +75,17 @@ class Evidence:
             rows["plain number"] = cells.rows_with(plain)
             rows["boolean"] = cells.rows_with(matches(present, BOOLEAN))
         elif role >= Role.TERM:
-            rows.update(_count_values(cells, options))
+            rows.update(_count_values(cells, role, options))
         return cls(rows)
 
 
-def _count_values(cells: Cells, options: Files) -> dict[str, int]:
+def _count_values(cells: Cells, role: Role, options: Files) -> dict[str, int]:
     """The rows that are meant as numbers, dates and truth values, readable or not."""
     present = cells.present
     if options.date_format is None and cells.iso_dates:
         return _count_dates(cells, present.is_valid(), options)
     read = cells.numbers.is_valid()
-    if read.equals(present.is_valid()) and not dates.looks_like_a_number(options.date_format):
+    if read.equals(present.is_valid()) and not digits_may_be_dates(role, options):
         return {"number": cells.rows_with(read)}
     dated = pc.or_kleene(_marked_dates(cells, options), matches(present, dates.DATE_LIKE))
     meant = pc.or_(read, pc.and_not(matches(present, numbers.NUMBER_LIKE), dated))
@@ -144,7 +162,10 @@ def settle(name: str, role: Role, evidence: Evidence, options: Files) -> Target:
     kind = common_type(name, types, role in (Role.CATEGORY, Role.LABEL, Role.KEY, Role.TEXT))
     if rows["text"] and pa.types.is_dictionary(kind):
         kind = TEXT
-    return Target(kind, day_first, options.date_format)
+    levels = None
+    if evidence.levels and pa.types.is_dictionary(kind):
+        levels = pa.array(sorted(evidence.levels, key=evidence.levels.__getitem__), TEXT)
+    return Target(kind, day_first, options.date_format, missing_codes(role, options), levels)
 
 
 def _is_textual(kind: pa.DataType) -> bool:

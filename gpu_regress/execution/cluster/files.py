@@ -4,18 +4,22 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
 from gpu_regress.data.files.cells import Target
 from gpu_regress.data.files.dataset import Dataset, Layout, Roles, convert, survey_file
+from gpu_regress.data.files.missing import suspected_codes
 from gpu_regress.data.files.reader import Reader, Request
 from gpu_regress.errors import RegressError, missing_extra
-from gpu_regress.execution.doubts import warn_of_doubts
+from gpu_regress.execution.doubts import distinct_keys, warn_of_doubts, warn_of_each
 from gpu_regress.execution.files import FileSource, Result, file_frame, require_rows
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.roles import measured
 from gpu_regress.execution.sources import RowMapper
+from gpu_regress.formula.parse import Formula
 from gpu_regress.spec import Spec
 
 try:
@@ -76,14 +80,18 @@ class ClusterFiles(FileSource):
             starts += [start + file.first_row(part) for part in parts]
         return pieces, starts, layout
 
-    def fit_parts(self, spec: Spec) -> Iterable[Fitted]:
-        dataset, formula, roles = self._prepare(spec)
+    def fit_parts(self, spec: Spec, formula: Formula | None = None) -> Iterable[Fitted]:
+        dataset, formula, roles = self._prepare(spec, formula)
         pieces, _, layout = self._pieces(dataset, roles)
         require_rows(layout)
+        pieces = kept(pieces)
+        suspect = partial(suspected_codes, names=measured(roles))
+        warn_of_each(chain.from_iterable(dask.compute(*for_each(suspect, pieces))))
         fitted = fit_pieces(spec, formula, pieces, self.resources, layout.describe_row)
         if isinstance(fitted, Windows):
+            warn_of_doubts(fitted.like.model, dask.compute(*for_each(distinct_keys, fitted.parts)))
             return OneAtATime(fitted.parts)
-        warn_of_doubts(fitted)
+        warn_of_doubts(fitted.model, [distinct_keys(fitted)])
         return [fitted]
 
     def row_tables(

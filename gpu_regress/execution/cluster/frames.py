@@ -7,6 +7,7 @@ from typing import Any
 
 import dask
 import dask.dataframe as dd
+import pandas as pd
 import pyarrow as pa
 from dask.dataframe.utils import has_known_categories
 
@@ -18,7 +19,8 @@ from gpu_regress.execution.cluster.tasks import OneAtATime, for_each, kept, task
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import concatenate
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.sources import DistributedWindows, RowMapper
+from gpu_regress.execution.sources import DistributedWindows, RowMapper, check_order
+from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.spec import Spec
 
@@ -42,12 +44,21 @@ class DaskSource:
         }
         return Flavor("pandas", known)
 
-    def fit(self, spec: Spec) -> tuple[Fitted | DistributedWindows, Flavor]:
+    def is_unchanged(self) -> bool:
+        return False
+
+    def fit(
+        self, spec: Spec, formula: Formula | None = None
+    ) -> tuple[Fitted | DistributedWindows, Flavor]:
         empty = as_frame(self.data._meta)
-        formula = formula_of(spec, [name for name in empty.names if name not in empty.index_levels])
+        columns = [name for name in empty.names if name not in empty.index_levels]
+        formula = formula or formula_of(spec, columns)
+        check_order(spec, empty)
         names = list(dict.fromkeys([*spec.option_columns, *formula.columns]))
         empty.require(names)
-        pieces = for_each(partial(_to_table, names), self._select(names).to_delayed())
+        pieces = for_each(
+            partial(_to_table, names), _with_all_periods(self._select(names)).to_delayed()
+        )
         fitted = fit_pieces(spec, formula, pieces, self.resources, empty.describe_row)
         if isinstance(fitted, Windows):
             return _FrameWindows(fitted, self.data), self._flavor(spec.key_columns)
@@ -72,6 +83,18 @@ class DaskSource:
         meta = framed(rows._meta, rows._meta.index)
         divisions = rows.divisions if rows.known_divisions else None
         return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
+
+
+def _with_all_periods(data: dd.DataFrame) -> dd.DataFrame:
+    """Periods and Intervals travel as text, so each partition must be told the order of all."""
+    types = {
+        name: pd.CategoricalDtype(
+            pd.Index(data[name].dropna().unique().compute()).sort_values(), True
+        )
+        for name, kind in data.dtypes.items()
+        if isinstance(kind, pd.PeriodDtype | pd.IntervalDtype)
+    }
+    return data.astype(types) if types else data
 
 
 def _to_table(names: Sequence[str], part: Any) -> pa.Table:

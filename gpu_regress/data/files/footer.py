@@ -1,0 +1,92 @@
+"""Telling a table's rows from what people put around them: more header lines, notes and sums."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
+
+from gpu_regress.data.files.header import Record
+from gpu_regress.data.files.numbers import MISSING
+
+_NUMBER = re.compile(r"\W*\d[\d.,'’\s/:T-]*(?:[eE][-+]?\d+)?\W*|(?i:[-+]?inf(?:inity)?)")  # or date
+_SUMMARY = re.compile(
+    r"(?i)(?:(?:grand |sub)?totals?|sum|average|avg|mean|median|max(?:imum)?|min(?:imum)?|count"
+    r"|variance|sd|std?\.? ?dev\.?|std|standard deviation)\W*"
+)
+_MISSING = {word.casefold() for word in MISSING}
+
+
+class Shape:
+    """What a table's first rows are like."""
+
+    def __init__(self, rows: Sequence[Record], codes: Collection[str]) -> None:
+        self._codes = codes
+        blocks = groupby(enumerate(rows), lambda each: each[1].line - each[0])
+        first = [row.cells for _, row in next(blocks, (0, ()))[1]]
+        self._widths = set(map(len, first))
+        self._numeric = [
+            at
+            for at in range(min(self._widths, default=0))
+            if 2 * sum(self._is_number(cells[at]) for cells in first)
+            >= max(sum(not self._is_missing(cells[at]) for cells in first), 1)
+        ]
+
+    def _is_missing(self, cell: str) -> bool:
+        return cell.strip().casefold() in _MISSING or cell.strip() in self._codes
+
+    @staticmethod
+    def _is_number(cell: str) -> bool:
+        return bool(_NUMBER.fullmatch(cell.strip()))
+
+    def _has_numbers(self, cells: Sequence[str]) -> bool:
+        return any(self._is_number(cells[at]) for at in self._numeric)
+
+    def is_heading(self, cells: Sequence[str]) -> bool:
+        """Whether a line has words, and only words, where the rows have numbers."""
+        if len(cells) not in self._widths or self._has_numbers(cells):
+            return False
+        return not all(self._is_missing(cells[at]) for at in self._numeric)
+
+    def first_left_out(self, records: Iterable[tuple[Record, bool]]) -> Record | None:
+        """The line after a blank one at which notes, sums or another table begin.
+
+        Each record comes with whether a blank line is above it.
+        """
+        opening, summary = None, None  # of lines that are yet to prove themselves rows
+        for record, follows_blank in records:
+            cells = record.cells
+            if summary is not None:  # a group may be called Max, but then its next row is too
+                if follows_blank or cells[summary[0] :][:1] != [summary[1]]:
+                    return opening
+                opening = summary = None
+            opening = opening or (record if follows_blank else None)
+            if opening is None:
+                continue
+            if len(cells) not in self._widths or self.is_heading(cells):
+                return opening
+            first = next((at, cell) for at, cell in enumerate(cells) if cell.strip())
+            if _SUMMARY.fullmatch(first[1].strip()):
+                summary = first
+            elif self._has_numbers(cells) or not self._numeric:
+                opening = None
+        return opening
+
+
+def left_out(where: str, record: Record) -> str:
+    """The warning for the lines from `record` on."""
+    text = " ".join(filter(None, map(str.strip, record.cells)))
+    return (
+        f"{where}: the table is taken to end at the blank line before line {record.line} "
+        f"({text[:60]!r}), and the rest is left out. To say where it ends, pass --last-line."
+    )
+
+
+def several_header_lines(
+    records: Sequence[Record], header_at: int, codes: Collection[str]
+) -> tuple[int, ...]:
+    """The header's line and the one beside it, if that names the columns too."""
+    header, later = records[header_at], records[header_at + 2 :]
+    shape = Shape(later, codes)
+    for other in records[max(header_at - 1, 0) : header_at + 2]:
+        if abs(other.line - header.line) == 1 and shape.is_heading(other.cells):
+            return tuple(sorted((header.line, other.line)))
+    return ()

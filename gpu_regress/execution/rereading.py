@@ -1,0 +1,191 @@
+"""Reading a fit's rows again. They may have changed since, so they must first give that fit again.
+
+Nothing is copied or hashed when a model is fitted: only those who come back for rows pay.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gpu_regress.backends import Array, backend_of
+from gpu_regress.data.frames import Flavor
+from gpu_regress.data.labels import plain, row_positions
+from gpu_regress.data.values import is_text
+from gpu_regress.errors import RegressError, listing
+from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.joining import on_host
+from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.sources import DistributedWindows, RowMapper, Source
+from gpu_regress.formula.parse import Formula
+from gpu_regress.models.solution import Solution, fits_of_groups
+from gpu_regress.models.status import FAILED
+from gpu_regress.spec import Spec
+
+# Well above what another order of the rows, or another backend, does to a fit that iterates.
+_TOLERANCE = 1e-6
+_ROUNDING = 1e-10
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """The rows of a source, if they are those that were fitted.
+
+    A fit's own input must be whole. Other data may leave out groups, or have more.
+    """
+
+    source: Source
+    is_own: bool
+
+    @property
+    def resources(self) -> Resources:
+        return self.source.resources
+
+    def fit(
+        self, spec: Spec, formula: Formula | None = None
+    ) -> tuple[Fitted | DistributedWindows, Flavor]:
+        return self.source.fit(spec, formula)
+
+    def is_unchanged(self) -> bool:
+        return self.source.is_unchanged()
+
+    def row_tables(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+    ) -> Iterable[pa.Table]:
+        self._check(fitted)
+        return self.source.row_tables(fitted, mapper, with_response)
+
+    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
+        self._check(fitted)
+        return self.source.row_frame(fitted, mapper, with_response)
+
+    def _check(self, fitted: Fitted) -> None:
+        if self.is_own and self.is_unchanged():
+            return
+        again = self.fit(fitted.model.spec, fitted.model.coding.formula)[0]
+        assert isinstance(again, Fitted)  # a rolling fit keeps what it needs of its rows
+        where = _difference(fitted, again, self.is_own, self.resources)
+        if where is not None and self.is_own:
+            raise RegressError(
+                f"The input has changed since it was fitted{where}. Fit it again, or pass the "
+                "rows that are wanted, as in predict(data) or diagnostics(original)."
+            )
+        if where is not None:
+            raise RegressError(
+                f"These are not the rows that were fitted{where}. Pass those, for all the groups "
+                "or for some whole ones. For other rows, use predict()."
+            )
+
+
+def _difference(fitted: Fitted, again: Fitted, whole: bool, resources: Resources) -> str | None:
+    """Where two fits differ, for a message; `None` if they do not."""
+    k, same_terms = fitted.model.n_responses, again.model.terms == fitted.model.terms
+    same_keys = again.keys.equals(fitted.keys)
+    if again.model.n_responses != k or (whole and not (same_terms and same_keys)):
+        return ""
+    if same_keys and same_terms and _are_identical(fitted.solution, again.solution):
+        return None
+    known = (
+        _places(again.keys, fitted.keys, resources) if fitted.keys.num_columns else np.zeros(1, int)
+    )
+    groups = np.flatnonzero(known >= 0)
+    before = on_host(fitted).solution.take(fits_of_groups(known[groups], k))
+    now = on_host(again).solution.take(fits_of_groups(groups, k))
+    with np.errstate(all="ignore"):
+        apart = np.zeros(len(now), bool)
+        for one, other, allowed in chain(
+            _measures(before, now, same_terms), _details(before, now) if whole else ()
+        ):
+            differs = (np.abs(one - other) > allowed) | (np.isnan(one) != np.isnan(other))
+            apart |= differs.any(axis=tuple(range(1, differs.ndim)))
+    apart = (apart & (before.flags & FAILED == 0)) | (before.n_rows != now.n_rows)
+    if not apart.any():
+        return None
+    key = [column[groups[apart.argmax() // k]].as_py() for column in again.keys.columns]
+    return f" (in the group {listing(key)})" if key else ""
+
+
+def _are_identical(one: Solution, other: Solution) -> bool:
+    """The usual case, settled where the results live."""
+
+    def arrays(solution: Solution) -> list[Array]:
+        effects = [solution.effects.values] if solution.effects else []
+        present = (
+            solution.n_rows,
+            solution.estimate,
+            solution.std_error,
+            solution.sigma,
+            solution.moments,
+            *effects,
+        )
+        return [array for array in present if array is not None]
+
+    home = backend_of(one.flags)
+    if backend_of(other.flags).name != home.name:
+        return False
+    with home.active():
+        return all(
+            a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all())
+            for a, b in zip(arrays(one), arrays(other), strict=True)
+        )
+
+
+def _places(new: pa.Table, known: pa.Table, resources: Resources) -> np.ndarray:
+    for at, field in enumerate(known.schema):
+        if pa.types.is_integer(field.type) and is_text(plain(new[at][:0]).type):  # from a file
+            known = known.set_column(at, field.name, known[at].cast(pa.large_string()))
+    return row_positions(new, known, resources.host)
+
+
+def _measures(
+    before: Solution, now: Solution, same_terms: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+    """Pairs of arrays with a row for each fit, and how far apart they may be."""
+    yield before.n_obs, now.n_obs, 0
+    size = np.fmax.reduce(np.abs(before.estimate), axis=1, initial=0.0)
+    old, new = map(_unexplained, (before, now))
+    yield old, new, _TOLERANCE * old + _ROUNDING * size * (np.fmin(old, new) < _TOLERANCE * size)
+    if same_terms:  # some groups alone may lack a category's levels
+        unit = np.where(before.std_error > 0, before.std_error, size[:, None])
+        yield before.estimate, now.estimate, _TOLERANCE * unit + _ROUNDING * size[:, None]
+    if before.total_norm is not None:
+        yield before.total_norm, now.total_norm, _TOLERANCE * before.total_norm
+    if before.moments is not None:
+        scale = np.abs(before.moments).sum(axis=2, keepdims=True)
+        yield before.moments, now.moments, _ROUNDING * scale
+    if before.effects and same_terms:
+        (old, scale), (new, _) = map(_sums_of_effects, (before, now))
+        yield old, new, _TOLERANCE * scale
+
+
+def _details(before: Solution, now: Solution) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+    """More measures, which hold only for rows in their first order."""
+    yield before.std_error, now.std_error, _TOLERANCE * before.std_error
+    if before.effects:
+        (old, scale), (new, _) = (_sums_of_effects(each, by_level=True) for each in (before, now))
+        yield old, new, _TOLERANCE * scale
+
+
+def _unexplained(solution: Solution) -> np.ndarray:
+    if solution.deviance is not None:
+        return np.sqrt(np.maximum(np.nan_to_num(solution.deviance), 0.0))
+    return np.nan_to_num(solution.sigma * np.sqrt(solution.n_obs - solution.rank))
+
+
+def _sums_of_effects(solution: Solution, by_level: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """What the effects take out of each column, and the size of that.
+
+    Unless `by_level`, it does not matter how the levels share it.
+    """
+    assert solution.effects is not None
+    effects = solution.effects
+    weight = effects.weight * np.cos(effects.level * by_level)  # any factors that differ would do
+    weighted = effects.values[:, :-1] * weight[:, None]
+    sums, sizes = (
+        np.stack([np.bincount(effects.fit, column, len(solution)) for column in each.T], axis=1)
+        for each in (weighted, np.abs(weighted))
+    )
+    return sums, sizes
