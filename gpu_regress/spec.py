@@ -11,8 +11,6 @@ from fractions import Fraction
 from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gpu_regress.errors import RegressError, listing, unknown
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
@@ -62,6 +60,8 @@ class Duration(NamedTuple):
 
 def _duration_text(option: str, given: Any) -> str:
     """A `timedelta` of Python's, NumPy's or pandas', in the longest unit that divides it."""
+    import numpy as np
+
     length = given.to_timedelta64() if hasattr(given, "to_timedelta64") else np.timedelta64(given)
     unit, step = np.datetime_data(length.dtype)
     count = int(length.astype(np.int64)) * step  # NaT is negative
@@ -79,7 +79,7 @@ def _duration_text(option: str, given: Any) -> str:
 
 def length_of_time(option: str, given: Any) -> float | str:
     """A positive number, or the text of a positive `Duration`: either can be saved as JSON."""
-    if isinstance(given, timedelta | np.timedelta64):
+    if isinstance(given, timedelta) or getattr(getattr(given, "dtype", None), "kind", "") == "m":
         given = _duration_text(option, given)
     if isinstance(given, str) and not re.fullmatch(rf"\s*-?{_NUMBER}\s*", given):
         length: float | str = "".join(given.split())

@@ -11,6 +11,7 @@ import pyarrow as pa
 from gpu_regress.backends import Array
 from gpu_regress.errors import missing_extra
 from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.sources import Source
 from gpu_regress.fit.statistics import Statistics
 from gpu_regress.fit.tables import Tables
@@ -98,7 +99,7 @@ class Presenting:
         _require_extra("Plotting", "matplotlib")
         from gpu_regress.report.plots.choosing import Request, plot
 
-        rows = None if data is None else self._open(data)
+        rows = None if data is None else FittedRows(self._open(data), is_own=False)
         request = Request(kind, term, key, response, x, y, level, jitter, means, rows)
         return plot(self._results(), request, self._source, ax)
 
@@ -112,5 +113,7 @@ class Presenting:
         from gpu_regress.report.page import write_report
 
         return write_report(
-            self._results(), self._source if data is None else self._open(data), path
+            self._results(),
+            self._source if data is None else FittedRows(self._open(data), is_own=False),
+            path,
         )

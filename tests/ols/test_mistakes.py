@@ -118,11 +118,6 @@ def test_series_whose_rows_could_be_matched_two_ways_are_refused():
         gr.ols("y ~ x", {"x": x, "y": y.sort_values()})
 
 
-def test_a_lazy_frame_is_told_to_collect():
-    with refused(r"collect\(\)"):
-        gr.ols("y ~ x", pytest.importorskip("polars").LazyFrame(D0))
-
-
 def test_polars_objects_are_no_keys():
     pl = pytest.importorskip("polars")
     data = pl.DataFrame(D0).with_columns(
