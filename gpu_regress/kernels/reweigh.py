@@ -25,6 +25,7 @@ from gpu_regress.kernels.language import (
     Scratch,
     Size,
     fma,
+    in_step,
     kernel,
     where,
 )
@@ -99,6 +100,7 @@ def note_step(
         total[0, COVERED] = min(total[0, COVERED], where(side == 0.0, 0.0, -step / residual))
 
 
+@in_step
 @kernel
 def reweigh_rows(
     item: int,
