@@ -13,6 +13,7 @@ from gpu_regress.kernels.language import STORAGE_TYPES
 # A NumPy or CuPy array of numbers or booleans; anything else is a `pa.ChunkedArray`.
 Values: TypeAlias = Any
 
+_ROUNDING: dict[type | None, float] = {np.float32: 1e-7, np.float16: 1e-3}
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
@@ -75,10 +76,15 @@ def check_numeric(name: str, values: Values) -> None:
     raise RegressError(f"Column {name!r} holds {holds}, but the model needs numbers there.")
 
 
+def short_float_type(values: Values) -> type | None:
+    """NumPy's type for a column of floats with fewer than 64 bits."""
+    kind = values.type if is_arrow(values) else pa.from_numpy_dtype(values.dtype)
+    return {pa.float32(): np.float32, pa.float16(): np.float16}.get(kind)
+
+
 def storage_rounding(values: Values) -> float:
     """The relative precision of a column of short floats; 0 for any other."""
-    kind = values.type if is_arrow(values) else pa.from_numpy_dtype(values.dtype)
-    return {pa.float32(): 1e-7, pa.float16(): 1e-3}.get(kind, 0.0)
+    return _ROUNDING.get(short_float_type(values), 0.0)
 
 
 def to_numbers(values: Values) -> Array:

@@ -17,6 +17,11 @@ def text_test_variable(node: Node) -> str:
     return f"\0{node.value!r}"
 
 
+def short_test_variable(node: Node) -> str:
+    """The name of a test's result, if that was worked out in its columns' own short floats."""
+    return f"\0{node!r}"
+
+
 class Evaluator:
     """Evaluates against one set of rows, computing what is shared only once.
 
@@ -28,12 +33,18 @@ class Evaluator:
         variables: Mapping[str, Array],
         xp: Any,
         moments: Callable[[Node], tuple[Array, Array]] | None = None,
+        dtype: Any = np.float64,
     ) -> None:
         self._variables, self._xp, self._moments = variables, xp, moments
+        self._dtype = dtype
         self._known: dict[Any, Array] = {}
 
+    def moments(self, node: Node) -> tuple[Array, Array]:
+        assert self._moments is not None
+        return self._moments(node)
+
     def values(self, node: Node) -> Array:
-        """A bare column comes back as it is stored; anything else is float64."""
+        """A bare column comes back as it is stored; anything else is computed in `dtype`."""
         if node.operation == "column":
             return self._variables[node.value]
         if node not in self._known:
@@ -43,14 +54,15 @@ class Evaluator:
     def _compute(self, node: Node) -> Array:
         xp = self._xp
         if node.operation == "number":
-            return np.float64(node.value)
+            return self._dtype(node.value)
         if node.operation in ("column", "text_test"):
             name = node.value if node.operation == "column" else text_test_variable(node)
-            return self._variables[name].astype(np.float64, copy=False)
+            return self._variables[name].astype(self._dtype, copy=False)
+        if node.operation in TESTS.values() and short_test_variable(node) in self._variables:
+            return self._variables[short_test_variable(node)].astype(self._dtype)
         arguments = [self._compute(argument) for argument in node.arguments]
         if node.operation in GROUP_FUNCTIONS:
-            assert self._moments is not None
-            mean, divisor = self._moments(node)
+            mean, divisor = self.moments(node)
             return (arguments[0] - mean) / divisor
         if node.operation == "power" and node.arguments[1] == Node("number", value=2.0):
             return arguments[0] * arguments[0]
@@ -58,7 +70,7 @@ class Evaluator:
         if node.operation in TESTS.values() or node.operation == "power":
             # These would turn a missing value into an answer: NaN > 0 is false, NaN ** 0 is 1.
             missing = xp.isnan(arguments[0]) | xp.isnan(arguments[1])
-            return xp.where(missing, np.nan, result.astype(np.float64, copy=False))
+            return xp.where(missing, self._dtype(np.nan), result.astype(self._dtype, copy=False))
         return result
 
     def product(self, factors: tuple[Factor, ...]) -> Array:

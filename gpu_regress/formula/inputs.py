@@ -7,15 +7,22 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.backends.choice import home_of
 from gpu_regress.data.codes import Codes, encode
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.data.sorting import count_rows
-from gpu_regress.data.values import Values, check_numeric, is_categorical, to_numbers
+from gpu_regress.data.values import (
+    Values,
+    check_numeric,
+    is_categorical,
+    short_float_type,
+    to_numbers,
+)
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.coding import Category
-from gpu_regress.formula.evaluate import Evaluator, text_test_variable
-from gpu_regress.formula.expression import TESTS, Factor, Node
+from gpu_regress.formula.evaluate import Evaluator, short_test_variable, text_test_variable
+from gpu_regress.formula.expression import GROUP_FUNCTIONS, TESTS, Factor, Node
 
 MOST_LEVELS = 500
 UNSEEN_LEVEL = -1
@@ -23,6 +30,13 @@ UNSEEN_LEVEL = -1
 
 def is_category(factor: Factor, frame: Frame) -> bool:
     return factor.category or (factor.column == factor.name and is_categorical(frame[factor.name]))
+
+
+def evaluate(node: Node, variables: Mapping[str, Values], dtype: type = np.float64) -> Array:
+    """For all the rows at once, on the card if some of the variables are there."""
+    home = home_of(variables.values(), None, None)
+    numbers = {name: home.to_device(to_numbers(values)) for name, values in variables.items()}
+    return Evaluator(numbers, home.xp, dtype=dtype).values(node)
 
 
 def numeric_variables(nodes: Iterable[Node], frame: Frame, backend: Backend) -> dict[str, Values]:
@@ -40,7 +54,21 @@ def numeric_variables(nodes: Iterable[Node], frame: Frame, backend: Backend) -> 
             variables[text_test_variable(leaf)] = seen.look_up(
                 np.array([str(label) == text for label in seen.labels.to_pylist()])
             )
+        elif leaf.operation in TESTS.values() and (dtype := _short_type(leaf, frame)):
+            # In float64, a float32 of 0.1 would be more than 0.1.
+            result = evaluate(leaf, {name: frame[name] for name in leaf.columns}, dtype)
+            variables[short_test_variable(leaf)] = result.astype(np.float32, copy=False)
     return variables
+
+
+def _short_type(test: Node, frame: Frame) -> type | None:
+    """The widest type of a comparison's columns, if they all hold short floats."""
+    if test.operation.startswith("logical") or any(
+        node.operation in GROUP_FUNCTIONS for node in test.walk()
+    ):
+        return None
+    types = {short_float_type(frame[name]) for name in test.columns}
+    return np.result_type(*types).type if types and None not in types else None
 
 
 @dataclass(frozen=True)
@@ -74,10 +102,8 @@ class SeenLevels:
 def see_levels(factor: Factor, frame: Frame, backend: Backend) -> SeenLevels:
     if factor.column is not None:
         return SeenLevels.of(factor.column, frame[factor.column], backend)
-    columns = numeric_variables([factor.node], frame, backend)
-    numbers = {name: to_numbers(values) for name, values in columns.items()}
-    xp = backend_of(next(iter(numbers.values()))).xp
-    seen = SeenLevels.of(factor.name, Evaluator(numbers, xp).values(factor.node), backend)
+    values = evaluate(factor.node, numeric_variables([factor.node], frame, backend))
+    seen = SeenLevels.of(factor.name, values, backend)
     labels, found = seen.labels, seen.labels.to_numpy()
     if factor.node.operation in TESTS.values():
         labels = labels.cast(pa.bool_())

@@ -90,20 +90,23 @@ def bind(
         raise RegressError("The model has no terms: its categories have one level in this data.")
     effects = [SeenLevels.of(name, frame[name], backend) for name in spec.absorb]
 
-    def rounding(factors: Sequence[Factor]) -> float:
+    numeric = [f for f in (*formula.factors, *formula.responses) if f not in coding.categories]
+    used = {name for factor in numeric for name in factor.node.columns}
+    short_floats = {name: rounding for name in used if (rounding := storage_rounding(frame[name]))}
+
+    def rounding_of(factors: Sequence[Factor]) -> float:
         bare = factors[0].column if len(factors) == 1 else None
-        return 0.0 if bare is None else storage_rounding(frame[bare])
+        return 0.0 if bare is None else short_floats.get(bare, 0.0)
 
     first_response = frame[formula.responses[0].node.columns[0]]
     numbered = getattr(first_response, "ndim", 1) == 2
     n_responses = first_response.shape[1] if numbered else len(formula.responses)
     listed = coding.columns[bool(spec.absorb) :]
     table = np.empty((n_responses, len(listed) + 1))
-    table[:, :-1] = [rounding(column.numeric) for column in listed]
-    table[:, -1] = [rounding([response]) for response in formula.responses]
-    model = Model(
-        spec, coding, n_responses, table, [plain(each.labels) for each in effects], numbered
-    )
+    table[:, :-1] = [rounding_of(column.numeric) for column in listed]
+    table[:, -1] = [rounding_of([response]) for response in formula.responses]
+    effect_levels = [plain(each.labels) for each in effects]
+    model = Model(spec, coding, n_responses, table, effect_levels, numbered, short_floats)
     return model, read_variables(model, frame, backend, seen=seen, effects=effects)
 
 

@@ -1,7 +1,7 @@
 """A specification bound to data: its terms and levels, and how to build its design."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -9,12 +9,10 @@ import pyarrow as pa
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Columns, Design, Piece
-from gpu_regress.data.table import Column
 from gpu_regress.formula.coding import Category, Coding, DesignColumn
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import GROUP_FUNCTIONS, Factor, Node
-from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
-from gpu_regress.models.factoring import factor, factor_width
+from gpu_regress.models.factoring import factor_width
 from gpu_regress.spec import Spec
 
 # Names for the variables that options supply. No column of a user's can have them.
@@ -35,6 +33,7 @@ class Model:
     storage_rounding: np.ndarray  # for each response: of each term, then of the response
     effect_levels: Sequence[pa.Array] = ()
     responses_are_numbered: bool = False  # the columns of one matrix
+    short_floats: Mapping[str, float] = field(default_factory=dict)  # such columns' rounding
 
     @cached_property
     def columns(self) -> Sequence[DesignColumn]:
@@ -142,11 +141,6 @@ class Model:
             and spec.cov not in ("cluster", "HAC")
         )
 
-    @property
-    def is_serial(self) -> bool:
-        """Whether a group's rows must be worked through in turn."""
-        return bool(self.spec.absorb) or self.spec.cov == "HAC"
-
     def evaluator(self, piece: Piece, moments: Array) -> Evaluator:
         """`moments[group, node]` is the mean and the divisor of each of `group_nodes`."""
 
@@ -173,29 +167,6 @@ class Model:
             )
 
         return Design(batch, build, len(self.columns), self.n_responses, self.constant)
-
-    def find_moments(self, batch: Batch) -> Array:
-        """Each group's mean and divisor for `group_nodes`, over the rows that have that value."""
-        if not self.group_nodes:
-            return None
-        xp = batch.backend.xp
-        moments = xp.empty((batch.n_groups, len(self.group_nodes), 2))
-        for at, node in enumerate(self.group_nodes):
-
-            def build(piece: Piece, node: Node = node) -> Columns:
-                values = self.evaluator(piece, moments).values(node.arguments[0])
-                return Columns([Column()], values, frequency=piece.variables.get(FREQUENCY))
-
-            r = factor(Design(batch, build, n_terms=1, constant=1))
-            mean = r[:, shift_at(1)] + r[:, entry_at(0, 1)] / r[:, entry_at(0, 0)]
-            deviation = r[:, entry_at(1, 1)] / xp.sqrt(r[:, OBSERVATIONS] - 1)
-            # An infinite mean must fail its group; a constant becomes zeros, and so is dropped.
-            moments[:, at, 0] = xp.where(xp.isfinite(mean), mean, 0.0)
-            varies = (deviation > 1e-14 * xp.abs(mean)) & xp.isfinite(deviation)
-            moments[:, at, 1] = (
-                xp.where(varies, deviation, 1.0) if node.operation == "scale" else 1.0
-            )
-        return moments
 
 
 def per_fit(per_group: Array, design: Design) -> Array:

@@ -12,13 +12,14 @@ from gpu_regress.inference.meat import robust_meat
 from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
 from gpu_regress.kernels.solve import NON_FINITE, NOT_CONVERGED, SATURATED, TOO_FEW_ROWS
 from gpu_regress.models.absorbing import absorb_effects
+from gpu_regress.models.centring import add_hidden_rounding, find_centring
 from gpu_regress.models.factoring import factor, refine, solve
 from gpu_regress.models.model import CLUSTER, ORDER, Model, per_fit
 from gpu_regress.models.ranges import find_ranges
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 
-# Fits a design, given the columns that must be dropped as `noise` for `solve`.
+# Fits a design, given `noise` for `solve`: infinite for the columns that must be dropped.
 DesignFitter = Callable[[Model, Design, Array], Solution]
 
 
@@ -28,10 +29,12 @@ def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = 
     for name in (CLUSTER, ORDER):
         if not model.can_stream and name in batch.whole.variables:
             batch = batch.sorted_by(name)
-    moments = model.find_moments(batch)
+    centring = find_centring(model, batch)
+    moments = centring.moments
     design = model.design(batch, moments)
     ranges = find_ranges(model, design, moments)
     drops, k = ranges.forced_drops(model, batch.backend), design.n_responses
+    drops = add_hidden_rounding(model, design, centring, drops)
     if jointly or k == 1:
         solution = fitter(model, design, drops)
     else:

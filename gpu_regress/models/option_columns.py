@@ -16,9 +16,8 @@ from gpu_regress.data.values import (
     to_ticks,
 )
 from gpu_regress.errors import RegressError
-from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Factor
-from gpu_regress.formula.inputs import SeenLevels
+from gpu_regress.formula.inputs import SeenLevels, evaluate
 
 
 def _refuse_rows(bad: Array, values: Array, frame: Frame, rule: str) -> None:
@@ -47,15 +46,13 @@ def check_responses(
         return
     for response in responses:
         leaves = [name for name in variables if name in response.node.columns or name[0] == "\0"]
-        numbers = {name: to_numbers(variables[name]) for name in leaves}
-        xp = backend_of(next(iter(numbers.values()))).xp
-        y = Evaluator(numbers, xp).values(response.node)
+        y = evaluate(response.node, {name: variables[name] for name in leaves})
         if family == "binomial":
             bad, rule = (y < 0) | (y > 1), "from 0 to 1 (a share, with the trials as `weights`)"
         else:
             bad, rule = (y < 0, "0 or more") if family == "poisson" else (y <= 0, "more than 0")
         rule = f"The {family} response {response.name!r} must be {rule}"
-        _refuse_rows(bad & xp.isfinite(y), y, frame, rule)
+        _refuse_rows(bad & backend_of(y).xp.isfinite(y), y, frame, rule)
 
 
 def in_ticks(values: Values) -> Values:
