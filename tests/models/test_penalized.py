@@ -81,6 +81,22 @@ def test_the_lasso_is_optimal_on_wide_collinear_badly_scaled_designs(backend, pe
         close(excess / (centred.std(0) + 1e-3), 0, atol=1e-9)
 
 
+@pytest.mark.parametrize("penalty", [1e-4, 0.01, 0.3])
+@pytest.mark.parametrize("l1_ratio", [0.1, 0.5, 0.99])
+def test_a_wide_elastic_net_meets_its_optimality_conditions(backend, l1_ratio, penalty):
+    rng, names = np.random.default_rng(0), [f"x{at}" for at in range(60)]
+    x, y = rng.normal(size=(8, 10, 60)) + rng.normal(size=(8, 10, 1)), rng.normal(size=(8, 10))
+    data = pd.DataFrame(x.reshape(80, 60), columns=names).assign(y=y.ravel(), g=np.arange(80) // 10)
+    fit = gr.penalized("y ~ .", data, by="g", penalty=penalty, l1_ratio=l1_ratio, backend=backend)
+    assert set(fit.status) == {"ok"}
+    slopes, threshold = fit.estimate[:, 1:], penalty * l1_ratio
+    residual = y - fit.estimate[:, :1] - np.einsum("gnp,gp->gn", x, slopes)
+    pull = np.einsum("gnp,gn->gp", x, residual) / 10 - (penalty - threshold) * slopes
+    close(residual.sum(axis=1), 0, atol=1e-12)
+    close(pull[slopes != 0], threshold * np.sign(slopes[slopes != 0]), rtol=0, atol=1e-12)
+    assert (np.abs(pull[slopes == 0]) <= threshold + 1e-12).all()
+
+
 def test_scale_standardises_within_each_group(backend):
     data, options = (
         correlated([30, 50]),
