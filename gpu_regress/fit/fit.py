@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import Array
-from gpu_regress.data.arrays import GROUP, design_array, frame_of_arrays
+from gpu_regress.data.arrays import GROUP, WEIGHTS, design_array, frame_of_arrays
 from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.in_memory import Fitted
@@ -233,22 +233,26 @@ class Fit(Presenting):
             )
         return self._source
 
-    def _open(self, data: Any, groups: Any = None) -> Source:
+    def _open(self, data: Any, groups: Any = None, weights: Any = None) -> Source:
         if not (hasattr(data, "__dlpack__") or isinstance(data, list | tuple)):
-            if groups is not None:
-                raise RegressError("`groups` goes with an array; a frame has its own key columns.")
+            if groups is not None or weights is not None:
+                option = "weights" if groups is None else "groups"
+                raise RegressError(f"`{option}` goes with an array; a frame has its own columns.")
             return open_source(data, self._resources)
         names = [column.name for column in self._model.columns if column.term >= 0]
-        x = design_array(data)
-        return MemorySource(lambda: frame_of_arrays(x, names, **{GROUP: groups}), self._resources)
+        x, others = design_array(data), {GROUP: groups, WEIGHTS: weights}
+        return MemorySource(lambda: frame_of_arrays(x, names, **others), self._resources)
 
-    def predict(self, new: Any = None, level: float = 0.95, *, groups: Any = None) -> Any:
+    def predict(
+        self, new: Any = None, level: float = 0.95, *, groups: Any = None, weights: Any = None
+    ) -> Any:
         """Fitted values and intervals for each row of `new`, or of the input, which is read again.
 
-        After `lstsq`, `new` is an array like `X`, with `groups` if it is ragged.
+        After `lstsq`, `new` is an array like `X`, with `groups` if it is ragged, and with
+        `weights` for the prediction intervals of a weighted fit.
         """
         self._require("predict()", "ols", "glm", "penalized")
-        source = self._input("predict()") if new is None else self._open(new, groups)
+        source = self._input("predict()") if new is None else self._open(new, groups, weights)
         return source.row_frame(self._fitted, RowTable.predictions(self._fitted, level), False)
 
     def diagnostics(self, data: Any = None) -> Any:

@@ -1,5 +1,6 @@
 """The per-row tables."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from gpu_regress.fit.tables import response_column
 from gpu_regress.inference.distributions import check_level
 from gpu_regress.kernels.influence import DIAGNOSTICS
 from gpu_regress.models import per_row
+from gpu_regress.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class RowTable:
             _with_text_keys(self.fitted, frame) if isinstance(frame, FileFrame) else self.fitted
         )
         columns: dict[str, Any] = compute_rows(fitted, self.task, frame, resources)
+        if "pred_low" in columns:
+            _warn_of_missing_weights(fitted.model.spec, frame)
         if "status" in columns:
             columns["status"] = labels(per_row.ROW_STATUSES, columns["status"].ravel())
         return response_column(fitted.model, frame.n_rows) | columns
@@ -47,6 +51,16 @@ class RowTable:
     def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
         model, columns = self.fitted.model, self.results(frame, resources)
         return table(pa.table(key_columns(model.spec, frame)), columns, model.n_responses)
+
+
+def _warn_of_missing_weights(spec: Spec, frame: Frame) -> None:
+    has_intervals = spec.kind == "ols" or spec.family == "gaussian"
+    if has_intervals and spec.weights is not None and spec.weights not in frame:
+        warnings.warn(
+            f"The fit is weighted, but the new rows have no {spec.weights!r}, so their prediction "
+            "intervals are missing: a row's variance is sigma² over its weight. Give the weights.",
+            stacklevel=1,
+        )
 
 
 def _with_text_keys(fitted: Fitted, frame: Frame) -> Fitted:

@@ -119,6 +119,8 @@ def predict(rows: Rows, level: float) -> dict[str, Array]:
     per_fit = (sigma, backend.to_device(t_multipliers(level, df)))
     weights = rows.batch.whole.variables.get(WEIGHTS)
     se_fit, *intervals = _for_each_row(find_intervals, design, weights, per_fit, projection, 5)
+    if spec.weights is not None and weights is None:  # then a new row's variance is not known
+        intervals[2][:] = intervals[3][:] = np.nan
     columns = (fitted, se_fit, *intervals)
     if family_of(model) is not None:
         columns = glm_rows.on_response_scale(model, fitted, se_fit, *intervals[:2], backend=backend)

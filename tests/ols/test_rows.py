@@ -25,12 +25,25 @@ def test_predictions_follow_the_textbook(backend, options):
     data, new = panel(), panel([9, 1, 4, 6], seed=5).drop(columns=["y", "firm", "t"])
     formula = "y ~ log(v) + c"
     fit = gr.ols(formula, data, by="g", weights="w", backend=backend, **options)
-    weighted, unweighted = fit.predict(new, level=0.8), fit.predict(new.drop(columns="w"))
+    weighted = fit.predict(new, level=0.8)
+    with pytest.warns(UserWarning, match="no 'w', so their prediction intervals are missing"):
+        unweighted = fit.predict(new.drop(columns="w"))
     for at, rows in groups_of(data):
         book, wanted = Textbook(formula, rows, "w", **options), new[new.g == at]
         close_columns(weighted.loc[wanted.index], book.predict(wanted, wanted.w, level=0.8))
-        close_columns(unweighted.loc[wanted.index], book.predict(wanted))
+        close_columns(unweighted.loc[wanted.index], book.predict(wanted, NAN))
     assert set(weighted.status) == {"ok"}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_only_prediction_intervals_need_the_new_rows_weights():
+    data = panel().assign(share=lambda d: d.v / 10)
+    new = data.drop(columns="w")
+    gr.glm("share ~ x", data, weights="w", family="binomial").predict(new)
+    gr.penalized("y ~ x", data, weights="w", penalty=0.1).predict(new)
+    assert gr.ols("y ~ x", data, frequency="f").predict({"x": [1]}).pred_low.notna().all()
+    with pytest.warns(UserWarning, match="prediction intervals are missing"):
+        assert gr.glm("y ~ x", data, weights="w").predict(new).pred_high.isna().all()
 
 
 @pytest.mark.parametrize(("terms", "weights"), [("x + z", None), ("c + x", "w"), ("0 + x", "w")])
