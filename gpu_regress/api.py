@@ -12,7 +12,7 @@ from gpu_regress.execution.opening import open_source
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import MemorySource, Source
 from gpu_regress.fit.fit import Fit
-from gpu_regress.formula.expression import Factor
+from gpu_regress.formula.expression import Factor, Node
 from gpu_regress.formula.parse import MOST_TERMS, Formula, too_many_terms
 from gpu_regress.spec import Spec, column_names
 
@@ -239,6 +239,9 @@ def lstsq(
     `groups (rows,)`, labels in any order; or `X (n, p)` with many responses `y (n, k)`.
     `weights` and `cluster` have a value for each row. The other options are those of `ols`.
 
+    A column of ones in `X` is the intercept, as in statsmodels. pandas inputs give their names to
+    the terms and the responses, and must share one index.
+
     Example:
         >>> fit = lstsq([[1], [2], [3], [4]], [1, 3, 2, 4], intercept=True)
         >>> fit.terms, fit.estimate.round(6).tolist()
@@ -247,7 +250,9 @@ def lstsq(
     x = arrays.design_array(X)
     if x.shape[-1] > MOST_TERMS:
         raise too_many_terms(x.shape[-1])
-    terms = column_names("names", names) or tuple(f"x{at}" for at in range(x.shape[-1]))
+    arrays.check_indexes(X=X, y=y, groups=groups, weights=weights, cluster=cluster)
+    terms = column_names("names", names) or arrays.pandas_names(X)
+    terms = terms or tuple(f"x{at}" for at in range(x.shape[-1]))
     if len(terms) != x.shape[-1]:
         raise RegressError(f"`X` has {x.shape[-1]} columns, but `names` has {len(terms)}.")
     if not (terms or intercept):
@@ -261,10 +266,18 @@ def lstsq(
         arrays.CLUSTER: cluster,
     }
     called = {name: arrays.free_name(name, terms) for name in given}
+    # A stack's `y` has a column for each row, not for each response.
+    labels = arrays.pandas_names(y) if x.ndim == 2 else ()
+    several = labels if labels and y.ndim == 2 else ()
+    held = [f"\0response {at}" for at in range(len(several))] or [called[arrays.RESPONSE]]
+    responses = tuple(
+        Factor(label, Node("column", value=name))
+        for label, name in zip(labels or held, held, strict=True)
+    )
+    left = "" if several else f"{labels[0] if labels else 'y'} "
     spec = Spec(
-        f"y ~ {int(bool(intercept))} + {' + '.join(terms)}".removesuffix(" + ").replace(
-            "~ 1 + ", "~ "
-        ),
+        f"{left}~ {' + '.join(terms if intercept else ('0', *terms)) or '1'}",
+        responses=several,
         by=(called[arrays.GROUP],) if x.ndim == 3 or groups is not None else (),
         weights=None if weights is None else called[arrays.WEIGHTS],
         min_obs=min_obs,
@@ -272,9 +285,9 @@ def lstsq(
         cluster=None if cluster is None else called[arrays.CLUSTER],
         lags=lags,
     )
-    response = Factor.of_column(called[arrays.RESPONSE])
-    formula = Formula((response,), tuple((Factor.of_column(n),) for n in terms), bool(intercept))
-    frame = partial(arrays.frame_of_arrays, x, terms, **given)
+    products = tuple((Factor.of_column(name),) for name in terms)
+    formula = Formula(responses, products, bool(intercept), ones_are_intercept=not intercept)
+    frame = partial(arrays.frame_of_arrays, x, terms, held if several else (), **given)
     return fit_source(
         spec, MemorySource(frame, Resources.checked(backend, threads, memory), formula)
     )

@@ -1,8 +1,10 @@
 """The arrays of `lstsq`, seen as a frame."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from gpu_regress.backends import Array, as_array, backend_of
@@ -48,8 +50,37 @@ def free_name(name: str, taken: Sequence[str]) -> str:
     return name
 
 
-def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:
-    """A column for each of X's, and one for each of `y`, `group`, `weights` and `cluster` given."""
+def pandas_names(given: Any) -> tuple[str, ...]:
+    """Those of a pandas frame's columns, or of a series, if they are text and distinct."""
+    if not _is_pandas(given):
+        return ()
+    names = tuple(given.columns) if given.ndim == 2 else (given.name,)
+    usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return names if usable else ()
+
+
+def _is_pandas(given: Any) -> bool:
+    return nw.dependencies.is_pandas_dataframe(given) or nw.dependencies.is_pandas_series(given)
+
+
+def check_indexes(**inputs: Any) -> None:
+    """Rows are matched by position, which pandas' labels must not contradict."""
+    indexed = [(name, given.index) for name, given in inputs.items() if _is_pandas(given)]
+    for (first, index), (second, other) in pairwise(indexed):
+        if len(index) == len(other) and not index.equals(other):
+            raise RegressError(
+                f"`{first}` and `{second}` have different indexes. Match their rows by label with "
+                f"{second}.reindex({first}.index), or by position with to_numpy()."
+            )
+
+
+def frame_of_arrays(
+    x: Array, names: Sequence[str], responses: Sequence[str] = (), **others: Any
+) -> Frame:
+    """A column for each of X's, and one for each of `y`, `group`, `weights` and `cluster` given.
+
+    `responses` names the columns of a `y` that has several.
+    """
     if len(names) != x.shape[-1]:
         raise RegressError(f"`X` has {x.shape[-1]} columns, but there are {len(names)} terms.")
     row_shape = tuple(x.shape[:-1])
@@ -62,6 +93,8 @@ def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:
         for name, given in others.items()
         if given is not None
     }
+    if responses:
+        columns |= zip(responses, columns.pop(free_name(RESPONSE, names)).T, strict=True)
 
     def read(name: str) -> Values:
         if name in matrix.places:

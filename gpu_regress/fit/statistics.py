@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpu_regress.backends import Array, backend_of, host
-from gpu_regress.inference import goodness
+from gpu_regress.inference import goodness, ones
 from gpu_regress.inference.covariance import covariances, inverse_factors
 from gpu_regress.inference.distributions import t_p_values
 from gpu_regress.kernels.packed import OBSERVATIONS
@@ -95,12 +95,38 @@ class Statistics:
         return self.xp.where(nothing, np.nan, self._share_explained(explained))
 
     @_lazy
+    def _ones(self) -> Array:
+        """Each fit's term that stands for an intercept, or -1; `None` if none is looked for."""
+        if not self.model.coding.formula.ones_are_intercept:
+            return None
+        found = ones.ones_column(self.solution.factors, self.n_terms, self.xp)
+        return self.xp.where(self.failed, -1, found)
+
+    @_lazy
+    def _has_intercept(self) -> Array:
+        return self.model.has_intercept if self._ones is None else self._ones >= 0
+
+    def term_effects(self) -> tuple[Array, Array]:
+        """What each term adds to the intercept and to those before it, and whether it has a df."""
+        factors, xp = self.solution.factors, self.xp
+        effects = goodness.term_effects(factors, self.n_terms, self.model.constant, xp)
+        kept = ~xp.isnan(self.solution.estimate)
+        if self._ones is None:
+            return effects, kept
+        effects, spent = ones.effects_after_ones(factors, effects, self._ones, self.backend)
+        return effects, kept & ~spent
+
+    @_lazy
     def _explained_by_terms(self) -> Array:
-        model = self.model
+        model, xp = self.model, self.xp
         centred = model.has_intercept and not model.spec.absorb
-        return goodness.explained_norm(
+        norm = goodness.explained_norm(
             self.solution.factors, self.n_terms, model.constant, centred, self.backend
         )
+        if self._ones is None:
+            return norm
+        beyond = ones.explained_after_ones(self.term_effects()[0], norm, self.residual_norm, xp)
+        return xp.where(self._ones >= 0, beyond, norm)
 
     @_lazy
     def explained_norm(self) -> Array:
@@ -121,13 +147,13 @@ class Statistics:
 
     @_lazy
     def adj_r_squared(self) -> Array:
-        spent = (self.n_obs - self.model.has_intercept) / self.df_resid
+        spent = (self.n_obs - self._has_intercept) / self.df_resid
         defined = (self.df_resid > 0) & (self.model.spec.kind != "penalized")
         return self.xp.where(defined, 1 - (1 - self.r_squared) * spent, np.nan)
 
     @_lazy
     def df_model(self) -> Array:
-        return self.solution.rank - self.model.has_intercept
+        return self.solution.rank - self._has_intercept
 
     @_lazy
     def f_statistic(self) -> Array:

@@ -125,8 +125,7 @@ class Tables:
     def anova(self) -> pa.Table:
         model, stats, xp = self._model, self._stats, self._xp
         names = [":".join(factor.name for factor in term) for term in model.coding.formula.terms]
-        effects = goodness.term_effects(self._solution.factors, stats.n_terms, model.constant, xp)
-        kept, term_of = ~xp.isnan(self._solution.estimate), [c.term for c in model.columns]
+        (effects, kept), term_of = stats.term_effects(), [c.term for c in model.columns]
         df, norms = goodness.sequential_sums(effects, kept, term_of, len(names), xp)
         df = self._host(xp.concatenate([df, stats.df_resid[:, None]], axis=1))
         norms = self._host(xp.concatenate([norms, stats.residual_norm[:, None]], axis=1))

@@ -19,6 +19,7 @@ class Formula:
     responses: tuple[Factor, ...]
     terms: tuple[tuple[Factor, ...], ...]  # each the product of its factors
     intercept: bool
+    ones_are_intercept: bool = False  # as in `lstsq`, in each fit that has such a term
 
     @cached_property
     def factors(self) -> list[Factor]:

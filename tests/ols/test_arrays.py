@@ -121,8 +121,37 @@ def test_names_are_only_labels(stack, names):
     fit = gr.lstsq(*stack, names=names, weights=np.ones((11, 9)))
     assert fit.terms == names
     close(fit.estimate, gr.lstsq(*stack).estimate)
-    close(fit.predict(stack[0]).fitted, gr.lstsq(*stack).predict().fitted)
+    same_table(
+        *(
+            t.iloc[:, 1:]
+            for t in (fit.predict(stack[0], weights=np.ones((11, 9))), gr.lstsq(*stack).predict())
+        )
+    )
     assert "group" in fit.coefficients(wide=True) and fit.keys.name.startswith("group")
+
+
+def test_pandas_inputs_give_their_names():
+    data = panel().rename(columns={"z": "y", "y": "x0"})
+    x, y = data[["x", "y"]], data[["x0", "y2"]]
+    fit = gr.lstsq(x, y, groups=data.g.rename("group"), intercept=True)
+    expected = gr.ols("x0 + y2 ~ x + y", data.assign(group=data.g), by="group")
+    same_fit(fit, expected)
+    same_table(fit.diagnostics(), expected.diagnostics())
+    assert gr.lstsq(x, y[["y2"]]).keys.tolist() == ["y2"]
+    assert "y2 ~ 0 + x + y" in gr.lstsq(x, data.y2).summary()
+    assert gr.lstsq(x, data.y2, names=["a", "b"]).terms == ["a", "b"]
+    unnamed = gr.lstsq(pd.DataFrame(x.to_numpy()), pd.DataFrame(y.to_numpy()))
+    assert (unnamed.terms, unnamed.keys.tolist()) == (["x0", "x1"], [0, 1])
+
+
+@pytest.mark.parametrize("name", ["y", "groups", "weights", "cluster"])
+def test_pandas_inputs_must_share_their_index(name):
+    data = panel()
+    given = {"y": data.y, "groups": data.g, "weights": data.w, "cluster": data.firm}
+    with refused(f"`{name}` have different indexes"):
+        gr.lstsq(data[["x"]], **given | {name: given[name][::-1]})
+    by_position = gr.lstsq(data[["x"]], **given | {name: given[name].to_numpy()})
+    same_fit(by_position, gr.lstsq(data[["x"]], **given))
 
 
 X, Y = np.ones((6, 2)), np.ones(6)
