@@ -85,7 +85,7 @@ def _folded(labels: pa.Array) -> pa.Array:
             folded = pc.replace_substring_regex(folded, marks, usual)
     folded = pc.utf8_lower(pc.utf8_normalize(folded, "NFKD"))
     folded = pc.replace_substring_regex(folded, r"\s\s+|[\t\r\n]", " ")
-    return pc.replace_substring_regex(folded, r"^(-?\d+)\.0+$", r"\1")
+    return pc.replace_substring_regex(folded, r"^(-?\d+)\.0+$|\.$", r"\1")
 
 
 def _spelling_doubts(name: str, labels: pa.Array) -> Iterator[str]:

@@ -190,7 +190,8 @@ def test_a_line_of_units_is_the_named_cause(fit):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"), [("d'Ivoire", "d’Ivoire"), ("a-b", "a–b"), ("ab", "a\u200bb")]
+    ("one", "other"),
+    [("d'Ivoire", "d’Ivoire"), ("a-b", "a–b"), ("Inc", "Inc."), ("ab", "a\u200bb")],
 )
 def test_keys_that_differ_in_typography_are_named(one, other, fit):
     with pytest.warns(UserWarning, match="are kept apart"):
@@ -198,9 +199,7 @@ def test_keys_that_differ_in_typography_are_named(one, other, fit):
 
 
 def test_keys_in_different_parts_of_a_rolling_fit_are_compared(tmp_path):
-    pd.DataFrame({"g": ["a"] * 9000 + ["b"] * 9000 + ["A"], "y": 1}).groupby("g").head(200).to_csv(
-        tmp_path / "a.csv"
-    )
+    (tmp_path / "a.csv").write_text("g,y\nb,1\n")
     pd.DataFrame({"g": [*(f"k{at // 99}" for at in range(9000)), "B"], "y": 1}).to_csv(
         tmp_path / "b.csv"
     )

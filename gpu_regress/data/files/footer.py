@@ -8,10 +8,11 @@ from gpu_regress.data.files.header import Record
 from gpu_regress.data.files.numbers import MISSING
 
 _NUMBER = re.compile(r"\W*\d[\d.,'’\s/:T-]*(?:[eE][-+]?\d+)?\W*|(?i:[-+]?inf(?:inity)?)")  # or date
-_SUMMARY = re.compile(
-    r"(?i)(?:(?:grand |sub)?totals?|sum|average|avg|mean|median|max(?:imum)?|min(?:imum)?|count"
-    r"|variance|sd|std?\.? ?dev\.?|std|standard deviation)\W*"
-)
+_SUMS = "(?:grand |sub)?totals?|averages?|means?|median|maximum|minimum|variance|standard deviation"
+_SUMS_OR_NAMES = r"sum|avg|max|min|count|sd|std|std?\.? ?dev"  # of a person, a state or a stock
+_SUMMARY = re.compile(rf"(?i)\b(?:{_SUMS}|{_SUMS_OR_NAMES})\b")
+_SURELY_SUMMARY = re.compile(rf"(?i)\W*(?:{_SUMS})\W*")
+_ROWS, _COLUMNS = 16, 64  # that show a table's shape
 _MISSING = {word.casefold() for word in MISSING}
 
 
@@ -20,12 +21,12 @@ class Shape:
 
     def __init__(self, rows: Sequence[Record], codes: Collection[str]) -> None:
         self._codes = codes
-        blocks = groupby(enumerate(rows), lambda each: each[1].line - each[0])
+        blocks = groupby(enumerate(rows[:_ROWS]), lambda each: each[1].line - each[0])
         first = [row.cells for _, row in next(blocks, (0, ()))[1]]
         self._widths = set(map(len, first))
         self._numeric = [
             at
-            for at in range(min(self._widths, default=0))
+            for at in range(min(min(self._widths, default=0), _COLUMNS))
             if 2 * sum(self._is_number(cells[at]) for cells in first)
             >= max(sum(not self._is_missing(cells[at]) for cells in first), 1)
         ]
@@ -64,7 +65,9 @@ class Shape:
             if len(cells) not in self._widths or self.is_heading(cells):
                 return opening
             first = next((at, cell) for at, cell in enumerate(cells) if cell.strip())
-            if _SUMMARY.fullmatch(first[1].strip()):
+            if _SURELY_SUMMARY.fullmatch(first[1]):
+                return opening
+            if _SUMMARY.search(first[1]):
                 summary = first
             elif self._has_numbers(cells) or not self._numeric:
                 opening = None
