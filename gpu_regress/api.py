@@ -269,11 +269,8 @@ def lstsq(
     # A stack's `y` has a column for each row, not for each response.
     labels = arrays.pandas_names(y) if x.ndim == 2 else ()
     several = labels if labels and y.ndim == 2 else ()
-    held = [f"\0response {at}" for at in range(len(several))] or [called[arrays.RESPONSE]]
-    responses = tuple(
-        Factor(label, Node("column", value=name))
-        for label, name in zip(labels or held, held, strict=True)
-    )
+    whole_y = Node("column", value=called[arrays.RESPONSE])
+    responses = tuple(Factor(label, whole_y) for label in labels or [whole_y.value])
     left = "" if several else f"{labels[0] if labels else 'y'} "
     spec = Spec(
         f"{left}~ {' + '.join(terms if intercept else ('0', *terms)) or '1'}",
@@ -287,7 +284,7 @@ def lstsq(
     )
     products = tuple((Factor.of_column(name),) for name in terms)
     formula = Formula(responses, products, bool(intercept), ones_are_intercept=not intercept)
-    frame = partial(arrays.frame_of_arrays, x, terms, held if several else (), **given)
+    frame = partial(arrays.frame_of_arrays, x, terms, **given)
     return fit_source(
         spec, MemorySource(frame, Resources.checked(backend, threads, memory), formula)
     )

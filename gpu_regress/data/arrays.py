@@ -74,13 +74,8 @@ def check_indexes(**inputs: Any) -> None:
             )
 
 
-def frame_of_arrays(
-    x: Array, names: Sequence[str], responses: Sequence[str] = (), **others: Any
-) -> Frame:
-    """A column for each of X's, and one for each of `y`, `group`, `weights` and `cluster` given.
-
-    `responses` names the columns of a `y` that has several.
-    """
+def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:
+    """A column for each of X's, and one for each of `y`, `group`, `weights` and `cluster` given."""
     if len(names) != x.shape[-1]:
         raise RegressError(f"`X` has {x.shape[-1]} columns, but there are {len(names)} terms.")
     row_shape = tuple(x.shape[:-1])
@@ -93,8 +88,6 @@ def frame_of_arrays(
         for name, given in others.items()
         if given is not None
     }
-    if responses:
-        columns |= zip(responses, columns.pop(free_name(RESPONSE, names)).T, strict=True)
 
     def read(name: str) -> Values:
         if name in matrix.places:

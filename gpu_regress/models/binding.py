@@ -99,7 +99,8 @@ def bind(
         return 0.0 if bare is None else short_floats.get(bare, 0.0)
 
     first_response = frame[formula.responses[0].node.columns[0]]
-    numbered = getattr(first_response, "ndim", 1) == 2
+    # `lstsq` holds several responses in one matrix, whose columns pandas may have named.
+    numbered = getattr(first_response, "ndim", 1) == 2 and not spec.responses
     n_responses = first_response.shape[1] if numbered else len(formula.responses)
     listed = coding.columns[bool(spec.absorb) :]
     table = np.empty((n_responses, len(listed) + 1))

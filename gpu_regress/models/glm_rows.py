@@ -5,12 +5,12 @@ import numpy as np
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Design
 from gpu_regress.kernels import families
-from gpu_regress.kernels.scores import FULL_LEVERAGE
 from gpu_regress.models.glm import uses_observed_information
 from gpu_regress.models.model import Model
 from gpu_regress.models.newton import family_of
 
 _WORK_PER_ROW = 20
+_FULL_LEVERAGE = 1 - 1e-6  # the factor has the weights of one step before the last
 
 
 def _evaluate(model: Model, eta: Array, y: Array, backend: Backend) -> Array:
@@ -65,7 +65,7 @@ def influence(
     prior = 1.0 if columns.weights is None else columns.weights[:, None]
     deviance, pearson = prior * xp.maximum(deviance, 0.0), prior * pearson
     hat, residual = prior * weight * projection[2], y - mean
-    hat = xp.where(xp.isnan(mean), np.nan, xp.where(hat >= FULL_LEVERAGE, 1.0, hat))
+    hat = xp.where(xp.isnan(mean), np.nan, xp.where(hat >= _FULL_LEVERAGE, 1.0, hat))
     odds = xp.where(hat < 1, 1 / (1 - hat), np.nan)
     per_sigma = xp.where(sigma > 0, 1 / sigma, np.nan)
     standard = xp.sign(residual) * xp.sqrt(deviance * odds) * per_sigma

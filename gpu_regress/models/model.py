@@ -32,7 +32,7 @@ class Model:
     n_responses: int
     storage_rounding: np.ndarray  # for each response: of each term, then of the response
     effect_levels: Sequence[pa.Array] = ()
-    responses_are_numbered: bool = False  # the columns of one matrix
+    responses_are_numbered: bool = False  # the unnamed columns of one matrix
     short_floats: Mapping[str, float] = field(default_factory=dict)  # such columns' rounding
 
     @cached_property
@@ -162,7 +162,7 @@ class Model:
                 responses = [each.astype(np.float64) - variables[OFFSET] for each in responses]
             return Columns(
                 terms,
-                responses[0] if len(responses) == 1 else responses,
+                responses[0] if len(responses) == 1 or responses[0].ndim == 2 else responses,
                 *(variables.get(name) for name in (WEIGHTS, FREQUENCY, CLUSTER)),
             )
 

@@ -123,6 +123,7 @@ def test_a_fixed_dispersion_needs_no_residual_degrees_of_freedom(backend, link):
     close(fit.std_error[0], np.sqrt(np.cumsum(variance)), rtol=1e-7)
     close([fit.p_value[0, 1], *fit.test("`arm[T.b]` = 0").p_value], 2 * stats.norm.sf(z), rtol=1e-6)
     close(fit.predict().se_fit, np.sqrt(share * (1 - share) / 1000), rtol=1e-7)
+    close(fit.diagnostics().loc[:, "hat":], [[1, np.nan, np.nan, np.nan]] * 2, rtol=0)
     robust = gr.glm("y ~ arm", arms, family="binomial", cov="HC0", **options)
     assert robust.status[0] == "saturated" and np.isnan(robust.std_error).all()
 

@@ -137,6 +137,8 @@ def test_pandas_inputs_give_their_names():
     expected = gr.ols("x0 + y2 ~ x + y", data.assign(group=data.g), by="group")
     same_fit(fit, expected)
     same_table(fit.diagnostics(), expected.diagnostics())
+    assert "y2" in fit.summary((0, "y2"))
+    same_table(fit.predict(x.assign(group=data.g)), expected.predict())
     assert gr.lstsq(x, y[["y2"]]).keys.tolist() == ["y2"]
     assert "y2 ~ 0 + x + y" in gr.lstsq(x, data.y2).summary()
     assert gr.lstsq(x, data.y2, names=["a", "b"]).terms == ["a", "b"]
