@@ -5,7 +5,7 @@ import json
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -204,8 +204,15 @@ def _own_resources(job: Job) -> Resources:
     return Resources(threads=1) if job.scheduler else resources_of(job)
 
 
-def _table(part: Fitted, name: str, arguments: dict[str, Any], resources: Resources) -> pa.Table:
-    return getattr(Fit(part, Flavor("pyarrow"), resources=resources), name)(**arguments)
+def _table(
+    part: Fitted,
+    name: str,
+    arguments: dict[str, Any],
+    resources: Resources,
+    unordered: Collection[str] = (),
+) -> pa.Table:
+    fit = Fit(part, Flavor("pyarrow", unordered=unordered), resources=resources)
+    return getattr(fit, name)(**arguments)
 
 
 def _print(job: Job, source: FileSource, say: Messages) -> Tally:
@@ -229,11 +236,11 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     spec, tables = job.spec(), job.tables()
     parts = source.fit_parts(spec)
     if spec.kind == "rolling" and not (job.report or job.file_format == "xlsx"):
-        return source.near_rows(partial(_write_fits, job, parts, tables, folder))
+        return source.near_rows(partial(_write_fits, job, parts, Flavor(), tables, folder))
     fitted = _whole(job, parts)
     by_row = spec.kind != "rolling" and tables.pop("diagnostics", None) is not None
     Stage("Writing", len(fitted.solution))
-    tally = _write_fits(job, [fitted], tables, folder)
+    tally = _write_fits(job, [fitted], source.flavor, tables, folder)
     if by_row:
         rows = FittedRows(source, True).row_tables(fitted, RowTable.diagnostics(fitted), True)
         path = folder / f"diagnostics.{job.file_format}"
@@ -245,18 +252,22 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
 
 
 def _write_fits(
-    job: Job, parts: Iterable[Fitted], tables: dict[str, dict[str, Any]], folder: Path
+    job: Job,
+    parts: Iterable[Fitted],
+    flavor: Flavor,
+    tables: dict[str, dict[str, Any]],
+    folder: Path,
 ) -> Tally:
     tally, kind, resources = Tally(), job.file_format, _own_resources(job)
     with ExitStack() as stack:
-        saving = [] if job.no_model else [stack.enter_context(model_writer(folder, Flavor()))]
+        saving = [] if job.no_model else [stack.enter_context(model_writer(folder, flavor))]
         writers: dict[str, Callable[[pa.Table], None]] = {
             name: stack.enter_context(table_writer(folder / f"{name}.{kind}", kind))
             for name in tables
         }
 
         def write(name: str, part: Fitted) -> None:
-            writers[name](_table(part, name, tables[name], resources))
+            writers[name](_table(part, name, tables[name], resources, flavor.unordered))
 
         steps = [*(partial(write, name) for name in tables), *saving]
         for part in _in_slices(job, parts):

@@ -71,7 +71,7 @@ class Job(Settings):
     responses: list[str] | None = option(_MODEL, "COLUMN", "For '~ x'; repeat it, or use 'gene_*'.")
     absorb: list[str] | None = option(_MODEL, "COLUMN", "Fixed effects; repeat for more.")
     cov: str = option(_ERRORS, "KIND", "classical, HC0 to HC3, cluster or HAC.", "classical")
-    cluster: str | None = option(_ERRORS, "COLUMN", "The clusters, for --cov cluster.")
+    cluster: str | None = option(_ERRORS, "COLUMN", "Cluster the errors by it.")
     lags: int | None = option(_ERRORS, "N", "For --cov HAC and --fama-macbeth.")
     order: str | None = option(_ERRORS, "COLUMN", "Time, for HAC and rolling windows.")
     family: str | None = option(_OTHERS, "NAME", "A GLM: gaussian, binomial, poisson, gamma.")

@@ -29,6 +29,7 @@ class Flavor:
 
     library: str = "pandas"
     key_types: Mapping[str, Any] = field(default_factory=dict)
+    unordered: Collection[str] = ()  # the keys that are categories with no order in time
 
     def frame(self, table: pa.Table, index: Any = None) -> Any:
         """Convert a table of results. Only pandas has a use for the input's `index`."""
@@ -106,9 +107,9 @@ class Frame:
             if self._repeated and self.names.count(name) > 1:
                 raise RegressError(f"The data has more than one column called {name!r}.")
 
-    def flavor(self, keys: Iterable[str]) -> Flavor:
+    def flavor(self, keys: Collection[str]) -> Flavor:
         types = {key: self.native_type(key) for key in keys} if self.native_type else {}
-        return Flavor(self.library, types)
+        return Flavor(self.library, types, tuple(filter(self.is_unordered, keys)))
 
 
 def as_frame(data: Any) -> Frame:
@@ -169,7 +170,8 @@ def _is_unordered(series: Any) -> bool:
     kind: Any = getattr(series, "dtype", None)
     if getattr(kind, "name", "") != "category" or kind.ordered:
         return False
-    return kind.categories.inferred_type == "string" or not kind.categories.is_monotonic_increasing
+    listed = kind.categories  # which Dask leaves empty until it has seen the rows
+    return listed.empty or listed.inferred_type == "string" or not listed.is_monotonic_increasing
 
 
 def _with_meaningful_order(column: Values) -> Values:

@@ -55,6 +55,7 @@ class FileSource:
         self.files, self.resources = files, resources
         self.listing = listing or Listing(files.paths, resources.temp_dir)
         self._shared: Dataset | None = None
+        self.flavor = Flavor()  # of the latest fit
         self._stamps = self.listing.stamps()
 
     def is_unchanged(self) -> bool:
@@ -94,7 +95,7 @@ class FileSource:
     def fit(self, spec: Spec, formula: Formula | None = None) -> tuple[Fitted, Flavor]:
         with naming_lack_of_memory():
             parts = list(self.fit_parts(spec, formula))
-            return parts[0] if len(parts) == 1 else concatenate(parts), Flavor()
+            return parts[0] if len(parts) == 1 else concatenate(parts), self.flavor
 
     def _prepare(
         self, spec: Spec, formula: Formula | None = None
@@ -105,6 +106,7 @@ class FileSource:
         roles = roles_in_fit(spec, formula)
         dataset.require(roles)
         check_order(spec, dataset)
+        self.flavor = Flavor(unordered=tuple(filter(dataset.is_unordered, spec.by)))
         return dataset, formula, roles
 
     def fit_parts(self, spec: Spec, formula: Formula | None = None) -> Iterable[Fitted]:

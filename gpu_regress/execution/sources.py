@@ -92,7 +92,7 @@ class MemorySource:
             fitted = fit_frame(spec, formula, frame, self.resources)
         flavor = frame.flavor(spec.key_columns)
         if spec.kind == "rolling" and frame.index is not None:
-            flavor = WindowFlavor(flavor.library, flavor.key_types, frame.index)
+            flavor = WindowFlavor(flavor.library, flavor.key_types, flavor.unordered, frame.index)
         return fitted, flavor
 
     def row_tables(

@@ -1,7 +1,7 @@
 """A model as JSON, and the checks on what comes back: kernels trust the shapes they are given."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ def describe_model(model: Model) -> dict[str, Any]:
         "factors": list(map(asdict, formula.factors)),
         "terms": [[place[factor] for factor in term] for term in formula.terms],
         "intercept": formula.intercept,
+        "ones_are_intercept": formula.ones_are_intercept,
         "categories": [place[factor] for factor in model.coding.categories],
         "n_responses": model.n_responses,
         "responses_are_numbered": model.responses_are_numbered,
@@ -62,11 +63,16 @@ def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
     """`levels` are those of each category, then of each absorbed effect."""
     spec, factors = Spec(**saved["options"]), list(map(_factor, saved["factors"]))
     terms = tuple(tuple(factors[at] for at in term) for term in saved["terms"])
-    formula = Formula(tuple(map(_factor, saved["responses"])), terms, saved["intercept"])
+    responses = tuple(map(_factor, saved["responses"]))
+    formula = Formula(responses, terms, saved["intercept"], saved.get("ones_are_intercept", False))
     categories = [factors[at] for at in saved["categories"]]
     if len(levels) != len(categories) + len(spec.absorb):
         raise ValueError("some levels are missing")
     coding = code_terms(formula, dict(zip(categories, levels, strict=False)))
+    # The arrays are in the order of the saved terms, wherever that put a named baseline.
+    place = {name: at for at, name in enumerate(saved["term_names"])}
+    columns = sorted(coding.columns, key=lambda column: (column.term, place.get(column.name, -1)))
+    coding = replace(coding, columns=columns)
     k = saved["n_responses"]
     rounding = np.broadcast_to(0.0, (k, len(saved["term_names"]) + 1))  # only fitting uses it
     model = Model(

@@ -64,6 +64,7 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
             pq.write_table(_label_table(part, flavor), folder / _LABELS)
             description.update(describe_model(model), backend=part.backend, frame=flavor.library)
             description["keys"] = part.keys.column_names
+            description["unordered"] = list(flavor.unordered)
             description["arrays"] = {name: array.shape[1:] for name, array in arrays.items()}
         k, columns = model.n_responses, {name: _column(array) for name, array in arrays.items()}
         for at, key in enumerate(part.keys.columns):
@@ -169,6 +170,7 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
     if keys.num_columns and model.n_responses > 1:
         keys = keys.take(np.arange(0, len(solution), model.n_responses))
     flavor = _flavor(description["frame"], read_stream(labels[0][0].as_py()))
+    flavor = replace(flavor, unordered=tuple(description.get("unordered", flavor.unordered)))
     return Fitted(model, keys, solution, description["backend"]), flavor
 
 
@@ -191,7 +193,10 @@ def _flavor(library: str, key: pa.Table) -> Flavor:
         return Flavor(library)
     if library != "pandas":
         return as_frame(Flavor(library).frame(key)).flavor(key.column_names)
-    return Flavor(library, {name: _pandas_type(key, name) for name in key.column_names})
+    import pandas as pd
+
+    empty = {name: pd.Series(dtype=_pandas_type(key, name)) for name in key.column_names}
+    return as_frame(pd.DataFrame(empty)).flavor(key.column_names)
 
 
 def _pandas_type(key: pa.Table, name: str) -> Any:

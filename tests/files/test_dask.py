@@ -120,3 +120,17 @@ def test_a_killed_worker_changes_nothing(client, panel, tmp_path):
 def test_workers_cannot_read_a_pipe(client, cli):
     job = ("fit", "-", "y ~ 1", "--scheduler", client.scheduler.address)
     assert "standard input, a pipe" in cli(*job, stdin="y\n1\n", status=2).stderr
+
+
+def test_periods_keep_their_order_across_partitions(client):
+    months = pd.period_range("2019-11", periods=4, freq="M")
+    data = pd.DataFrame({"month": months[[3, 1, 0, 2]].repeat(2), "y": range(8)})
+    fit = gr.ols("y ~ 1", dd.from_pandas(data, npartitions=4), by="month")
+    assert fit.keys.tolist() == months.tolist()
+
+
+def test_what_the_workers_doubt_is_shown(client, cli, tmp_path):
+    Path("data.csv").write_text("g,y\nd'Ivoire,1\nd’Ivoire,-999\nMali,3\n\nCopyright\n", "utf-8")
+    cluster = ("--scheduler", client.scheduler.address)
+    shown = cli("fit", "data.csv", "y ~ 1", "--by", "g", "--window", 2, *cluster).stderr
+    assert all(words in shown for words in ("kept apart", "--na=-999", "before line 6"))

@@ -193,7 +193,8 @@ class Dataset:
                 file.names.place(name)
 
     def is_unordered(self, name: str) -> bool:
-        return any(file.names.all[file.names.place(name)] in file.unordered for file in self.files)
+        files = (file for file in self.files if file.unordered)
+        return any(file.names.all[file.names.place(name)] in file.unordered for file in files)
 
     @property
     def estimated_rows(self) -> int:

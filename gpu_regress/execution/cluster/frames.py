@@ -34,15 +34,15 @@ class DaskSource:
         wanted = set(names)
         return self.data[[column for column in self.data.columns if str(column) in wanted]]
 
-    def _flavor(self, keys: Iterable[str]) -> Flavor:
+    def _flavor(self, keys: Sequence[str]) -> Flavor:
         """Categories that each partition has found for itself are not yet known."""
-        types = as_frame(self.data._meta).flavor(keys).key_types
+        flavor = as_frame(self.data._meta).flavor(keys)
         known = {
             name: kind
-            for name, kind in types.items()
+            for name, kind in flavor.key_types.items()
             if kind != "category" or name not in self.data or has_known_categories(self.data[name])
         }
-        return Flavor("pandas", known)
+        return Flavor("pandas", known, flavor.unordered)
 
     def is_unchanged(self) -> bool:
         return False
