@@ -73,4 +73,4 @@ def short_tiles(design: Design) -> Tiles:
     longest = max(backend.tile_rows(1), 4 * design.n_terms)
     if backend.tile_rows(design.n_terms + 1) <= longest:
         return design.tiles
-    return Tiles.cut(design.batch.offsets, longest, backend)
+    return Tiles.cut(design.batch.offsets, longest, backend, design.batch.group_size)

@@ -12,6 +12,7 @@ from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.opening import open_source
+from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import DistributedWindows, MemorySource, Source, WindowFlavor
 from gpu_regress.fit.presenting import Presenting
@@ -48,7 +49,8 @@ class Fit(Presenting):
         source: Source | None = None,
         resources: Resources | None = None,
     ) -> None:
-        self._held, self._flavor, self._source = fitted, flavor, source
+        self._held, self._flavor = fitted, flavor
+        self._source = None if source is None else FittedRows(source, is_own=True)
         self._resources = source.resources if source else resources or Resources()
         self._like = fitted if isinstance(fitted, Fitted) else fitted.like
         self._model = self._like.model
@@ -74,6 +76,13 @@ class Fit(Presenting):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (self._fitted, self._flavor)  # the input stays behind
+
+    def __copy__(self) -> "Fit":
+        source = None if self._source is None else self._source.source
+        return Fit(self._held, self._flavor, source, self._resources)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Fit":
+        return self.__copy__()  # nothing changes a fit, and its input is not part of it
 
     @property
     def terms(self) -> list[str]:
@@ -265,7 +274,10 @@ class Fit(Presenting):
             if data is not None:
                 raise RegressError("A rolling fit keeps its diagnostics, so pass no data.")
             return self._frame("window_diagnostics")
-        source = self._input("diagnostics()") if data is None else self._open(data)
+        if data is None:
+            source = self._input("diagnostics()")
+        else:
+            source = FittedRows(self._open(data), is_own=False)
         return source.row_frame(self._fitted, RowTable.diagnostics(self._fitted), True)
 
     def save(self, path: Any) -> None:

@@ -12,6 +12,7 @@ from gpu_regress.kernels.language import (
     Floats,
     IntMatrix,
     Ints,
+    IntTable,
     Problem,
     checked_on,
     isnan,
@@ -64,7 +65,7 @@ def _example_without_witnesses(problem: Problem) -> dict[str, Any]:
     return example | {"witness": np.full_like(example["witness"], NO_ROW)}
 
 
-def code_in(codes: IntMatrix, row: int) -> int:
+def code_in(codes: IntTable, row: int) -> int:
     """A row's whole number in the table's one column; -1 if it is missing."""
     code = load(codes[0, ADDRESS] + row * codes[0, STRIDE], codes[0, STORAGE])
     return -1 if isnan(code) else int(code)
@@ -73,7 +74,7 @@ def code_in(codes: IntMatrix, row: int) -> int:
 @checked_on(example_cells)
 @kernel
 def key_rows(
-    tile: int, edges: Ints, codes: IntMatrix, base: Ints, numbers: Ints, keys: Ints
+    tile: int, edges: Ints, codes: IntTable, base: Ints, numbers: Ints, keys: Ints
 ) -> None:
     """Add the tile's base to each row's code. Unless `numbers` is empty, mark those keys in it."""
     for row in range(edges[tile], edges[tile + 1]):
@@ -125,7 +126,7 @@ def drop_lone_rows(tile: int, layout: Cells, shared: Ints, changed: Ints) -> Non
 @checked_on(example_cells)
 @kernel
 def find_crossing_effects(
-    tile: int, layout: Cells, witness: Ints, codes: IntMatrix, crossing: IntMatrix
+    tile: int, layout: Cells, witness: Ints, codes: IntTable, crossing: IntMatrix
 ) -> None:
     """Mark `crossing[effect, group]` if some cell has rows with different codes."""
     group = layout.owner[tile]

@@ -27,6 +27,7 @@ from gpu_regress.kernels.language import (
     any_lane,
     checked_on,
     fma,
+    in_step,
     isnan,
     kernel,
     sqrt,
@@ -108,6 +109,7 @@ def _example(problem: Problem) -> dict[str, Any]:
 
 
 @checked_on(_example)
+@in_step
 @kernel
 def copy_columns(
     item: int,

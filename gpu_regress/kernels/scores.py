@@ -29,6 +29,7 @@ from gpu_regress.kernels.language import (
     checked_on,
     fma,
     in_lane,
+    in_step,
     kernel,
     sqrt,
     where,
@@ -47,6 +48,7 @@ from gpu_regress.kernels.rows import (
     TILE,
     WEIGHT_FIELDS,
     Rows,
+    any_in_step,
     block_length,
     open_tiles,
     point_at_fit,
@@ -213,6 +215,7 @@ def _example(problem: Problem) -> dict[str, Any]:
 
 
 @checked_on(_example)
+@in_step
 @kernel
 def sum_score_products(
     item: int,
@@ -257,7 +260,7 @@ def sum_score_products(
             share = ends.shape[0] // rows.n_responses * rows.panels[cursor[PANEL, lane], 0]
             position[FIRST_END, lane] = share + first_end[tile]
             left, n_aside = with_lane(left, lane, INFINITY), with_lane(n_aside, lane, lags + 1)
-    if in_runs and any_lane(n_aside == 0.0):
+    if in_runs and any_in_step(any_lane(n_aside == 0.0)):
         longest += lags + 1
     per_sigma = where(spread > 0.0, 1.0 / spread, 0.0)
     for j in range(terms):

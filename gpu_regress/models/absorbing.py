@@ -13,7 +13,7 @@ from gpu_regress.kernels import effects as steps
 from gpu_regress.kernels.cells import Cells
 from gpu_regress.kernels.effects import Work, copy_columns, remove_effects, weigh_cells
 from gpu_regress.kernels.packed import entry_at
-from gpu_regress.kernels.solve import OFFSET_ROUNDING, SPREAD_ROUNDING
+from gpu_regress.kernels.solve import OFFSET_ROUNDING, RESPONSE_SHARE, SPREAD_ROUNDING
 from gpu_regress.models.cells import Route, Sharing, number_cells, share_out
 from gpu_regress.models.effect_rank import Counted, count_for_clusters, rank_of_effects
 from gpu_regress.models.factoring import factor
@@ -58,10 +58,6 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     )
     fitted = fitted[:, : width + is_iterated]
     blind = fitted[:, width] - arbitrary if is_iterated else xp.zeros(n_cells)
-    offset, spread = facts[:, steps.OFFSET, :width], facts[:, steps.SPREAD, :width]
-    noise = (_ITERATED_ROUNDING if is_iterated else SPREAD_ROUNDING) * spread
-    noise += OFFSET_ROUNDING * offset
-    noise += backend.to_device(model.storage_rounding.max(axis=0)) * xp.hypot(spread, offset)
 
     terms = [Column(values[:, at]) for at in range(design.n_terms)]
     left = columns._replace(terms=terms, responses=values[:, design.n_terms])
@@ -81,12 +77,23 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     return Absorbed(
         design.with_columns(left),
         rank_of_effects(layout, offsets, n_cells, backend),
-        noise,
+        _noise(model, facts[:, :, :width], backend),
         (facts[:, steps.ACTIVE] > 0).any(axis=1),
         total_norm.copy(),
         effects,
         counted,
     )
+
+
+def _noise(model: Model, facts: Array, backend: Backend) -> Array:
+    """How much of each column may be left although the effects explain it."""
+    offset, spread = facts[:, steps.OFFSET], facts[:, steps.SPREAD]
+    stored = backend.to_device(model.storage_rounding.max(axis=0))
+    error = stored * backend.xp.hypot(spread, offset)
+    if len(model.spec.absorb) > 1:
+        error += _ITERATED_ROUNDING * spread
+    error[:, -1] /= RESPONSE_SHARE  # which is meant for margins, and this is real
+    return error + SPREAD_ROUNDING * spread + OFFSET_ROUNDING * offset
 
 
 def _zeros(n_rows: int, width: int, backend: Backend) -> Array:

@@ -51,7 +51,7 @@ def _fit_iteratively(model: Model, design: Design, drops: Array) -> Solution:
         state.course[:, reweigh.SHARE] = 0.0
         state.weigh(state.flags == 0, observed=False)
     any_size = replace(model, spec=replace(model.spec, min_obs=None))  # the iterations have judged
-    solution = least_squares(any_size, state.working, factor(state.working), state.forced_drops)
+    solution = least_squares(any_size, state.working, state.forced_drops)
     state.restore_noise(solution.factors)
     failed = state.flags != 0
     solution.flags[:] = xp.where(failed, 0, solution.flags)

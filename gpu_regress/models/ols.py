@@ -13,7 +13,7 @@ from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
 from gpu_regress.kernels.solve import NON_FINITE, NOT_CONVERGED, SATURATED, TOO_FEW_ROWS
 from gpu_regress.models.absorbing import absorb_effects
 from gpu_regress.models.centring import add_hidden_rounding, find_centring
-from gpu_regress.models.factoring import factor, refine, solve
+from gpu_regress.models.factoring import factor, fit_design, refine, solve
 from gpu_regress.models.model import CLUSTER, ORDER, Model, per_fit
 from gpu_regress.models.ranges import find_ranges
 from gpu_regress.models.solution import Solution
@@ -60,21 +60,13 @@ def fit_ols(model: Model, batch: Batch) -> Solution:
 
 
 def fit_plainly(model: Model, design: Design, drops: Array) -> Solution:
-    return add_covariance(model, design, least_squares(model, design, factor(design), drops))
+    return add_covariance(model, design, least_squares(model, design, drops))
 
 
-def least_squares(model: Model, design: Design, factors: Array, noise: Array) -> Solution:
-    solved = solve(
-        factors,
-        design.n_terms,
-        design.constant,
-        design.backend,
-        min_obs=model.min_obs,
-        storage_rounding=model.storage_rounding,
-        noise=noise,
-    )
-    refine(design, factors, solved)
-    return Solution(factors, *solved, per_fit(design.backend.xp.diff(design.batch.offsets), design))
+def least_squares(model: Model, design: Design, noise: Array) -> Solution:
+    n_rows = per_fit(design.batch.sizes, design)
+    factors, solved = fit_design(design, model.min_obs, model.storage_rounding, noise)
+    return Solution(factors, *solved, n_rows)
 
 
 def _fit_with_effects(model: Model, design: Design, drops: Array) -> Solution:
@@ -90,7 +82,7 @@ def _fit_with_effects(model: Model, design: Design, drops: Array) -> Solution:
     solved = solve(factors, design.n_terms, 0, design.backend, min_obs=0, noise=noise)
     refine(absorbed.design, factors, solved)
     factors[:, USED_ROWS], factors[:, OBSERVATIONS] = counts[:, 0], counts[:, 1]
-    solution = Solution(factors, *solved, xp.diff(design.batch.offsets))
+    solution = Solution(factors, *solved, design.batch.sizes)
     solution.rank[:] += absorbed.rank
     fail(solution, (solution.flags & NON_FINITE) != 0, NON_FINITE)
     fail(solution, ~enough, TOO_FEW_ROWS)
