@@ -50,7 +50,7 @@ class Fit(Presenting):
         resources: Resources | None = None,
     ) -> None:
         self._held, self._flavor = fitted, flavor
-        self._source = None if source is None else FittedRows(source, is_own=True)
+        self._source: FittedRows | None = FittedRows(source, is_own=True) if source else None
         self._resources = source.resources if source else resources or Resources()
         self._like = fitted if isinstance(fitted, Fitted) else fitted.like
         self._model = self._like.model

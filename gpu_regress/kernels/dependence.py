@@ -1,7 +1,7 @@
 """The exact rank of three or more effects' dummies, by elimination modulo a prime.
 
 Subtracting from each row its witness in the group's largest effect eliminates that effect. What is
-left are constraints on the other cells, which are numbered from 0 in each group by `place`.
+left are constraints on the other cells, whose places count from 0 in each group.
 """
 
 from typing import Annotated, Any
@@ -36,6 +36,42 @@ def _example(problem: Problem) -> dict[str, Any]:
     }
 
 
+def _example_of_rows(problem: Problem) -> dict[str, Any]:
+    example, n_groups = _example(problem), len(problem.edges) - 1
+    return example | {
+        "sample": problem.edges[:-1] + 2,
+        "groups": np.arange(n_groups),
+        "largest": np.arange(n_groups) % 3,
+        "used_before": np.arange(len(example["witness"])),
+        "place_base": -example["first_cell"],
+    }
+
+
+@checked_on(_example_of_rows)
+@kernel
+def write_constraints(
+    item: int,
+    layout: Cells,
+    sample: Ints,
+    groups: Ints,
+    witness: Ints,
+    largest: Ints,
+    used_before: Ints,
+    place_base: IntMatrix,
+    constraints: IntMatrix,
+) -> None:
+    """The places of a row's cells, each beside its witness's. An unusable row says 0 = 0."""
+    row, group = sample[item], groups[item]
+    other = witness[layout.cells[largest[group], row]]
+    for at in range(layout.cells.shape[0] - 1):
+        effect = at if at < largest[group] else at + 1
+        constraints[item, 2 * at] = constraints[item, 2 * at + 1] = 0
+        if layout.weight[row] > 0.0:
+            base = place_base[effect, group]
+            constraints[item, 2 * at] = base + used_before[layout.cells[effect, row]]
+            constraints[item, 2 * at + 1] = base + used_before[layout.cells[effect, other]]
+
+
 def inverse_of(number: int) -> int:
     if number == 1 or number == PRIME - 1:
         return number
@@ -44,6 +80,12 @@ def inverse_of(number: int) -> int:
         inverse = inverse * power % PRIME if exponent & 1 else inverse
         power, exponent = power * power % PRIME, exponent // 2
     return inverse
+
+
+def add_multiple(basis: IntMatrix, vector: int, multiple: int, pivot: int, place: int) -> None:
+    total = basis[vector, place] + multiple * basis[pivot, place]
+    total = (total & PRIME) + total // (PRIME + 1)  # the remainder, give or take one PRIME
+    basis[vector, place] = total - PRIME if total >= PRIME else total
 
 
 def misfit_of(constraints: IntMatrix, row: int, basis: IntMatrix, vector: int) -> int:
@@ -89,10 +131,11 @@ def impose_constraints(
                     n_support += 1 if basis[pivot, place] else 0
             elif misfit:
                 multiple = PRIME - misfit * per_misfit % PRIME
-                for at in range(n_support):
-                    entry = support[at, 0]
-                    moved = basis[vector, entry] + multiple * basis[pivot, entry]
-                    basis[vector, entry] = moved % PRIME
+                is_dense = 4 * n_support > size  # and so quicker taken whole
+                for place in range(size if is_dense else 0):
+                    add_multiple(basis, vector, multiple, pivot, place)
+                for at in range(0 if is_dense else n_support):
+                    add_multiple(basis, vector, multiple, pivot, support[at, 0])
         if pivot >= 0:
             free -= 1
             for place in range(size):

@@ -63,7 +63,6 @@ FULL_LEVERAGE = 1.0 - 1e-11  # rounding cannot tell a leverage above this from 1
 
 CLOSED = MISFIT  # a row of `per_row`: the number of the run that ended just before, from 1; or 0
 RUN_TOTAL, WINDOW_TOTAL = range(2)  # the rows of `running`
-OLDEST, FIRST_END = range(2)  # the rows of `position`
 # A row of `ends` holds a run's total, and then its mark and its code. An unused one is zero.
 MARK, RUN_CODE = range(2)
 INNER, AT_EDGE = 1.0, 2.0
@@ -137,22 +136,30 @@ def total_windows(
     terms: int,
     left: Lanes,
     lags: int,
-    position: IntMatrix,
+    oldest: Lanes,
     recent: LaneMatrix,
     running: LaneMatrix,
-) -> None:
-    """Add to each run's total the `lags` before it, and go on past the end."""
-    for lane in range(LANES):
-        end = in_lane(left, lane)
-        for i in range(min(n, block.shape[1])):
-            if per_row[CLOSED, i, lane] > 0.0 or end < i <= end + lags:
-                oldest = position[OLDEST, lane]
-                position[OLDEST, lane] = oldest + 1 if oldest < lags else 0
-                for j in range(terms):
-                    change = block[j, i, lane] - recent[oldest, j, lane]
-                    total = running[WINDOW_TOTAL, j, lane] + change
-                    recent[oldest, j, lane] = block[j, i, lane]
-                    running[WINDOW_TOTAL, j, lane] = block[j, i, lane] = total
+) -> Lanes:
+    """Add to each run's total the `lags` before it, and go on past the end.
+
+    `recent` is a ring. Returns the place of its oldest entry, which differs by lane after a gap.
+    """
+    for i in range(min(n, block.shape[1])):
+        moves = (per_row[CLOSED, i] > 0.0) | ((left < i) & (left + lags >= i))
+        pending = moves
+        while any_lane(pending):
+            place = 0
+            for lane in range(LANES):
+                place = max(place, int(in_lane(where(pending, oldest, 0.0), lane)))
+            now = pending & (oldest == place)
+            for j in range(terms):
+                total = running[WINDOW_TOTAL, j] + (block[j, i] - recent[place, j])
+                recent[place, j] = where(now, block[j, i], recent[place, j])
+                running[WINDOW_TOTAL, j] = where(now, total, running[WINDOW_TOTAL, j])
+                block[j, i] = where(now, total, block[j, i])
+            pending &= ~now
+        oldest = where(moves, where(oldest < lags, oldest + 1.0, 0.0), oldest)
+    return oldest
 
 
 def set_aside_first_runs(
@@ -161,13 +168,13 @@ def set_aside_first_runs(
     n: int,
     terms: int,
     n_aside: Lanes,
-    position: IntMatrix,
+    own_end: IntMatrix,
     ends: FloatMatrix,
 ) -> None:
     for lane in range(LANES):
         for i in range(min(n, block.shape[1])):
             if 0.0 < per_row[CLOSED, i, lane] <= in_lane(n_aside, lane):
-                at = position[FIRST_END, lane] + int(per_row[CLOSED, i, lane]) - 1
+                at = own_end[0, lane] + int(per_row[CLOSED, i, lane]) - 1
                 for j in range(terms):
                     ends[at, j] = block[j, i, lane]
 
@@ -188,7 +195,7 @@ def set_aside_last_runs(
     n_runs: int,
     first_code: float,
     last_code: float,
-    position: IntMatrix,
+    own_end: IntMatrix,
     recent: LaneMatrix,
     running: LaneMatrix,
     ends: FloatMatrix,
@@ -196,7 +203,7 @@ def set_aside_last_runs(
     """Complete a lane's rows of `ends`, and return their number. The last run is still open."""
     count = min(n_runs, 2 * lags + 2)
     for slot in range(count):
-        at, is_last = position[FIRST_END, lane] + slot, slot == count - 1
+        at, is_last = own_end[0, lane] + slot, slot == count - 1
         for j in range(terms):
             if is_last:
                 ends[at, j] = running[RUN_TOTAL, j, lane]
@@ -238,7 +245,7 @@ def sum_score_products(
     meat: Annotated[LaneMatrix, Scratch("terms", "terms")],
     running: Annotated[LaneMatrix, Scratch(2, "terms")],
     recent: Annotated[LaneMatrix, Scratch("lags + 1", "terms")],
-    position: Annotated[IntMatrix, Scratch(2, "LANES")],
+    own_end: Annotated[IntMatrix, Scratch(1, "LANES")],
 ) -> None:
     """For each tile: the matrix of products in units of sigma², then the runs not set aside.
 
@@ -250,15 +257,15 @@ def sum_score_products(
     point_at_fit(rows, cursor)
     load_factor(factors, cursor, FIT, terms, r)
     in_runs = method == CLUSTER or method == BARTLETT
-    spread = left = n_aside = 0.0
+    spread = left = n_aside = oldest = 0.0
     for lane in range(LANES):
         spread = with_lane(spread, lane, sigma[cursor[FIT, lane]])
         left = with_lane(left, lane, cursor[ROW_COUNT, lane])
-        position[OLDEST, lane] = position[FIRST_END, lane] = 0
+        own_end[0, lane] = 0
         tile = cursor[TILE, lane]
         if in_runs and ends.shape[0] > 0 and first_end[tile + 1] > first_end[tile]:
             share = ends.shape[0] // rows.n_responses * rows.panels[cursor[PANEL, lane], 0]
-            position[FIRST_END, lane] = share + first_end[tile]
+            own_end[0, lane] = share + first_end[tile]
             left, n_aside = with_lane(left, lane, INFINITY), with_lane(n_aside, lane, lags + 1)
     if in_runs and any_in_step(any_lane(n_aside == 0.0)):
         longest += lags + 1
@@ -284,9 +291,11 @@ def sum_score_products(
                 block, weight, per_row, n, terms, has_extra, left, first_code, code, n_runs, running
             )
             if is_early:
-                set_aside_first_runs(block, per_row, n, terms, n_aside, position, ends)
+                set_aside_first_runs(block, per_row, n, terms, n_aside, own_end, ends)
             if lags > 0:
-                total_windows(block, per_row, n, terms, left, lags, position, recent, running)
+                oldest = total_windows(
+                    block, per_row, n, terms, left, lags, oldest, recent, running
+                )
             if is_early:
                 leave_out_first_windows(block, per_row, n, terms, n_aside)
         add_products(block, n, terms, meat)
@@ -297,7 +306,7 @@ def sum_score_products(
             count = int(in_lane(n_runs, lane))
             first, last = in_lane(first_code, lane), in_lane(code, lane)
             count -= set_aside_last_runs(
-                lane, terms, lags, count, first, last, position, recent, running, ends
+                lane, terms, lags, count, first, last, own_end, recent, running, ends
             )
             n_runs = with_lane(n_runs, lane, count)
     point_at_tile(rows, cursor, 0)

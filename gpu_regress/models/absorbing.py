@@ -68,7 +68,9 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
         counted = count_for_clusters(
             layout, offsets, n_cells, columns.frequency, columns.extra, backend
         )
-    mean_only = Columns([Column()], columns.responses, layout.weight)
+    mean_only = columns._replace(terms=[Column()])
+    if not bool(layout.weight.all()):
+        mean_only = Columns(mean_only.terms, columns.responses, layout.weight)
     total_norm = factor(finely.with_columns(mean_only, n_terms=1, constant=1))[:, entry_at(1, 1)]
     per_cell = xp.concatenate([fitted[:, :width], blind[:, None]], axis=1)
     effects, used = Effects(group, effect, level, cell_weight, per_cell), cell_weight > 0

@@ -11,11 +11,11 @@ from gpu_regress.data.sorting import group_of_rows
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels import cells
 from gpu_regress.kernels.cells import NO_ROW, Cells
-from gpu_regress.kernels.dependence import find_broken_rows, impose_constraints
+from gpu_regress.kernels.dependence import find_broken_rows, impose_constraints, write_constraints
 
 # Elimination is affordable for this many levels outside a group's largest effect, and for up to
 # `_MOST_LEVELS` if their square is at most `_WORK_PER_ROW` times the rows.
-_FEW_LEVELS, _MOST_LEVELS, _WORK_PER_ROW = 500, 2500, 200
+_FEW_LEVELS, _MOST_LEVELS, _WORK_PER_ROW = 500, 2000, 100
 _MOST_LEVELS_FOR_A_THREAD = 32  # of a GPU; the host is quicker beyond
 _SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 256, 4
 
@@ -36,11 +36,11 @@ def rank_of_effects(layout: Cells, offsets: Array, n_cells: int, backend: Backen
     xp, n_effects = backend.xp, len(layout.cells)
     witness = _witnesses(layout, n_cells, backend)
     used = witness != NO_ROW
-    levels = _count_cells(used, layout.first_cell, backend)
+    levels = _totals(used, layout.first_cell, backend)
     redundant = xp.zeros_like(levels)
     for earlier, effect in combinations(range(n_effects), 2):
         roots = used & _find_roots(layout, effect, earlier, n_cells, backend)
-        sets = _count_cells(roots, layout.first_cell[effect], backend)
+        sets = _totals(roots, layout.first_cell[effect], backend)
         redundant[effect] = xp.maximum(redundant[effect], sets)
     bound = (levels - redundant).sum(axis=0)
     if n_effects < 3:
@@ -71,7 +71,7 @@ def count_for_clusters(
         layout = layout._replace(cells=layout.cells[needed], first_cell=layout.first_cell[needed])
         backend.launch(cells.flatten_effects, n_tiles, layout, crossing[needed])
         rank = rank_of_effects(layout, offsets, n_cells, backend)
-    return Counted(layout.weight, _count_cells(dropped, first_tile, backend), rank)
+    return Counted(layout.weight, _totals(dropped, first_tile, backend), rank)
 
 
 def _witnesses(layout: Cells, n_cells: int, backend: Backend) -> Array:
@@ -80,9 +80,9 @@ def _witnesses(layout: Cells, n_cells: int, backend: Backend) -> Array:
     return witness
 
 
-def _count_cells(marked: Array, edges: Array, backend: Backend) -> Array:
+def _totals(counts: Array, edges: Array, backend: Backend) -> Array:
     """The totals of whole numbers between edges, which run along the last axis."""
-    return backend.xp.diff(edges_of(marked, backend)[edges], axis=-1)
+    return backend.xp.diff(edges_of(counts, backend)[edges], axis=-1)
 
 
 def _find_roots(layout: Cells, effect: int, earlier: int, n_cells: int, backend: Backend) -> Array:
@@ -110,10 +110,10 @@ class _Elimination:
         self.largest, self.eliminated = levels.argmax(axis=0), levels.max(axis=0)
         kept = xp.where(xp.arange(len(levels))[:, None] == self.largest, 0, levels)
         self.sizes = kept.sum(axis=0)
-        # The cells that are left, by group; a cell's place is its position among its group's.
-        used_before = edges_of(witness != NO_ROW, backend)
-        self.used_before = used_before
-        self.place_base = xp.cumsum(kept, axis=0) - kept - used_before[layout.first_cell[:, :-1]]
+        # A cell's place among those left in its group is the sum of these two.
+        self.used_before = edges_of(witness != NO_ROW, backend)
+        first = self.used_before[layout.first_cell[:, :-1]]
+        self.place_base = xp.ascontiguousarray(xp.cumsum(kept, axis=0) - kept - first)
 
     def lower(self, bound: Array) -> Array:
         """The exact rank where that is affordable, and elsewhere the bound."""
@@ -131,38 +131,32 @@ class _Elimination:
             broken = self._broken_rows(pending, first_place, solution)
             edges = xp.searchsorted(broken, self.offsets)
             pending = xp.diff(edges) > 0
-            rows = rows[pending[self._group_of(rows)]]
+            rows = rows[pending[xp.searchsorted(self.offsets, rows, side="right") - 1]]
             rows = xp.sort(xp.concatenate([rows, broken[self._sample(edges, pending)]]))
         return rank
-
-    def _group_of(self, rows: Array) -> Array:
-        return self.backend.xp.searchsorted(self.offsets, rows, side="right") - 1
 
     def _sample(self, edges: Array, pending: Array) -> Array:
         """Positions spread evenly between each pending group's edges: all, if they are few."""
         xp, lengths = self.backend.xp, self.backend.xp.diff(edges)
         counts = xp.minimum(lengths, _SAMPLED_ROWS + _SAMPLED_PER_LEVEL * self.sizes) * pending
         first = edges_of(counts, self.backend)
+        if int(first[-1]) == int(edges[-1]):
+            return xp.arange(int(edges[-1]))
         group = group_of_rows(first, self.backend)
         within = (xp.arange(len(group)) - first[group]) * lengths[group] // counts[group]
         return edges[group] + within
 
     def _impose(self, rows: Array, first_place: Array, bound: Array) -> tuple[Array, Array]:
         backend, layout, xp = self.backend, self.layout, self.backend.xp
-        rows = rows[layout.weight[rows] > 0]
-        group = self._group_of(rows)
-        largest = self.largest[group]
-        others = self.witness[layout.cells[largest, rows]]
+        edges = xp.searchsorted(rows, self.offsets)
         constraints = xp.empty((len(rows), 2 * len(layout.cells) - 2), np.int64)
-        for at in range(len(layout.cells) - 1):
-            effect = at + (largest <= at)
-            for side, which in enumerate((rows, others)):
-                position = self.used_before[layout.cells[effect, which]]
-                constraints[:, 2 * at + side] = position + self.place_base[effect, group]
+        numbering = (self.witness, self.largest, self.used_before, self.place_base)
+        sample = (rows, group_of_rows(edges, backend))
+        backend.launch(write_constraints, len(rows), layout, *sample, *numbering, constraints)
 
         most = int(xp.diff(first_place).max())
         worker = backend if most <= _MOST_LEVELS_FOR_A_THREAD else host(backend.threads)
-        arrays = (xp.searchsorted(rows, self.offsets), constraints, first_place, bound)
+        arrays = (edges, constraints, first_place, bound)
         if worker is not backend:
             arrays = tuple(map(backend.to_host, arrays))
         results = (
