@@ -107,7 +107,7 @@ def likelihood_at(
             gain = where(abs(eta) > FARTHEST_PROBIT, hazard - far_hazard(FARTHEST_PROBIT), 0.0)
             unlikely = where(eta < 0.0, y, y - 1.0)
             score += unlikely * gain
-            deviance -= 2.0 * abs(unlikely) * log1p(-gain / hazard)
+            deviance += 2.0 * abs(unlikely) * log1p(gain / far_hazard(FARTHEST_PROBIT))
         if family == PROBIT and observed:
             near = max(min(eta, FARTHEST_PROBIT), -FARTHEST_PROBIT)
             up, down = slope / mean, slope / rest

@@ -12,7 +12,7 @@ from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
 from gpu_regress.kernels import families, reweigh
 from gpu_regress.kernels.packed import entry_at, shift_at
-from gpu_regress.kernels.solve import NOT_CONVERGED, SEPARATED
+from gpu_regress.kernels.solve import NOT_CONVERGED
 from gpu_regress.models import separation
 from gpu_regress.models.factoring import factor, factor_width, solve
 from gpu_regress.models.model import OFFSET, Model
@@ -127,7 +127,7 @@ class Iteration:
             suspect, stuck = self._descend(active)
             if not bool((suspect | stuck).any()):
                 return
-            self.flags |= (stuck & from_mean) * xp.where(self._finite, NOT_CONVERGED, SEPARATED)
+            self.flags |= (stuck & from_mean) * NOT_CONVERGED
             # Nothing checks the first step, which can overshoot beyond repair. The mean cannot.
             active = stuck & ~from_mean
             self.aim_at_mean(active)
