@@ -203,6 +203,11 @@ def _pandas_type(key: pa.Table, name: str) -> Any:
     import pandas as pd
 
     periods, column = PandasType.of(key.field(name)), key[name].chunk(0)
+    if (
+        key.schema.pandas_metadata["columns"][key.column_names.index(name)]["numpy_type"]
+        == "object"
+    ):
+        return object
     if periods is None:
         return key.select([name]).to_pandas().dtypes.iloc[0]
     if pa.types.is_dictionary(column.type):

@@ -85,6 +85,7 @@ def test_a_usual_code_is_named_if_it_lies_far_out(code, fit):
 FOOTERS = {
     "notice": "\nCopyright 2024 Somebody\n",
     "notice with commas": '\n\nSource: "the office, 2024, and others\nAll rights reserved\n',
+    "notice with a year": "\nSource: the office, 2024\n",
     "padded notice": ",\nSource: the office,\n",
     "same columns": "\nx,y\n" + "9,9\n" * 9,
     "titled table": "\nAnnual figures\nyear,a,b\n" + "2020,1,2\n" * 9,
@@ -121,6 +122,8 @@ def test_rows_go_on_after_a_blank_line(fit):
     assert fit(LONG + "\n5,\n" + LONG[4:] + "\n\n", by=None).n_obs == 800
     assert fit(LONG + "\n\n", by=None).metrics().n_dropped[0] == 0
     assert fit(CLEAN.replace("b,1", "\nb,1").replace("b", "Max")).n_obs.tolist() == [4, 4]
+    with pytest.raises(gr.RegressError, match="line 5, column 'y': 'C'"):
+        fit("g,y\na,1\na,3\n\nb,C\nb,2\n", "y ~ 1")
     noted = "".join(f'{row},"one\n\ntwo"\n' for row in D0.split())
     assert_d0(fit(noted, by=None))
 
@@ -146,6 +149,10 @@ def test_row_names_as_r_writes_them(separator, quote, fit):
         warnings.simplefilter("always")
         assert_clean(fit(content, "y ~ ."))
     assert bool(caught) == (separator == "," and not quote)
+
+
+def test_r_writes_a_single_column(fit):
+    assert fit('"y"\n"1" 1\n"2" 3\n', "y ~ 1", None).estimate == 2
 
 
 def test_stata(tmp_path):

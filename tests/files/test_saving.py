@@ -38,10 +38,10 @@ def test_a_fit_of_arrays(tmp_path, backend):
     pd.testing.assert_frame_equal(gr.load(tmp_path).predict(x), fit.predict(x))
 
 
-@pytest.mark.parametrize("kind", ["Int8", "category", "datetime64[s]", "timedelta64[ns]"])
+@pytest.mark.parametrize("kind", ["Int8", "object", "category", "datetime64[s]", "timedelta64[ns]"])
 def test_pandas_keys_keep_their_type(kind, tmp_path):
     data = TABLE.to_pandas()
-    data["g"] = (data.g if kind == "category" else data.x // 3).astype(kind)
+    data["g"] = (data.g if kind in ("object", "category") else data.x // 3).astype(kind)
     fit = gr.ols("y ~ x", data, by="g")
     fit.save(tmp_path)
     pd.testing.assert_frame_equal(gr.load(tmp_path).metrics(), fit.metrics())

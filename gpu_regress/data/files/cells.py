@@ -23,8 +23,9 @@ _UNTIDY = r"^[^!#-&(-~]|[^!-~]$|[^ -~]"
 
 class BadCellError(Exception):
     def __init__(self, row: int, text: str, problem: str) -> None:
-        self.row, self.shown = row, repr(text if len(text) <= 80 else text[:80] + "…")
-        super().__init__(f"{self.shown} {problem}.")
+        shown = text if len(text) <= 80 else text[:80] + "…"
+        super().__init__(f"{shown!r} {problem}.")
+        self.row = row
 
 
 @dataclass(frozen=True)

@@ -141,8 +141,7 @@ def _convert(chunk: Chunk, name: str, target: Target) -> pa.ChunkedArray:
     except BadCellError as error:
         where = chunk.file.describe(chunk.first_row + error.row)
         note = chunk.file.header_note if chunk.first_row + error.row == 0 else ""
-        problem = f"{error.shown} is not a value. {note}" if note else error
-        raise RegressError(f"{where}, column {name!r}: {problem}") from None
+        raise RegressError(f"{where}, column {name!r}: {error} {note}".rstrip()) from None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise RegressError(
             f"{chunk.file.label}, column {name!r}: other files hold {target.type}, and this one "

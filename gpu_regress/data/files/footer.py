@@ -41,37 +41,47 @@ class Shape:
     def _has_numbers(self, cells: Sequence[str]) -> bool:
         return any(self._is_number(cells[at]) for at in self._numeric)
 
+    def _is_word(self, cells: Sequence[str], at: int) -> bool:
+        """Where the rows have a number."""
+        return at in self._numeric and not (
+            self._is_number(cells[at]) or self._is_missing(cells[at])
+        )
+
     def is_heading(self, cells: Sequence[str]) -> bool:
         """Whether a line has words, and only words, where the rows have numbers."""
         if len(cells) not in self._widths or self._has_numbers(cells):
             return False
-        return not all(self._is_missing(cells[at]) for at in self._numeric)
+        return any(self._is_word(cells, at) for at in self._numeric)
 
     def first_left_out(self, records: Iterable[tuple[Record, bool]]) -> Record | None:
         """The line after a blank one at which notes, sums or another table begin.
 
         Each record comes with whether a blank line is above it.
         """
-        opening, summary = None, None  # of lines that are yet to prove themselves rows
+        opening = None  # the first of some lines that are yet to prove themselves rows
+        label = None  # of a doubtful line, which is a row after all if the next has it too
         for record, follows_blank in records:
             cells = record.cells
-            if summary is not None:  # a group may be called Max, but then its next row is too
-                if follows_blank or cells[summary[0] :][:1] != [summary[1]]:
+            if label is not None:
+                if follows_blank or _label(cells) != label:
                     return opening
-                opening = summary = None
+                opening = label = None
             opening = opening or (record if follows_blank else None)
             if opening is None:
                 continue
-            if len(cells) not in self._widths or self.is_heading(cells):
+            at, text = _label(cells)
+            if len(cells) not in self._widths or _SURELY_SUMMARY.fullmatch(text):
                 return opening
-            first = next((at, cell) for at, cell in enumerate(cells) if cell.strip())
-            if _SURELY_SUMMARY.fullmatch(first[1]):
-                return opening
-            if _SUMMARY.search(first[1]):
-                summary = first
+            if _SUMMARY.search(text) or self.is_heading(cells) or self._is_word(cells, at):
+                label = at, text
             elif self._has_numbers(cells) or not self._numeric:
                 opening = None
         return opening
+
+
+def _label(cells: Sequence[str]) -> tuple[int, str]:
+    """The first cell that is not empty, and its place."""
+    return next((at, cell.strip()) for at, cell in enumerate(cells) if cell.strip())
 
 
 def left_out(where: str, record: Record) -> str:

@@ -69,6 +69,8 @@ def find_header(
     for at, record in enumerate(records[:_HEADER_CANDIDATES]):
         named = len(wanted.intersection(map(_fold, record.cells)))
         full = len(record.cells) == usual and 2 * filled[at] > fullest
+        if at == 0 and len(record.cells) == usual - 1:  # R gives its row names no heading
+            full = records[1].cells[0] == "1"
         score = (named, full and usual > 1, agreeing)
         if score > best[0]:
             best = score, at

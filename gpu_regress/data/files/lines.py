@@ -30,7 +30,7 @@ def separators_in(head: list[str]) -> list[str]:
     """Those worth trying. A space is R's, whose `write.table` quotes any text that has another."""
     text = "".join(head)
     found = [each for each in _SEPARATORS if each in text]
-    is_spaced = '" ' in text or (not found and " " in text)
+    is_spaced = '" ' in text or (not found and all(" " in line for line in head[:2]))
     return [*(found or ","), *" " * is_spaced]
 
 
