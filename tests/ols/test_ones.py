@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpu_regress as gr
-from tests.helpers import NAN, close, same_table
+from tests.helpers import NAN, close, same_fit, same_table
 
 
 def sample(shape=(5, 30), n_terms=3):
@@ -72,6 +72,16 @@ def test_ones_that_earlier_dummies_explain_are_dropped_but_still_count(backend):
     fit = gr.lstsq(np.column_stack([dummies, x, np.ones(30)]), y, backend=backend)
     expected = gr.lstsq(np.column_stack([dummies, x]), y, intercept=True)
     check_like_an_intercept(fit, expected, "x3")
+
+
+def test_it_outlives_the_input_and_is_saved(tmp_path):
+    x, y = sample()
+    ones = np.insert(x, 0, 1, axis=2)
+    fit = gr.lstsq(ones, y)
+    ones[:] = 5
+    fit.save(tmp_path / "model")
+    close(fit.r_squared, gr.lstsq(x, y, intercept=True).r_squared)
+    same_fit(gr.load(tmp_path / "model"), fit)
 
 
 def test_a_formula_without_an_intercept_stays_uncentred_as_in_r(backend):
