@@ -152,7 +152,7 @@ def test_row_names_as_r_writes_them(separator, quote, fit):
 
 
 def test_r_writes_a_single_column(fit):
-    assert fit('"y"\n"1" 1\n"2" 3\n', "y ~ 1", None).estimate == 2
+    assert fit('"y"\n"1" 1\n"2" 3\n', "y ~ 1", None).estimate[0, 0] == pytest.approx(2)
 
 
 def test_stata(tmp_path):
