@@ -19,6 +19,7 @@ from gpu_regress.fit.presenting import Presenting
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.statistics import Statistics
 from gpu_regress.fit.tables import Tables
+from gpu_regress.inference.fama_macbeth import period_key
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.spec import MOST_LAGS, whole_number
@@ -225,15 +226,18 @@ class Fit(Presenting):
         self._require("optimum()", "ols")
         return self._frame("optimum")
 
-    def fama_macbeth(self, lags: int = 0) -> Any:
-        """Each term's mean across groups, with Newey-West errors over `lags` earlier groups."""
+    def fama_macbeth(self, lags: int = 0, time: str | None = None) -> Any:
+        """Each term's mean across periods, with Newey-West errors over `lags` earlier periods.
+
+        With several keys, `time` names the period, and each value of the others has its result.
+        """
         self._require("fama_macbeth()", "ols")
-        if not self._model.spec.by:
-            raise RegressError("fama_macbeth() averages over groups, so the fit needs `by`.")
+        flavor, time = self._flavor, period_key(self._model.spec.by, time)
         if whole_number("lags", lags, 0) > MOST_LAGS:
             raise RegressError(f"`lags` can be at most {MOST_LAGS:,}.")
-        table = self._table("fama_macbeth", int(lags))
-        return Flavor(self._flavor.library).frame(table)
+        table = self._table("fama_macbeth", int(lags), time, time in flavor.unordered)
+        other_types = {name: kind for name, kind in flavor.key_types.items() if name != time}
+        return Flavor(flavor.library, other_types).frame(table)
 
     def _input(self, method: str) -> Source:
         if self._source is None:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.data.arrays import free_name
+from gpu_regress.data.labels import plain
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.fit.assembly import labels, table
@@ -16,9 +17,10 @@ from gpu_regress.inference import goodness, optimum
 from gpu_regress.inference.adjust import adjust_p_values
 from gpu_regress.inference.constraints import read_constraints
 from gpu_regress.inference.distributions import f_p_values, t_multipliers, t_p_values
-from gpu_regress.inference.fama_macbeth import average_over_groups
+from gpu_regress.inference.fama_macbeth import arrange, average_over_periods, places_in_time
 from gpu_regress.inference.wald import wald_test
 from gpu_regress.models.model import Model
+from gpu_regress.models.ranges import changed_baselines
 from gpu_regress.models.status import STATUS_NAMES
 
 
@@ -30,6 +32,10 @@ def response_column(model: Model, n_keys: int) -> dict[str, pa.Array]:
     if model.responses_are_numbered:
         return {"response": pa.array(codes)}
     return {"response": labels([each.name for each in model.coding.formula.responses], codes)}
+
+
+def _take(key: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    return (plain(key) if key.type == pa.string_view() else key).take(rows)  # Arrow cannot
 
 
 class Tables:
@@ -149,7 +155,7 @@ class Tables:
         matrix, right = read_constraints(hypothesis, self._model.terms, value)
         contrasts, values = map(stats.backend.to_device, (matrix, right.copy()))
         estimate, sigma, meat = solution.estimate, solution.sigma, solution.meat
-        result = wald_test(contrasts, values, estimate, stats.inverse, sigma, meat, self._xp)
+        result = wald_test(contrasts, values, estimate, stats.inverse, sigma, meat, stats.backend)
         f_statistic, difference, std_error = map(self._host, result)
         df = np.maximum(np.where(self._host(stats.failed), 0, self._host(stats.inference_df)), 0)
         columns = {
@@ -197,25 +203,35 @@ class Tables:
         }
         return table(self.keys, columns | closing)
 
-    def fama_macbeth(self, lags: int) -> pa.Table:
-        model, stats, xp = self._model, self._stats, self._xp
-        n_terms, k = stats.n_terms, model.n_responses
-        usable = (stats.df_resid > 0)[:, None] & ~xp.isnan(self._solution.estimate)
-        for at, affected in enumerate(model.baseline_dependence()):
-            changed = self._solution.first_level[:, at, None] > 0
-            usable &= ~(changed & stats.backend.to_device(affected))
-        estimates = xp.where(usable, self._solution.estimate, np.nan).reshape(-1, k * n_terms)
-        average = average_over_groups(estimates, lags, xp)
-        statistic = xp.where(average.std_error > 0, average.mean / average.std_error, np.nan)
-        r_squared = xp.where(usable, stats.r_squared[:, None], np.nan).reshape(estimates.shape)
+    def fama_macbeth(self, lags: int, time: str, is_unordered: bool) -> pa.Table:
+        model, stats, keys = self._model, self._stats, self._fitted.keys
+        n_terms, k, others = stats.n_terms, model.n_responses, keys.drop_columns(time)
+        places = np.arange(len(keys))
+        if lags:
+            places = places_in_time(time, keys[time], is_unordered, stats.cpu)
+        series = arrange(others, places, stats.cpu)
+
+        estimate = self._host(self._solution.estimate)
+        has_period = np.repeat(keys[time].is_valid().to_numpy(), k)
+        usable = (has_period & (self._host(stats.df_resid) > 0))[:, None] & ~np.isnan(estimate)
+        for changed, affected in changed_baselines(model, self._solution):
+            usable &= ~(self._host(changed)[:, None] & affected)
+        average, r_squared = (
+            average_over_periods(np.where(usable, each, np.nan).reshape(len(keys), -1), series, n)
+            for each, n in ((estimate, lags), (self._host(stats.r_squared)[:, None], 0))
+        )
+        statistic = np.where(average.std_error > 0, average.mean / average.std_error, np.nan)
+        df = average.n_periods - 1
         columns = {
+            "term": self._terms(model.terms, k * len(series.starts)),
             "estimate": average.mean,
             "std_error": average.std_error,
             "statistic": statistic,
-            "p_value": t_p_values(statistic[:, None], average.count - 1, stats.backend),
-            "n_groups": average.count,
-            "mean_r_squared": average_over_groups(r_squared, 0, xp).mean,
+            "p_value": t_p_values(statistic.reshape(-1, 1), df.ravel(), stats.cpu),
+            "n_groups": average.n_periods,
+            "mean_r_squared": r_squared.mean,
         }
-        found = {name: self._host(values) for name, values in columns.items()}
-        keys = pa.table(response_column(model, 1))
-        return table(keys, {"term": self._terms(model.terms, k), **found}, n_terms)
+        firsts = series.groups[series.starts]
+        labelled = pa.table({name: _take(others[name], firsts) for name in others.column_names})
+        labelled = table(labelled, response_column(model, len(series.starts)), k)
+        return table(labelled, columns, n_terms)

@@ -32,7 +32,10 @@ class Category:
         """Each level's code."""
         wanted, baseline = self.factor.baseline, 0
         if wanted is not None:
-            found = [at for at, level in enumerate(self.labels) if wanted in (level, str(level))]
+            stored = wanted
+            if isinstance(wanted, float) and pa.types.is_floating(self.levels.type):
+                stored = pa.array([wanted]).cast(self.levels.type)[0].as_py()  # as float32 has 0.1
+            found = [at for at, level in enumerate(self.labels) if stored in (level, str(level))]
             if not found:
                 raise RegressError(
                     f"{self.factor.name} has no level {wanted!r}. It has: {listing(self.labels)}."
@@ -52,6 +55,10 @@ class Indicator:
     code: int
     contrast: bool  # measured against the baseline
 
+    @property
+    def is_named_baseline(self) -> bool:
+        return self.code == 0 and self.category.factor.baseline is not None
+
 
 @dataclass(frozen=True)
 class DesignColumn:
@@ -61,6 +68,10 @@ class DesignColumn:
     term: int  # its place in `Formula.terms`; -1 for the intercept
     numeric: tuple[Factor, ...] = ()
     indicators: tuple[Indicator, ...] = ()
+
+    @property
+    def n_named_baselines(self) -> int:
+        return sum(indicator.is_named_baseline for indicator in self.indicators)
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,8 @@ def code_terms(formula: Formula, levels: Mapping[Factor, pa.Array]) -> Coding:
     constant = int(formula.intercept)
     if not constant and all(factors[at] in categories and not c for at, c in products[0][1]):
         constant = math.prod(map(len, options[0][1]))
+    # Of collinear columns the last is dropped, and that must be a baseline that the user named.
+    columns[constant:] = sorted(columns[constant:], key=lambda c: (c.term, c.n_named_baselines))
     return Coding(formula, categories, columns, constant)
 
 

@@ -1,11 +1,11 @@
 """Wald tests of linear hypotheses, without forming a covariance matrix."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpu_regress.backends import Array
-from gpu_regress.inference.covariance import row_norms
+from gpu_regress.backends import Array, Backend
+from gpu_regress.inference.covariance import multiply, row_norms
 
 # A robust variance this far below the largest is rounding: there are too few clusters to test.
 _SINGULAR = 1e-12
@@ -18,27 +18,38 @@ class Wald(NamedTuple):
 
 
 def wald_test(
-    matrix: Array, right: Array, estimate: Array, inverse: Array, sigma: Array, meat: Array, xp: Any
+    matrix: Array,
+    right: Array,
+    estimate: Array,
+    inverse: Array,
+    sigma: Array,
+    meat: Array,
+    backend: Backend,
 ) -> Wald:
     """Test C b = v in each fit. A constraint on a dropped term gives missing results."""
+    xp = backend.xp
+
+    def times_transpose(left: Array, right: Array) -> Array:
+        return multiply(left, right.transpose(0, 2, 1), backend)
+
     dropped = xp.isnan(estimate)
     untestable = (dropped & (matrix != 0).any(axis=0)).any(axis=1)
-    difference = xp.where(dropped, 0.0, estimate) @ matrix.T - right
+    difference = times_transpose(xp.where(dropped, 0.0, estimate)[None], matrix[None])[0] - right
     difference[untestable] = np.nan
 
     # Make the constraints orthonormal in whitened coordinates, carrying the differences along.
-    basis, scores = matrix @ inverse, difference / sigma[:, None]
+    basis, scores = multiply(matrix[None], inverse, backend), difference / sigma[:, None]
     std_error = sigma * row_norms(basis[:, 0], xp)
     for at in range(len(matrix)):
         for _ in range(2 if at else 0):  # once more, to remove what rounding left
-            overlap = basis[:, :at] @ basis[:, at, :, None]
-            basis[:, at] -= (overlap.transpose(0, 2, 1) @ basis[:, :at])[:, 0]
-            scores[:, at] -= (overlap[..., 0] * scores[:, :at]).sum(axis=1)
+            overlap = times_transpose(basis[:, at, None], basis[:, :at])
+            basis[:, at] -= multiply(overlap, basis[:, :at], backend)[:, 0]
+            scores[:, at] -= (overlap[:, 0] * scores[:, :at]).sum(axis=1)
         norm = row_norms(basis[:, at], xp)
         basis[:, at] /= norm[:, None]
         scores[:, at] /= norm
     if meat is not None:
-        variance = basis @ meat @ basis.transpose(0, 2, 1)
+        variance = times_transpose(multiply(basis, meat, backend), basis)
         floor = _SINGULAR * xp.diagonal(meat, axis1=1, axis2=2).max(axis=1) + 1e-26
         for at in range(len(matrix)):  # Cholesky, one pivot for all the fits at a time
             pivot = xp.sqrt(xp.where(variance[:, at, at] > floor, variance[:, at, at], np.nan))

@@ -22,6 +22,7 @@ from gpu_regress.kernels.language import (
 from gpu_regress.kernels.rows import ADDRESS, STORAGE, STRIDE
 
 NO_ROW = -1
+_SCRAMBLER, _LOW_BITS = 1_640_531_527, 2**32 - 1
 
 
 class Cells(NamedTuple):
@@ -150,6 +151,11 @@ def flatten_effects(tile: int, layout: Cells, crossing: IntMatrix) -> None:
                 layout.cells[effect, row] = layout.first_cell[effect, group]
 
 
+def standing(cell: int) -> int:
+    """Distinct and as good as random, so that trees stay low and few tiles contend for a root."""
+    return cell * _SCRAMBLER & _LOW_BITS
+
+
 def find_root(parent: Ints, start: int) -> int:
     cell, above = start, parent[start]
     while above != cell:
@@ -165,10 +171,10 @@ def find_root(parent: Ints, start: int) -> int:
 def join_cells(
     tile: int, layout: Cells, effect: int, earlier: int, parent: Ints, changed: Ints
 ) -> None:
-    """Join the sets of each row's cells in two effects. A root is a cell of the later effect.
+    """Join the sets of each row's cells in two effects.
 
     One tile may undo another's join, so a group of several is done when none has `changed`.
-    A parent is always a later cell of the same set, whichever tile wrote it.
+    A parent is always of the same set and of higher standing, whichever tile wrote it.
     """
     joins = 0
     for row in range(layout.edges[tile], layout.edges[tile + 1]):
@@ -176,6 +182,7 @@ def join_cells(
             a = find_root(parent, layout.cells[effect, row])
             b = find_root(parent, layout.cells[earlier, row])
             if a != b:
-                parent[min(a, b)] = max(a, b)
+                lower = a if standing(a) < standing(b) else b
+                parent[lower] = a + b - lower
                 joins += 1
     changed[tile] = joins

@@ -40,8 +40,8 @@ def rank_of_effects(layout: Cells, offsets: Array, n_cells: int, backend: Backen
     redundant = xp.zeros_like(levels)
     for earlier, effect in combinations(range(n_effects), 2):
         roots = used & _find_roots(layout, effect, earlier, n_cells, backend)
-        sets = _totals(roots, layout.first_cell[effect], backend)
-        redundant[effect] = xp.maximum(redundant[effect], sets)
+        sets = _totals(roots, layout.first_cell, backend)
+        redundant[effect] = xp.maximum(redundant[effect], sets[earlier] + sets[effect])
     bound = (levels - redundant).sum(axis=0)
     if n_effects < 3:
         return bound
@@ -86,7 +86,7 @@ def _totals(counts: Array, edges: Array, backend: Backend) -> Array:
 
 
 def _find_roots(layout: Cells, effect: int, earlier: int, n_cells: int, backend: Backend) -> Array:
-    """A mask with one of `effect`'s cells for each set that the rows join."""
+    """A mask that has, of two effects' cells, one for each set that the rows join."""
     xp, n_tiles = backend.xp, len(layout.owner)
     parent, changed = xp.arange(n_cells), xp.empty(n_tiles, np.int64)
     is_split = n_tiles >= layout.first_cell.shape[1]

@@ -15,7 +15,7 @@ from gpu_regress.models.absorbing import absorb_effects
 from gpu_regress.models.centring import add_hidden_rounding, find_centring
 from gpu_regress.models.factoring import factor, fit_design, refine, solve
 from gpu_regress.models.model import CLUSTER, ORDER, Model, per_fit
-from gpu_regress.models.ranges import find_ranges
+from gpu_regress.models.ranges import find_ranges, flag_changed_baselines
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 
@@ -49,8 +49,9 @@ def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = 
         solution = Solution.concatenate(parts).take(
             xp.arange(design.n_fits).reshape(k, -1).T.ravel()
         )
-    ranges.add_flags(solution.flags)
-    return replace(solution, moments=per_fit(moments, design), **ranges._asdict())
+    solution = replace(solution, moments=per_fit(moments, design), **ranges._asdict())
+    flag_changed_baselines(model, solution)
+    return solution
 
 
 def fit_ols(model: Model, batch: Batch) -> Solution:

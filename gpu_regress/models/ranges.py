@@ -1,5 +1,7 @@
 """What a fit must remember about the values in its usable rows: first levels and ranges."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +10,10 @@ from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Columns, Design, Piece
 from gpu_regress.data.table import Column
 from gpu_regress.formula.surface import find_surface
+from gpu_regress.kernels.packed import entry_at
 from gpu_regress.kernels.solve import BASELINE_ABSENT
 from gpu_regress.models.model import Model
+from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 
 
@@ -32,9 +36,38 @@ class Ranges(NamedTuple):
             noise = xp.where(stands_in, np.inf, noise)
         return noise
 
-    def add_flags(self, flags: Array) -> None:
-        if self.first_level is not None:
-            flags |= ((self.first_level > 0).any(axis=1) & (flags & FAILED == 0)) * BASELINE_ABSENT
+
+def changed_baselines(model: Model, solution: Solution) -> Iterator[tuple[Array, np.ndarray]]:
+    """Pairs of masks: the fits where another level stands in as baseline, and the terms hit."""
+    if solution.first_level is not None:
+        for at, affected in enumerate(model.baseline_dependence()):
+            yield solution.first_level[:, at] > 0, affected
+    if model.spec.kind not in ("ols", "glm"):
+        return
+    # A term with every level loses one if it is collinear: the named one, unless that is empty.
+    for at, others in _named_baselines(model):
+        diagonal = solution.factors[:, [entry_at(j, j) for j in (at, *others)]]
+        changed = (diagonal[:, 0] == 0) & (diagonal[:, 1:] < 0).any(axis=1)
+        yield changed, np.isin(np.arange(len(model.columns)), others)
+
+
+def _named_baselines(model: Model) -> Iterator[tuple[int, list[int]]]:
+    """Each column of a named baseline, and the columns that differ from it only in that level."""
+    alike, baselines = defaultdict(list), []
+    for at, column in enumerate(model.columns):
+        levels = {each.category.factor: each.code for each in column.indicators}
+        for indicator in column.indicators:
+            key = (column.term, *(levels | {indicator.category.factor: None}).items())
+            if indicator.is_named_baseline:
+                baselines.append((at, key))
+            else:
+                alike[key].append(at)
+    return ((at, alike[key]) for at, key in baselines if alike[key])
+
+
+def flag_changed_baselines(model: Model, solution: Solution) -> None:
+    for changed, _ in changed_baselines(model, solution):
+        solution.flags[:] |= (changed & (solution.flags & FAILED == 0)) * BASELINE_ABSENT
 
 
 def find_ranges(model: Model, design: Design, moments: Array) -> Ranges:

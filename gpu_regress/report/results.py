@@ -13,6 +13,7 @@ from gpu_regress.data.labels import plain
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.formula.expression import Factor
 from gpu_regress.models.model import Model
+from gpu_regress.models.ranges import changed_baselines
 from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.report.wording import label, printable
 
@@ -172,10 +173,10 @@ class Results:
     @cached_property
     def _baselines(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each category: the fits that lack its baseline, and the terms that this affects."""
-        first_level = self.fitted.solution.first_level
-        if first_level is None or "baseline_absent" not in self.status_counts:
+        if "baseline_absent" not in self.status_counts:
             return []
-        return list(zip(on_host(first_level).T > 0, self.model.baseline_dependence(), strict=True))
+        found = changed_baselines(self.model, self.fitted.solution)
+        return [(on_host(changed), affected) for changed, affected in found]
 
     def comparable(self, coefficient: Coefficient) -> np.ndarray:
         """The fits that estimate a term, and against the usual baseline."""

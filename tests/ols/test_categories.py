@@ -57,6 +57,57 @@ def test_a_chosen_baseline_that_is_absent_gives_way_to_the_first_level(backend):
     assert list(fit.status) == ["baseline_absent", "ok"]
 
 
+def event_study(groups=1):
+    data = panel([60] * groups).assign(unit=lambda d: d.t // 5, year=lambda d: 2003 + d.t % 5)
+    return data.assign(treated=data.unit % 2, count=data.f + data.t % 4)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        (gr.ols, "y ~ {}", {"absorb": ["unit", "year"]}),
+        (gr.ols, "y ~ {} + x", {"absorb": "unit", "cov": "HC1"}),
+        (gr.ols, "y ~ C(unit) + {}", {}),
+        (gr.glm, "count ~ C(unit) + {}", {"family": "poisson"}),
+        (gr.rolling, "y ~ C(unit) + {}", {"window": 60}),
+    ],
+)
+def test_a_named_baseline_is_the_collinear_level_that_goes(backend, model, formula, options):
+    data, term = event_study(), "treated:C(year, contr.treatment(2005))"
+    dummies = {f"in{year}": data.treated * (data.year == year) for year in (2003, 2004, 2006, 2007)}
+    data, options = data.assign(**dummies), {"backend": backend, **options}
+    fit = model(formula.format(term), data, **options)
+    expected = model(formula.format(" + ".join(dummies)), data, **options)
+    for name in ("estimate", "std_error"):
+        found = pd.Series(getattr(fit, name)[-1], fit.terms)
+        wanted = pd.Series(getattr(expected, name)[-1], expected.terms)
+        close(found[[f"{term}[{dummy[2:]}]" for dummy in dummies]], wanted[list(dummies)])
+        close(found[f"{term}[2005]"], NAN)
+
+
+@pytest.mark.parametrize("terms", ["x:{}", "0 + {}", "0 + x + {}", "d + d:x:{}"])
+def test_a_named_baseline_stays_where_nothing_is_collinear(backend, terms):
+    data, named = panel([60]), "C(c, contr.treatment('b'))"
+    fit, plain = (gr.ols(f"y ~ {terms.format(c)}", data, backend=backend) for c in (named, "c"))
+    found = pd.Series(fit.estimate[0], [term.replace(named, "c") for term in fit.terms])
+    close(found[plain.terms], plain.estimate[0])
+    assert fit.status[0] == "ok"
+
+
+def test_a_stand_in_for_a_collinear_named_baseline_is_flagged(backend):
+    data = event_study(4).query("not (g == 0 and treated == 1 and year == 2005)")
+    data = data.query("not (g == 1 and year == 2004)")
+    formula = "y ~ x + treated:C(year, contr.treatment(2005))"
+    fit = gr.ols(formula, data, by="g", absorb="unit", backend=backend)
+    assert list(fit.status) == ["baseline_absent", *["rank_deficient"] * 3]
+    close(fit.fama_macbeth().n_groups, [4, 3, 2, 3, 3, 0])
+
+
+def test_a_float32_level_can_be_named():
+    data = {"dose": np.float32([0, 0.1, 0.2] * 2), "y": [1, 2, 4, 1, 2, 4]}
+    close(gr.ols("y ~ C(dose, contr.treatment(0.1))", data).estimate, [[2, -1, 2]])
+
+
 def test_an_empty_cell_drops_one_interaction(backend):
     data = panel([60]).query("c != 'a' or d != 'p'")
     fit = gr.ols("y ~ c * d", data, backend=backend)

@@ -98,6 +98,40 @@ def test_newey_west_takes_rows_as_given_even_past_the_groups_length(backend, lag
     check_against_textbook("y ~ x", panel(), backend, cov="HAC", lags=lags)
 
 
+def driscoll_kraay(bread, scores, times, lags):
+    place = pd.Series(times).rank(method="dense").to_numpy()
+    kernel = np.maximum(1 - np.abs(place[:, None] - place) / (lags + 1), 0)
+    n, k = scores.shape
+    return bread @ scores.T @ kernel @ scores @ bread * n / (n - k)
+
+
+@pytest.mark.parametrize("lags", [0, 2, 40])
+@pytest.mark.parametrize("terms", ["x + z", "C(firm) + x + z"])
+def test_rows_that_share_a_time_are_one_period(backend, terms, lags):
+    data = with_holes(panel([60, 150]).assign(t=lambda data: data.t % 9 * 3), ["x", "t"])
+    data.loc[data.t == 6, "y"] = NAN
+    options = {"cov": "HAC", "lags": lags, "order": "t", "weights": "w", "backend": backend}
+    absorb = "firm" if "firm" in terms else None
+    fit = gr.ols("y ~ x + z", data, by="g", absorb=absorb, **options)
+    for at, rows in groups_of(data):
+        book = Textbook(f"y ~ {terms}", rows.dropna(subset="t"), "w")
+        scores = book.x * (book.w * book.residual)[:, None]
+        expected = driscoll_kraay(book.bread, scores, book.rows.t.to_numpy(), lags)
+        close(fit.vcov[at, -2:, -2:], expected[-2:, -2:])
+
+
+def test_so_they_are_in_a_glm(backend):
+    data = panel([120]).assign(t=lambda data: data.t % 9)
+    fit = gr.glm("f ~ x", data, family="poisson", cov="HAC", lags=2, order="t", backend=backend)
+    x = np.c_[np.ones(len(data)), data.x]
+    mean = np.exp(x @ fit.estimate[0])
+    bread, scores = (
+        np.linalg.inv(x.T @ (x * mean[:, None])),
+        x * (data.f.to_numpy() - mean)[:, None],
+    )
+    close(fit.vcov[0], driscoll_kraay(bread, scores, data.t.to_numpy(), 2), rtol=1e-7)
+
+
 def check_no_inference_in_the_first_group(fit, classical, data):
     first = (data.g == 0).to_numpy()
     close(fit.estimate, classical.estimate)
@@ -116,6 +150,14 @@ def test_one_cluster_gives_no_inference(backend):
     data = panel()
     data.loc[data.g == 0, "firm"] = 3
     fits = [gr.ols("y ~ x", data, by="g", backend=backend, **each) for each in (CLUSTERED, {})]
+    check_no_inference_in_the_first_group(*fits, data)
+
+
+def test_nor_does_one_period(backend):
+    data = panel()
+    data.loc[data.g == 0, "t"] = 3
+    options = ({"cov": "HAC", "lags": 2, "order": "t"}, {})
+    fits = [gr.ols("y ~ x", data, by="g", backend=backend, **each) for each in options]
     check_no_inference_in_the_first_group(*fits, data)
 
 

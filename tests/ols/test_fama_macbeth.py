@@ -73,7 +73,102 @@ def test_each_response_has_its_own_average(backend):
         same_table(both[both.response == name].drop(columns="response"), alone)
 
 
+@pytest.mark.parametrize("lags", [0, 2])
+@pytest.mark.parametrize("by", [["region", "g"], ["g", "region"], ["d", "g", "region"]])
+def test_each_value_of_the_other_keys_has_its_own_series(backend, by, lags):
+    data = panel([60] * 7).assign(region=lambda data: data.c.mask(data.c == "b"))
+    data = data.query("g != 3 or c != 'a'")
+    data.loc[(data.g == 1) & (data.c == "c"), "x"] = 1.0
+    table = gr.ols("y + y2 ~ x", data, by=by, backend=backend).fama_macbeth(lags, time="g")
+    others = [key for key in by if key != "g"]
+    expected = [
+        gr.ols("y + y2 ~ x", rows, by="g").fama_macbeth(lags).assign(**rows.iloc[0][others])
+        for _, rows in data.groupby(others, dropna=False)
+    ]
+    assert list(table.columns[: len(others) + 2]) == [*others, "response", "term"]
+    same_table(table, pd.concat(expected)[table.columns].astype(table.dtypes))
+
+
+def test_the_other_keys_keep_their_types():
+    pl = pytest.importorskip("polars")
+    data = panel([60] * 3).astype({"d": pd.CategoricalDtype(["q", "p"])})
+    table = gr.ols("y ~ x", data, by=["g", "d"]).fama_macbeth(time="g")
+    assert (list(table.d), table.d.dtype) == (list("qqpp"), data.d.dtype)
+    table = gr.ols("y ~ x", pl.from_pandas(data), by=["g", "c"]).fama_macbeth(1, "g")
+    assert table["c"].to_list() == list("aabbcc")
+
+
+@pytest.mark.parametrize("lags", [0, 1])
+@pytest.mark.parametrize(
+    "periods", [[0, 1, 2, NAN], ["2001", "2002", "2003", None], pd.Categorical([1, 2, 3, None])]
+)
+def test_a_missing_period_is_left_out(backend, periods, lags):
+    data = with_slopes([1, 2, 4, 99])
+    fit = gr.ols("y ~ x", data.assign(g=pd.Series(periods)[data.g].array), by="g", backend=backend)
+    expected = gr.ols("y ~ x", data[data.g < 3], by="g").fama_macbeth(lags)
+    same_table(fit.fama_macbeth(lags), expected)
+
+
+MONTH_ENDS = ["31jan2013", "28feb2013", "28mar2013", "30apr2013"]
+DATES = pd.to_datetime(MONTH_ENDS, format="%d%b%Y")
+
+
+def with_periods(periods):
+    data = with_slopes([1, 2, 3, 4])
+    return data.assign(g=pd.Series(periods)[data.g].array)
+
+
+@pytest.mark.parametrize(
+    "periods",
+    [
+        DATES,
+        DATES.to_period("M"),
+        DATES.to_period("W").astype(str),
+        DATES.strftime("%Y-%m-%d"),
+        DATES.strftime("%Y-%m"),
+        DATES.strftime("%G-W%V"),
+        ["2012Q4", "2013Q1", "2013Q2", "2013Q3"],
+        ["2013-9-1", "2013-10-1", "2013-11-1", "2014-1-1"],
+        ["2013-01-01T09:00+09:00", "2013-01-01T01:00Z", "2013-01-01T08:00+05:00", "2013-01-02"],
+        pd.Categorical(MONTH_ENDS, MONTH_ENDS, ordered=True),
+        pd.Categorical(DATES.astype(str), DATES.astype(str)[[2, 0, 3, 1]]),
+        pd.Categorical([1, 2, 3, 4], [3, 1, 4, 2]),
+        pd.cut([1, 3, 11, 21], [0, 2, 10, 20, 30]),
+    ],
+)
+def test_periods_with_an_order_in_time(periods, tmp_path):
+    fit = gr.ols("y ~ x", with_periods(periods), by="g")
+    fit.save(tmp_path / "model")
+    for each in (fit, gr.load(tmp_path / "model")):
+        close(each.fama_macbeth(lags=1).std_error[1], (6.25 / 12) ** 0.5)
+
+
+@pytest.mark.parametrize(
+    "periods",
+    [
+        MONTH_ENDS,
+        pd.Categorical(MONTH_ENDS),
+        ["9", "10", "11", "12"],
+        ["01022013", "02022013", "01032013", "02032013"],
+        ["2013-01", "2013-02", "2013-03", "today"],
+    ],
+)
+def test_lags_are_refused_for_periods_with_none(periods, tmp_path):
+    data = with_periods(periods)
+    data.to_parquet(tmp_path / "data.parquet")
+    gr.ols("y ~ x", data, by="g").save(tmp_path / "model")
+    fits = [gr.ols("y ~ x", source, by="g") for source in (data, tmp_path / "data.parquet")]
+    for fit in (*fits, gr.load(tmp_path / "model")):
+        close(fit.fama_macbeth().estimate[1], 2.5)
+        with refused("order in time.*'g' holds text"):
+            fit.fama_macbeth(lags=1)
+
+
 def test_mistakes():
+    with refused("keys 'g', 'c'.*`time`"):
+        gr.ols("y ~ x", panel(), by=["g", "c"]).fama_macbeth()
+    with refused("`time` must be one of the fit's keys, 'g', not 't'"):
+        gr.ols("y ~ x", panel(), by="g").fama_macbeth(time="t")
     with refused("needs `by`"):
         gr.ols("y ~ x", panel()).fama_macbeth()
     for lags in (-1, 1.5, 10**9):

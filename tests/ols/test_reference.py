@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from pyarrow import csv
 
@@ -28,12 +29,12 @@ def fits_with(reference, table, backend):
         yield case["name"], case["by"], fit, read(reference, case[table])
 
 
-def agree(name, ours, theirs, labels):
+def agree(name, ours, theirs, labels, rtol=1e-8):
     assert len(ours) == len(theirs), name
     if labels:
         ours = theirs[labels].merge(ours, on=labels, validate="one_to_one")
     for column in theirs.columns.difference(labels):
-        close(ours[column], theirs[column], rtol=1e-8, atol=1e-300, name=f"{name}: {column}")
+        close(ours[column], theirs[column], rtol=rtol, atol=1e-300, name=f"{name}: {column}")
 
 
 def test_coefficients_agree_with_r(reference, backend):
@@ -57,6 +58,21 @@ def test_rows_agree_with_r(reference, backend):
         for table in (fit.predict(), fit.diagnostics()):
             shared = ["row", *by, *table.columns.intersection(expected.columns).difference(by)]
             agree(name, table.reset_index(names="row"), expected[shared], ["row", *by])
+
+
+@pytest.mark.parametrize("topic", ["defaults"])
+def test_models_agree_with_r(reference, backend, topic):
+    folder = reference / "models"
+    cases = [c for c in json.loads((folder / "cases.json").read_text()) if c["topic"] == topic]
+    assert cases
+    for case in cases:
+        data = pd.read_csv(folder / case["data"], parse_dates=case["dates"])
+        result = getattr(gr, case["model"])(
+            case["formula"], data, backend=backend, **case["options"]
+        )
+        for method, arguments in case["steps"].items():
+            result = getattr(result, method)(**arguments)
+        agree(case["name"], result, read(folder, case["expected"]), case["on"], case["rtol"])
 
 
 @pytest.mark.parametrize("name", NIST)
@@ -92,6 +108,13 @@ def test_chemreact_has_a_maximum_that_no_block_identifies_alone(reference, backe
     assert (best.kind[0], best.inside[0]) == ("maximum", True)
     apart = gr.ols(f"Yield ~ {surface}", data, by="Block", backend=backend).optimum()
     assert apart[["Time", "Temp", "fitted", "kind", "inside"]].isna().all(axis=None)
+
+
+def test_fatalities_clustered_by_the_absorbed_state(reference, backend):
+    data = read(reference, "data/fatalities_two_years.csv")
+    options = {"absorb": ["state", "year"], "cluster": "state", "backend": backend}
+    table = gr.ols("I(1e4 * fatal / pop) ~ beertax", data, **options).coefficients()
+    close(table.std_error, [0.354966], rtol=2e-6)
 
 
 def test_petersens_fama_macbeth_error(reference, backend):
