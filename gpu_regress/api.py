@@ -74,8 +74,9 @@ def ols(
         absorb: columns whose fixed effects are removed within each group.
         cov: "classical", "HC0" to "HC3", "cluster" (with `cluster`) or "HAC" (with `lags`).
         cluster: the column that labels the clusters; it implies cov="cluster".
-        lags: how many earlier rows Newey-West errors look at.
+        lags: how many earlier periods Newey-West errors look at.
         order: the column that orders rows in time, for "HAC"; else they are taken as given.
+            Rows that share a time are one period.
         backend: "auto", "cpu", "gpu" or "gpu:1".
         threads: CPU threads to use; by default, all that the process may.
         memory: a cap such as "2GB" on working memory. Larger files are spilled to `temp_dir`.

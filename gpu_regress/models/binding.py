@@ -130,7 +130,8 @@ def read_variables(
         variables[category.variable] = levels.recode(category)
     for at, name in enumerate(spec.absorb):
         levels = effects[at] if effects else SeenLevels.of(name, frame[name], backend)
-        codes = positions(name, levels.labels, model.effect_levels[at])
+        known = model.effect_levels[at]  # which are these very labels, if `effects` are given
+        codes = np.arange(len(known)) if effects else positions(name, levels.labels, known)
         variables[effect_variable(at)] = levels.look_up(
             np.where(codes < 0, UNSEEN_LEVEL, codes), np.float64
         )

@@ -92,7 +92,14 @@ def test_a_level_of_zeros_leaves_the_other_terms(backend, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"cov": "HC3"}, {"cluster": "shop"}, {"offset": "size", "frequency": "f"}]
+    "options",
+    [
+        {},
+        {"cov": "HC3"},
+        {"cluster": "shop"},
+        {"cov": "HAC", "lags": 1, "order": "shop"},
+        {"offset": "size", "frequency": "f"},
+    ],
 )
 def test_a_baseline_of_zeros_takes_only_its_comparisons(backend, options):
     rng = np.random.default_rng(0)
