@@ -107,6 +107,7 @@ def fit(**options: Any) -> None:
     """
     with messages(options["quiet"]) as say:
         job = _settings(Job, options)
+        job.mend_output()
         job.spec()  # a mistake in the options need not wait for the libraries
         from gpu_regress.cli.fitting import fit_command
 

@@ -22,7 +22,7 @@ from gpu_regress.cli.job import FORMATS, Job
 from gpu_regress.cli.messages import Messages
 from gpu_regress.cli.opening import placed, resources_of
 from gpu_regress.cli.terminal import print_table, print_text
-from gpu_regress.data.files.replacing import check_folder, finish_replacing, replacing_folder
+from gpu_regress.data.files.replacing import check_folder, replacing_folder
 from gpu_regress.data.files.writing import check_sheet, csv_writer, require_xlsx, table_writer
 from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError, listing, missing_extra
@@ -72,14 +72,7 @@ def check_job(job: Job) -> Spec:
     return spec
 
 
-def mend_output(job: Job) -> None:
-    """First of all, so that the results of a killed run are whole even if this one fails."""
-    if job.output:
-        finish_replacing(Path(job.output).expanduser())
-
-
 def fit_command(job: Job, say: Messages) -> None:
-    mend_output(job)
     spec = check_job(job)
     source = FileSource(job.files(job.data), resources_of(job))
     reads_again = (job.diagnostics or job.report) and spec.kind != "rolling"

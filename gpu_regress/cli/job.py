@@ -2,10 +2,12 @@
 # ruff: noqa: RUF009 (`option` returns a field)
 
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from types import UnionType
 from typing import Any, get_args
 
 from gpu_regress.data.files.options import Files
+from gpu_regress.data.files.replacing import finish_replacing
 from gpu_regress.errors import RegressError
 from gpu_regress.spec import Spec, one_of
 
@@ -137,6 +139,11 @@ class Job(Settings):
         if needs_folder and not self.output:
             raise RegressError(f"{needs_folder[0]} writes a file, so name a folder with -o.")
         return spec
+
+    def mend_output(self) -> None:
+        """First of all, so that the results of a killed run are whole even if this one fails."""
+        if self.output:
+            finish_replacing(Path(self.output).expanduser())
 
     def _asks_for(self, name: str) -> bool:
         return getattr(self, name) not in (None, False)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpu_regress.cli.fitting import RECORD, describe_counts, fingerprint, mend_output, run_job
+from gpu_regress.cli.fitting import RECORD, describe_counts, fingerprint, run_job
 from gpu_regress.cli.job import Job
 from gpu_regress.cli.job_file import read_jobs
 from gpu_regress.cli.messages import FAILURE, MISTAKE, Messages, explain
@@ -53,7 +53,7 @@ def run_command(file: str, resume: bool, say: Messages) -> int:
         say.quiet, say.warnings = quiet or job.quiet, []
         say(f"Job {len(rows) + 1} of {len(rows) + len(waiting)}: {name}")
         try:
-            mend_output(job)
+            job.mend_output()
             if files not in sources:
                 sources[files] = FileSource(files, resources_of(job))
             counts = _finished(job, sources[files]) if resume else None
