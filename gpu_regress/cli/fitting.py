@@ -38,6 +38,7 @@ from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.saving import model_files, model_writer
 from gpu_regress.inference.adjust import adjust_p_values
 from gpu_regress.inference.distributions import check_level
+from gpu_regress.inference.fama_macbeth import period_key
 from gpu_regress.models.status import STATUS_NAMES, status_codes
 from gpu_regress.spec import Spec
 
@@ -63,6 +64,11 @@ def check_job(job: Job) -> Spec:
     job.files(job.data)
     resources_of(job)
     check_level(job.level)
+    if job.fama_macbeth:
+        try:
+            period_key(spec.by, job.time)
+        except RegressError as error:
+            raise RegressError(str(error).replace("`time`", "--time")) from None
     if job.adjust is not None:
         adjust_p_values(np.ones((1, 1)), job.adjust)
     if job.file_format == "xlsx":

@@ -94,7 +94,8 @@ class Job(Settings):
     anova: bool = switch(_TABLES, "Sequential sums of squares.")
     test: str | None = option(_TABLES, "TEXT", "A Wald test, such as 'a = 1, b = 0'.")
     optimum: bool = switch(_TABLES, "Of a quadratic surface.")
-    fama_macbeth: bool = switch(_TABLES, "Means over groups.")
+    fama_macbeth: bool = switch(_TABLES, "Means over periods.")
+    time: str | None = option(_TABLES, "COLUMN", "Which --by is the period of --fama-macbeth.")
     no_model: bool = switch(_TABLES, "Leave out the saved model.")
     report: bool = switch(_TABLES, "A page of plots, report.html.")
 
@@ -130,7 +131,9 @@ class Job(Settings):
             if self._asks_for(name) and spec.kind not in kinds:
                 raise RegressError(f"{flag(name)} has no meaning for a {spec.kind} model.")
         if self.fama_macbeth and not spec.by:
-            raise RegressError("--fama-macbeth averages over groups, so it needs --by.")
+            raise RegressError("--fama-macbeth averages over periods, so it needs --by.")
+        if self.time is not None and not self.fama_macbeth:
+            raise RegressError("--time goes with --fama-macbeth. Rows are put in order by --order.")
         if self.wide and self.test is None and (self.adjust is not None or self.level != 0.95):
             raise RegressError("--adjust and --level do not apply to the --wide table.")
         needs_folder = list(map(flag, filter(self._asks_for, _OWN_FILE)))
@@ -157,7 +160,7 @@ class Job(Settings):
             "anova": {},
             "test": {"hypothesis": self.test, **inference},
             "optimum": {},
-            "fama_macbeth": {"lags": self.lags or 0},
+            "fama_macbeth": {"lags": self.lags or 0, "time": self.time},
             "diagnostics": {},
         }
         return {n: given for n, given in tables.items() if n not in _OWN_FILE or self._asks_for(n)}

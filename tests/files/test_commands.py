@@ -238,3 +238,17 @@ def test_a_span_may_be_a_duration(cli):
     cli("run", "jobs.toml")
     for folder in ("job-1", "job-2"):
         assert pd.read_parquet(f"{folder}/metrics.parquet").n_obs.tolist() == [1, 2, 2, 2]
+
+
+def test_fama_macbeth_is_told_the_period(cli, panel):
+    data = panel.assign(month=pd.Categorical(panel.week.map("week {}".format)))
+    data.to_parquet("data.parquet")
+    fit = ("fit", "data.parquet", "y ~ x", "--fama-macbeth", "-o", "out", "--by", "region", "--by")
+    assert "Say with --time" in cli.mistake(*fit, "week")
+    cli(*fit, "week", "--time", "week", "--lags", 1)
+    expected = gr.ols("y ~ x", panel, by=["region", "week"]).fama_macbeth(1, "week")
+    assert_same(pd.read_parquet("out/fama_macbeth.parquet"), expected)
+    assert "order" in cli.mistake(*fit, "month", "--time", "month", "--lags", 1)
+    cli(*fit, "month", "--time", "month")
+    with pytest.raises(gr.RegressError, match="order"):
+        gr.load("out").fama_macbeth(1, "month")
