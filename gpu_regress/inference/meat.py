@@ -6,6 +6,7 @@ from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
 from gpu_regress.data.folding import Folding, edges_of, padded, runs_in, short_tiles
 from gpu_regress.kernels import scores
+from gpu_regress.kernels.edge_windows import sum_edge_windows
 
 _METHODS = {"HC2": scores.HC2, "HC3": scores.HC3, "cluster": scores.CLUSTER, "HAC": scores.BARTLETT}
 _WINDOWS_PER_PIECE = 64
@@ -85,7 +86,7 @@ def _add_edge_windows(
     sums = xp.zeros((len(begins), totals.shape[1]))
     sums[:, terms * terms] = xp.diff(pieces)
     arguments = (terms, lags, ends, runs, pieces, start[begins], stop[begins], sums)
-    backend.launch(scores.sum_edge_windows, len(begins) * terms * terms, *arguments)
+    backend.launch(sum_edge_windows, len(begins) * terms * terms, *arguments)
 
     edges = runs_in(series, backend)
     Folding.of(xp.arange(len(sums)), edges, edges[:-1], backend).apply(sums)

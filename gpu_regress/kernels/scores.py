@@ -5,7 +5,7 @@ the periods' totals in a sliding window (which is what Bartlett's weights amount
 period is a run of rows, and a cluster's window holds just that run.
 
 In a group of several tiles, a tile's first and last runs may go on in its neighbours. The tile
-leaves out the windows that hold either, and sets aside their runs for `sum_edge_windows`.
+leaves out the windows that hold either, and sets aside their runs for edge_windows.py.
 """
 
 from typing import Annotated, Any
@@ -27,7 +27,6 @@ from gpu_regress.kernels.language import (
     Size,
     any_lane,
     checked_on,
-    fma,
     in_lane,
     in_step,
     kernel,
@@ -35,7 +34,7 @@ from gpu_regress.kernels.language import (
     where,
     with_lane,
 )
-from gpu_regress.kernels.packed import load_factor, scatter
+from gpu_regress.kernels.packed import finish_scatter, load_factor, scatter_later
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     EXTRA,
@@ -218,7 +217,11 @@ def _example(problem: Problem) -> dict[str, Any]:
     """Every other tile is one of several."""
     sizes, lags = np.diff(problem.edges), problem.sizes["lags"]
     first_end = np.cumsum([0, *np.minimum(sizes, 2 * lags + 2) * (np.arange(len(sizes)) % 2)])
-    return {"first_end": first_end, "ends": np.zeros((first_end[-1], problem.terms + 2))}
+    return {
+        "first_end": first_end,
+        "ends": np.zeros((first_end[-1], problem.terms + 2)),
+        "totals": np.zeros((len(sizes), problem.terms**2 + 1)),
+    }
 
 
 @checked_on(_example)
@@ -312,60 +315,6 @@ def sum_score_products(
     point_at_tile(rows, cursor, 0)
     for j in range(terms):
         for k in range(terms):
-            scatter(totals, cursor, FIT, j * terms + k, meat[min(j, k), max(j, k)])
-    scatter(totals, cursor, FIT, terms * terms, n_runs)
-
-
-def _example_of_edges(problem: Problem) -> dict[str, Any]:
-    """Two pieces of each group, which is a series."""
-    edges, terms = problem.edges, problem.terms
-    ends = problem.random.normal(size=(edges[-1], terms + 2))
-    ends[:, terms + MARK] = np.where(np.arange(len(ends)) % 5, INNER, AT_EDGE)
-    pieces = np.sort(np.concatenate([edges, edges[:-1] + 3]))
-    return {
-        "runs": np.arange(len(ends))[::-1],
-        "pieces": pieces,
-        "series_start": np.repeat(edges[:-1], 2),
-        "series_stop": np.repeat(edges[1:], 2),
-        "lags": 2,
-        "ends": ends,
-        "totals": np.zeros((len(pieces) - 1, terms * terms)),
-        "problems": (len(pieces) - 1) * terms * terms,
-    }
-
-
-@checked_on(_example_of_edges)
-@kernel
-def sum_edge_windows(
-    item: int,
-    terms: int,
-    lags: int,
-    ends: FloatMatrix,
-    runs: Ints,
-    pieces: Ints,
-    series_start: Ints,
-    series_stop: Ints,
-    totals: FloatMatrix,
-) -> None:
-    """One entry of the products of the windows that end in a piece and hold a run at a tile's edge.
-
-    `runs` lists rows of `ends`, each by now a whole run. A series' last piece goes on past its end.
-    """
-    piece, entry = item // (terms * terms), item % (terms * terms)
-    j, k, start, stop = entry // terms, entry % terms, pieces[piece], pieces[piece + 1]
-    first = max(start - lags, series_start[piece])
-    left = right = total = 0.0
-    n_at_edges = 0
-    for at in range(first, stop + lags if stop == series_stop[piece] else stop):
-        entering = leaving = other_entering = other_leaving = 0.0
-        if at < stop:
-            entering, other_entering = ends[runs[at], j], ends[runs[at], k]
-            n_at_edges += 1 if ends[runs[at], terms + MARK] >= AT_EDGE else 0
-        if at - lags > first:
-            oldest = runs[at - lags - 1]
-            leaving, other_leaving = ends[oldest, j], ends[oldest, k]
-            n_at_edges -= 1 if ends[oldest, terms + MARK] >= AT_EDGE else 0
-        left, right = (left - leaving) + entering, (right - other_leaving) + other_entering
-        if at >= start and n_at_edges > 0:
-            total = fma(left, right, total)
-    totals[piece, entry] = total
+            scatter_later(totals, cursor, FIT, j * terms + k, meat[min(j, k), max(j, k)])
+    scatter_later(totals, cursor, FIT, terms * terms, n_runs)
+    finish_scatter(totals, cursor, FIT)
