@@ -52,8 +52,8 @@ class Backend(Protocol):
     def panel_width(self, terms: int, responses: int) -> int:
         """The most responses that should share one pass over a design."""
 
-    def batch_bytes(self, bytes_per_row: int, for_each_thread: int = 0) -> int:
-        """How much working memory one batch should take, given what a CPU thread needs to work."""
+    def batch_bytes(self, bytes_per_row: int) -> int:
+        """How much working memory one batch should take."""
 
     def active(self) -> AbstractContextManager[Any]:
         """The context in which `xp` allocates on this backend."""

@@ -67,7 +67,9 @@ def _hardly_repeats(values: Values) -> bool:
 def _encode_by_sorting(values: Array) -> Codes:
     backend = backend_of(values)
     xp = backend.xp
-    order = xp.argsort(values)  # with NaN last
+    if values.dtype.kind == "f":  # a sort by bits would put a NaN with a minus sign first
+        values = xp.where(values == values, values, values.dtype.type(np.nan))
+    order = xp.argsort(values)
     ranked = values[order] + values.dtype.type(0)  # adding 0 turns -0.0 into 0.0
     present, opens = ranked == ranked, xp.ones(len(values), bool)
     opens[1:] = (ranked[1:] != ranked[:-1]) & present[:-1]

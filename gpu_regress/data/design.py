@@ -49,6 +49,7 @@ class Batch:
     read: Callable[[Sequence[tuple[int, int]]], Iterator[Variables]]
     piece_rows: int | None = None
     group_size: int | None = None  # where it is known that all have the same
+    _tilings: dict[int, Tiles] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, variables: Variables, offsets: Array, backend: Backend) -> "Batch":
@@ -72,6 +73,11 @@ class Batch:
         return Piece(
             next(self.read([(0, self.n_rows)])), 0, self.n_rows, self.backend, self.offsets
         )
+
+    def tiles(self, longest: int) -> Tiles:
+        if longest not in self._tilings:
+            self._tilings[longest] = Tiles.cut(self.offsets, longest, self.backend, self.group_size)
+        return self._tilings[longest]
 
     def sorted_by(self, name: str) -> "Batch":
         """With each group's rows in the order of one variable."""
@@ -146,8 +152,17 @@ class Design:
     def tiles(self) -> Tiles:
         if self.given_tiles is not None:
             return self.given_tiles
-        batch, longest = self.batch, self.backend.tile_rows(self.n_terms + 1)
-        return Tiles.cut(batch.offsets, longest, self.backend, batch.group_size)
+        # Most passes give a tile one thread, however wide the design.
+        return self.batch.tiles(max(self.backend.tile_rows(1), 4 * self.n_terms))
+
+    def for_factoring(self) -> "Design":
+        """In the tiles that suit a factor of this width, which are longer where a team has each."""
+        longest = self.backend.tile_rows(self.n_terms + 1)
+        if longest == self.backend.tile_rows(1):
+            return self
+        tiles = self.batch.tiles(longest)
+        wanted = None if self.given_tiles is None else self.given_tiles.wanted
+        return self.derive(lambda _, columns: columns, given_tiles=tiles.only(wanted))
 
     @cached_property
     def columns(self) -> Columns:
@@ -164,15 +179,14 @@ class Design:
         def build(piece: Piece) -> Columns:
             return change(piece, self._columns_in(piece))
 
-        return replace(self, build=build, **{"given_tiles": self.tiles, **changes})
+        tiles = changes.pop("given_tiles", None) or self.tiles
+        return replace(self, build=build, given_tiles=tiles, **changes)
 
     def only(self, groups: Array) -> "Design":
         """Work on the groups in a mask, or on all for `None`. The others' results are garbage."""
         if groups is None:
             return self
-        tiles = self.tiles
-        order = tiles.order[groups[tiles.owner[tiles.order]]]
-        return self.with_columns(self.columns, given_tiles=replace(tiles, order=order))
+        return self.with_columns(self.columns, given_tiles=self.tiles.only(groups))
 
     def single_response(self, at: int) -> "Design":
         responses = self.columns.responses

@@ -26,10 +26,21 @@ def _count(
     return counts, (table, *arguments)
 
 
+def _narrow(codes: Codes) -> Array:
+    """From zero, in the fewest bytes, since a radix sort makes a pass for each."""
+    return codes.from_zero(np.min_scalar_type(codes.size).type)
+
+
+def _count_sorted(ranked: Array, size: int, backend: Backend) -> Array:
+    """CuPy's `bincount` would allocate a whole histogram for each block of threads."""
+    starts = backend.xp.searchsorted(ranked, backend.xp.arange(size + 1).astype(ranked.dtype))
+    return starts[1:] - starts[:-1]
+
+
 def count_rows(codes: Codes, backend: Backend) -> Array:
     """How many rows have each code."""
     if backend.sorts_quickly:
-        return backend.xp.bincount(codes.from_zero(), minlength=codes.size).astype(np.int64)
+        return _count_sorted(backend.xp.sort(_narrow(codes)), codes.size, backend)
     return _count(codes, 0, len(codes.values), backend)[0].sum(axis=0)
 
 
@@ -37,9 +48,10 @@ def sort_rows(variables: Variables, codes: Codes, backend: Backend) -> tuple[Var
     """One copy of the rows, sorted by code, and how many rows have each code."""
     xp, n_rows = backend.xp, variables.n_rows
     if backend.sorts_quickly:
-        order = xp.argsort(codes.values, kind="stable")
+        narrow = _narrow(codes)
+        order = xp.argsort(narrow, kind="stable")
         moved = [block[order] for block in variables.rows(0, n_rows, backend).blocks]
-        return variables.with_blocks(moved), count_rows(codes, backend)
+        return variables.with_blocks(moved), _count_sorted(narrow[order], codes.size, backend)
 
     step = n_rows
     if variables.needs_conversion:

@@ -1,7 +1,8 @@
 """Cutting groups into tiles, the units of parallel work, and merging the tiles' results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ class Tiles:
     owner: Array
     order: Array  # the tiles, with equal lengths near each other so that lanes finish together
     first: Array = None  # each group's first tile, then the count; `None` if no group is split
+    wanted: Array = None  # a mask of the groups whose tiles are in `order`; `None` for all
+    _pairings: list[Array] = field(default_factory=list, repr=False)  # found once, and shared
 
     @classmethod
     def cut(
@@ -55,6 +58,13 @@ class Tiles:
     def __len__(self) -> int:
         return len(self.owner)
 
+    def only(self, wanted: Array) -> "Tiles":
+        if wanted is None:
+            return self
+        wanted = wanted.copy() if self.wanted is None else wanted & self.wanted
+        order = self.order[wanted[self.owner[self.order]]]
+        return replace(self, order=order, wanted=wanted)
+
     def merge(self, results: Array, per_tile: int, merge: Callable[[Array, int], Any]) -> Array:
         """Reduce `per_tile` rows of results for each tile to as many for each group.
 
@@ -64,18 +74,25 @@ class Tiles:
         if self.first is None:
             return results
         xp = self.backend.xp
-        tile = xp.arange(len(self))
-        position, count = tile - self.first[self.owner], xp.diff(self.first)[self.owner]
-        distance = 1
-        while True:
-            has_partner = (position % (2 * distance) == 0) & (position + distance < count)
-            tile, position, count = tile[has_partner], position[has_partner], count[has_partner]
-            if len(tile) == 0:
-                break
-            merge((tile[:, None] * per_tile + xp.arange(per_tile)).ravel(), distance * per_tile)
-            distance *= 2
+        if not self._pairings:
+            self._pairings.extend(self._pair_off())
+        for level, tiles in enumerate(self._pairings):
+            if per_tile > 1:
+                tiles = (tiles[:, None] * per_tile + xp.arange(per_tile)).ravel()
+            merge(tiles, per_tile << level)
         by_tile = results.reshape(len(self), per_tile, -1)
         return by_tile[self.first[:-1]].reshape(-1, results.shape[1])
+
+    def _pair_off(self) -> list[Array]:
+        """For each level, the tiles that take in the one 2**level further on."""
+        backend, xp = self.backend, self.backend.xp
+        tile = xp.arange(len(self))
+        position = tile - self.first[self.owner]
+        distance = position & -position  # a tile is taken in at the level of its lowest bit
+        order = xp.argsort(distance, kind="stable")
+        starts = xp.searchsorted(distance[order], 1 << xp.arange(len(self).bit_length() + 1))
+        targets, starts = (tile - distance)[order], backend.to_host(starts).tolist()
+        return [targets[start:stop] for start, stop in pairwise(starts) if start < stop]
 
 
 def _by_length(lengths: Array, backend: Backend) -> Array:
@@ -84,6 +101,8 @@ def _by_length(lengths: Array, backend: Backend) -> Array:
     window = min(backend.sort_window, len(lengths))
     # One byte sorts fastest: exact for short tiles, in steps of 32 rows for the rest.
     rank = 254 - xp.minimum(lengths, xp.minimum(124 + lengths // 32, 254))
+    if window == len(lengths):  # CuPy sorts the rows of a matrix far more slowly
+        return xp.argsort(rank.astype(np.uint8), kind="stable")
     padded = xp.full(-(-len(lengths) // window) * window, 255, np.uint8)
     padded[: len(lengths)] = rank
     order = xp.argsort(padded.reshape(-1, window), axis=1, kind="stable")

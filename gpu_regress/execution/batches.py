@@ -1,7 +1,8 @@
 """Feeding groups that are in memory to a backend, in batches that fit its working memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import compress, pairwise
 from typing import Generic, TypeVar
 
@@ -15,6 +16,7 @@ from gpu_regress.errors import RegressError
 
 Result = TypeVar("Result")
 _SMALLEST_BUDGET = 2**14
+_MOVED_BYTES = 2**28  # enough to fill a card, and small enough that transfers overlap with work
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,6 @@ def run_in_batches(
     variables = groups.variables
     copied = home.name != backend.name or variables.needs_conversion
     bytes_per_row = job.bytes_per_row + 8 * variables.width * copied
-    budget, done = backend.batch_bytes(bytes_per_row), 0
 
     def read(spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
         blocks = (variables.rows(start, stop, home).blocks for start, stop in spans)
@@ -42,10 +43,21 @@ def run_in_batches(
             blocks = ([home.to_host(block) for block in span] for span in blocks)
         return map(variables.with_blocks, backend.upload(blocks))
 
-    if bytes_per_row == 0:
+    def run_all() -> Result:
         batch = Batch(backend, groups.offsets, variables.n_rows, read, group_size=groups.size)
-        yield job.run(batch, slice(0, len(groups)))
+        return job.run(batch, slice(0, len(groups)))
+
+    if bytes_per_row == 0:
+        yield run_all()
         return
+    budget, done = backend.batch_bytes(bytes_per_row), 0
+    if home.name != backend.name:
+        budget = min(budget, _MOVED_BYTES * bytes_per_row // max(8 * variables.width, 1))
+    elif variables.n_rows * bytes_per_row + len(groups) * job.bytes_per_group <= budget:
+        with suppress(MemoryError):
+            yield run_all()
+            return
+        budget //= 2
     offsets = home.to_host(groups.offsets)
     cost = offsets * bytes_per_row + np.arange(len(offsets)) * job.bytes_per_group
 
@@ -53,7 +65,8 @@ def run_in_batches(
         start, stop = int(offsets[first]), int(offsets[last])
         own = backend.to_device(offsets[first : last + 1] - start)
         if variables is not None:
-            return job.run(Batch.of(variables, own, backend), slice(first, last))
+            batch = replace(Batch.of(variables, own, backend), group_size=groups.size)
+            return job.run(batch, slice(first, last))
 
         def read_own(spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
             return read([(start + a, start + b) for a, b in spans])

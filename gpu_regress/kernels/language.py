@@ -307,8 +307,10 @@ def prefetch(address: int) -> None:
 def team(members: int) -> range:
     """`range(members)`, for a loop whose turns are independent: on the GPU, a thread takes each.
 
-    The threads wait for each other after the loop. All of them run the code outside such loops,
-    which therefore writes only to variables and to scratch of the scope "item".
+    The threads wait for each other before and after the loop. All of them run the code outside
+    such loops, which therefore writes only to variables and to scratch of the scope "item". Where
+    an item has one thread, as it does unless it has team scratch too large for registers, this is
+    a plain loop.
     """
     return range(members)
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from gpu_regress.kernels.double_double import add
-from gpu_regress.kernels.householder import absorb
+from gpu_regress.kernels.householder import dot, make_reflector, reflect_column
 from gpu_regress.kernels.language import (
     LANES,
     FloatMatrix,
@@ -14,6 +14,7 @@ from gpu_regress.kernels.language import (
     Size,
     fma,
     kernel,
+    team,
     where,
 )
 from gpu_regress.kernels.packed import (
@@ -38,7 +39,8 @@ def absorb_factor(
     for j in range(constant):
         target_weight = max(target_weight, r[j, j])
         source_weight = max(source_weight, block[j, j])
-    for j in range(constant, columns):
+    for later in team(columns - constant):
+        j = constant + later
         # The heavier factor keeps its shift; the other's may be far from most of the data.
         shift = where(source_weight > target_weight, block[j, columns], r[columns, j])
         for i in range(constant):
@@ -46,7 +48,7 @@ def absorb_factor(
             block[j, i] = fma(block[j, columns] - shift, block[i, i], block[j, i])
         r[columns, j] = shift
 
-    for j in range(columns):
+    for j in team(columns):
         largest = 0.0
         for i in range(j + 1):
             largest = max(largest, max(abs(r[i, j]), abs(block[j, i])))
@@ -54,10 +56,15 @@ def absorb_factor(
         for i in range(j + 1):
             r[i, j] *= scale[0, j]
             block[j, i] *= scale[0, j]
-        for i in range(j + 1, columns + 1):
-            block[j, i] = 0.0
-    absorb(r, block, 0, columns, columns, (columns + 1) // 2 * 2)
+        block[j, j + 1] = 0.0
     for j in range(columns):
+        n = j // 2 * 2 + 2  # the rows in which column j is not zero, made even
+        diagonal, cosine, per_norm, per_head = make_reflector(r[j, j], dot(block, j, j, n))
+        for later in team(columns - j - 1):
+            reflect_column(r, block, j, block, j + 1 + later, n, cosine, per_norm, per_head)
+        for _ in team(1):
+            r[j, j] = diagonal
+    for j in team(columns):
         per_scale = 1.0 / scale[0, j]
         for i in range(j + 1):
             r[i, j] *= per_scale
@@ -73,19 +80,19 @@ def merge_factors(
     columns: Size,
     constant: Size,
     index: Annotated[IntMatrix, Scratch(2, "LANES")],
-    r: Annotated[LaneMatrix, Scratch("columns + 1", "columns + 2")],
-    block: Annotated[LaneMatrix, Scratch("columns + 2", "columns + 1")],
-    scale: Annotated[LaneMatrix, Scratch(1, "columns")],
+    scale: Annotated[LaneMatrix, Scratch(1, "columns", scope="team")],
+    block: Annotated[LaneMatrix, Scratch("columns", "columns + 1", scope="team")],
+    r: Annotated[LaneMatrix, Scratch("columns + 1", "columns", scope="team", upper=True)],
 ) -> None:
     """Absorb each `others[source]` into its `factors[target]`."""
     for lane in range(LANES):
         pair = min(item * LANES + lane, targets.shape[0] - 1)
         index[TARGET, lane], index[SOURCE, lane] = targets[pair], sources[pair]
-    for at in range(COUNTS):
+    for at in team(COUNTS):
         total = gather(factors, index, TARGET, at) + gather(others, index, SOURCE, at)
         scatter(factors, index, TARGET, at, total)
     load_factor(factors, index, TARGET, columns - 1, r)
-    for j in range(columns):
+    for j in team(columns):
         block[j, columns] = gather(others, index, SOURCE, shift_at(j))
         if constant == 0:  # to keep ALL_ONES only where both have it
             r[columns, j] += block[j, columns]
@@ -93,7 +100,7 @@ def merge_factors(
             block[j, i] = gather(others, index, SOURCE, entry_at(i, j))
     absorb_factor(r, block, columns, constant, scale)
     store_entries(factors, index, TARGET, columns - 1, r)
-    for j in range(constant, columns):
+    for j in team(columns):
         scatter(factors, index, TARGET, shift_at(j), r[columns, j])
 
 

@@ -15,6 +15,7 @@ from gpu_regress.kernels.language import (
     in_lane,
     power_of_two_below,
     sqrt,
+    team,
     when_staged,
     with_lane,
 )
@@ -64,7 +65,7 @@ def load_factor(
     factors: FloatMatrix, index: IntMatrix, which: int, terms: int, r: LaneMatrix
 ) -> None:
     """Load each lane's factor, with the shifts as a last row."""
-    for j in range(terms + 1):
+    for j in team(terms + 1):
         r[terms + 1, j] = gather(factors, index, which, shift_at(j))
         for i in range(j + 1):
             r[i, j] = gather(factors, index, which, entry_at(i, j))
@@ -73,7 +74,7 @@ def load_factor(
 def store_entries(
     factors: FloatMatrix, index: IntMatrix, which: int, terms: int, r: LaneMatrix
 ) -> None:
-    for j in range(terms + 1):
+    for j in team(terms + 1):
         for i in range(j + 1):
             scatter(factors, index, which, entry_at(i, j), r[i, j])
 

@@ -23,6 +23,7 @@ from gpu_regress.kernels.language import (
     isnan,
     kernel,
     sqrt,
+    team,
     where,
 )
 from gpu_regress.kernels.packed import (
@@ -73,7 +74,7 @@ class Solved(NamedTuple):
 def scale_factor(r: LaneMatrix, columns: int, constant: int, column: LaneMatrix) -> Lanes:
     """Scale each column to about 1; return the norm of a column of ones."""
     ones = constant_norm(r, constant)
-    for j in range(columns):
+    for j in team(columns):
         shift = r[columns, j]
         largest = abs(shift) * ones
         for i in range(j + 1):
@@ -91,13 +92,15 @@ def scale_factor(r: LaneMatrix, columns: int, constant: int, column: LaneMatrix)
 
 def regress_on_earlier(r: LaneMatrix, j: int, column: LaneMatrix) -> None:
     """Set the coefficients of column j on the kept columns before it."""
+    for i in team(j):
+        column[COEFFICIENT, i] = r[i, j]
     for back in range(j):
-        i = j - 1 - back
-        rest = r[i, j]
-        for later in range(back):
-            k = j - 1 - later
-            rest = fma(-r[i, k], column[COEFFICIENT, k], rest)
-        column[COEFFICIENT, i] = rest * column[PER_DIAGONAL, i]
+        k = j - 1 - back
+        coefficient = column[COEFFICIENT, k] * column[PER_DIAGONAL, k]
+        for i in team(k):
+            column[COEFFICIENT, i] = fma(-r[i, k], coefficient, column[COEFFICIENT, i])
+    for i in team(j):
+        column[COEFFICIENT, i] *= column[PER_DIAGONAL, i]
 
 
 def unshift_coefficients(j: int, constant: int, column: LaneMatrix) -> None:
@@ -123,20 +126,24 @@ def unshifted_norm(r: LaneMatrix, j: int, constant: int, column: LaneMatrix) -> 
 
 def drop_column(r: LaneMatrix, j: int, columns: int, drop: Mask, row: LaneMatrix) -> None:
     """Empty row j in the lanes that drop it, absorbing what it says about the later columns."""
-    r[j, j] = where(drop, 0.0, r[j, j])
-    informative = False
-    for k in range(j + 1, columns):
+    for later in team(columns - j):
+        k = j + later
         row[0, k] = where(drop, r[j, k], 0.0)
         r[j, k] = where(drop, 0.0, r[j, k])
+    informative = False
+    for k in range(j + 1, columns):
         informative |= row[0, k] != 0.0
     if not any_lane(informative):
         return
     for h in range(j + 1, columns):
         head = row[0, h]
-        r[h, h], cosine, per_norm, per_head = make_reflector(r[h, h], head * head)
-        for k in range(h + 1, columns):
+        diagonal, cosine, per_norm, per_head = make_reflector(r[h, h], head * head)
+        for later in team(columns - h - 1):
+            k = h + 1 + later
             r[h, k], step = reflect(r[h, k], head * row[0, k], cosine, per_norm, per_head)
             row[0, k] = fma(step, head, row[0, k])
+        for _ in team(1):
+            r[h, h] = diagonal
 
 
 def reduce_factor(
@@ -180,17 +187,20 @@ def reduce_factor(
         refine |= (cancelled > CANCELLATION_TO_REFINE * r[j, j]) & (~drop | (j == terms))
         if any_lane(drop):
             drop_column(r, j, columns, drop, row)
-        unshift_coefficients(j, constant, column)
+        for _ in team(1):
+            unshift_coefficients(j, constant, column)
         if j < terms:
             per_diagonal = where(drop, 0.0, 1.0 / r[j, j])
-            column[PER_DIAGONAL, j] = per_diagonal
-            column[MARGIN, j] = where(drop, 0.0, margin)
-            column[VARIANCE, j] = where(drop, limit, per_diagonal * per_diagonal)
-            for i in range(j):  # column j of R's inverse is (-coefficients, 1) / r[j, j]
+            for _ in team(1):
+                column[PER_DIAGONAL, j] = per_diagonal
+                column[MARGIN, j] = where(drop, 0.0, margin)
+                column[VARIANCE, j] = where(drop, limit, per_diagonal * per_diagonal)
+            for i in team(j):  # column j of R's inverse is (-coefficients, 1) / r[j, j]
                 entry = column[COEFFICIENT, i] * per_diagonal
                 column[VARIANCE, i] = fma(entry, entry, column[VARIANCE, i])
             rank += where(drop, 0.0, 1.0)
-    column[VARIANCE, terms] = r[terms, terms]
+    for _ in team(1):
+        column[VARIANCE, terms] = r[terms, terms]
     flags = (
         where(rank < terms, RANK_DEFICIENT, 0.0)
         + where(drop, EXACT_FIT, 0.0)
@@ -201,7 +211,7 @@ def reduce_factor(
 
 def unscale_factor(r: LaneMatrix, terms: int, column: LaneMatrix) -> None:
     """Turn what `reduce_factor` left into the solved form, which `solve_factors` describes."""
-    for j in range(terms + 1):
+    for j in team(terms + 1):
         if j < terms:
             r[j, j] = where(column[PER_DIAGONAL, j] > 0.0, r[j, j], -column[VARIANCE, j])
         per_scale = 1.0 / column[SCALE, j]
@@ -267,7 +277,8 @@ def solve_factor(
         unscale_factor(r, terms, column)
         store_entries(factors, index, FIT, terms, r)
     flags = final_flags(flags, rank, observations, min_obs)
-    store_solved(solved, index, terms, observations, rank, flags, column)
+    for _ in team(1):
+        store_solved(solved, index, terms, observations, rank, flags, column)
 
 
 @kernel
@@ -281,9 +292,9 @@ def solve_factors(
     noise: FloatMatrix,
     solved: Solved,
     index: Annotated[IntMatrix, Scratch(2, "LANES")],
-    r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 1")],
-    column: Annotated[LaneMatrix, Scratch(COLUMN_FACTS, "terms + 1")],
-    row: Annotated[LaneMatrix, Scratch(1, "terms + 1")],
+    column: Annotated[LaneMatrix, Scratch(COLUMN_FACTS, "terms + 1", scope="team")],
+    row: Annotated[LaneMatrix, Scratch(1, "terms + 1", scope="team")],
+    r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 1", scope="team", upper=True)],
 ) -> None:
     """Solve each fit, and reduce its factor to the terms that are kept.
 

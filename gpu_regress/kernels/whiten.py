@@ -57,10 +57,11 @@ def whiten_block(
         for i in range(min(n, height)):
             block[j, i] = where(weight[ROOT_WEIGHT, i] > 0.0, block[j, i] - shift, 0.0)
     for j in range(terms):
-        for k in range(j):
-            entry = -r[k, j]
-            for i in range(min(n, height)):
-                block[j, i] = fma(entry, block[k, i], block[j, i])
+        for i in range(0, min(n, height), 2):
+            even, odd = block[j, i], block[j, i + 1]
+            for k in range(j):
+                even, odd = fma(-r[k, j], block[k, i], even), fma(-r[k, j], block[k, i + 1], odd)
+            block[j, i], block[j, i + 1] = even, odd
         dropped = ~(r[j, j] > 0.0)
         if any_lane(dropped):
             per_noise = 1.0 / abs(r[j, j])

@@ -21,6 +21,7 @@ def factor_width(n_terms: int) -> int:
 
 
 def factor(design: Design) -> Array:
+    design = design.for_factoring()
     backend, terms, constant = design.backend, design.n_terms, design.constant
     factors = design.per_tile(factor_width(terms))
     widest = backend.panel_width(terms, design.n_responses)
@@ -131,7 +132,7 @@ def fit_design(
 ) -> tuple[Array, Solved]:
     """Factor, solve and refine: the solved factors, and the solutions."""
     backend, terms, constant = design.backend, design.n_terms, design.constant
-    if design.tiles.first is not None or design.n_responses > 1 or backend.team_rows(terms + 1):
+    if design.n_responses > 1 or backend.team_rows(terms + 1) or design.tiles.first is not None:
         factors = factor(design)
         options = {"min_obs": min_obs, "storage_rounding": storage_rounding, "noise": noise}
         solved = solve(factors, terms, constant, backend, **options)

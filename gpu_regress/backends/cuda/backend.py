@@ -17,7 +17,6 @@ from gpu_regress.kernels.language import Kernel
 
 _WIDEST_FOR_A_THREAD = 12  # columns; beyond, most of a thread's factor would spill
 _WIDEST_PANEL = 128  # threads in a team that serves many responses, unless the terms need more
-_BATCH_BYTES = 2**29  # enough to fill a card, and small enough that transfers overlap with work
 _BLOCKS_PER_MULTIPROCESSOR = 16  # when each needs a workspace
 _SMALL_WORKSPACE = 2**26  # bytes; not worth asking the driver what is free
 _MOST_BLOCKS = 2**31 - 1
@@ -54,6 +53,8 @@ class CudaBackend:
         self.threads = self._host.threads
 
     def block_rows(self, columns: int) -> int:
+        if columns > _WIDEST_FOR_A_THREAD + 1:
+            return 8  # in the workspace, where a taller block rereads the factor less often
         return 4 if columns <= 10 else 2  # from the compiler's count of registers
 
     def factor_rows(self, columns: int) -> int:
@@ -78,8 +79,8 @@ class CudaBackend:
             free = int(self.xp.cuda.runtime.memGetInfo()[0] + pooled)
         return min(free, self.memory or free)
 
-    def batch_bytes(self, bytes_per_row: int, for_each_thread: int = 0) -> int:
-        return min(self.free_bytes() // 4, _BATCH_BYTES)  # one in use, one arriving, a workspace
+    def batch_bytes(self, bytes_per_row: int) -> int:
+        return self.free_bytes() // 4  # one in use, one arriving, a workspace
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -55,6 +55,7 @@ class Layout:
 
 
 Sizes = tuple[tuple[str, int], ...]
+Shapes = dict[str, tuple[int, ...]]
 
 
 def _stored_entries(shape: tuple[int, ...], upper: bool, place: str) -> int:
@@ -64,16 +65,21 @@ def _stored_entries(shape: tuple[int, ...], upper: bool, place: str) -> int:
     return rows * (columns | 1 if place == SHARED else columns)  # odd, to spread over the banks
 
 
-def _team_size(kernel: Kernel, shapes: dict[str, tuple[int, ...]]) -> int:
-    own = [shape[0] for name, shape in shapes.items() if kernel.parameters[name].scope == "member"]
-    return max(own, default=0)
+def _in_scope(scope: str, kernel: Kernel, shapes: Shapes) -> list[tuple[int, ...]]:
+    return [shape for name, shape in shapes.items() if kernel.parameters[name].scope == scope]
+
+
+def _team_size(kernel: Kernel, shapes: Shapes) -> int:
+    """A member for each row of its own scratch, or else for each column of the team's."""
+    own = [rows for rows, _ in _in_scope("member", kernel, shapes)]
+    return max(own or [columns for _, columns in _in_scope("team", kernel, shapes)])
 
 
 @lru_cache(maxsize=1024)
 def choose_variant(kernel: Kernel, sizes: Sizes, staged_weights: int | None = None) -> Variant:
     """`staged_weights` is how many columns of weights a warp could read in step, if it could."""
     shapes = kernel.scratch_shapes(dict(sizes), lanes=1)
-    if _team_size(kernel, shapes):
+    if _in_scope("member", kernel, shapes):
         return _for_teams(kernel, sizes, shapes)
     in_memory = {name: kind.shape[0] for name, kind in kernel.parameters.items() if kind.looked_up}
     fixed = tuple((name, size) for name, size in sizes if name not in in_memory.values())
@@ -88,6 +94,8 @@ def choose_variant(kernel: Kernel, sizes: Sizes, staged_weights: int | None = No
             return _staged(kernel, sizes, entries, staged_weights)
         places = tuple((name, WORKSPACE if name in in_memory else REGISTERS) for name in shapes)
         return Variant(kernel, fixed, places, False)
+    if _in_scope("team", kernel, shapes):
+        return _for_teams(kernel, sizes, shapes)
     # One compilation serves every larger size.
     cursors = [name for name in shapes if kernel.parameters[name].shape[1] == "LANES"]
     places = tuple((name, REGISTERS if name in cursors else WORKSPACE) for name in shapes)
@@ -110,7 +118,7 @@ def _staged(kernel: Kernel, sizes: Sizes, entries: dict[str, int], weights: int)
     )
 
 
-def _for_teams(kernel: Kernel, sizes: Sizes, shapes: dict[str, tuple[int, ...]]) -> Variant:
+def _for_teams(kernel: Kernel, sizes: Sizes, shapes: Shapes) -> Variant:
     """Shared memory goes to the arrays in the order of their parameters, while it lasts."""
     places, free, row_lengths = {}, _SHARED_ENTRIES, set()
     for name, shape in shapes.items():
@@ -139,6 +147,8 @@ def lay_out(variant: Variant, sizes: Sizes) -> Layout:
     for name, place in variant.places:
         used[place] += _stored_entries(shapes[name], kernel.parameters[name].upper, place)
     # Items that need a workspace are long and few, so small blocks spread them over the card.
-    threads = _team_size(kernel, shapes) or (WARP if used[WORKSPACE] else _THREADS)
+    threads = WARP if used[WORKSPACE] else _THREADS
+    if variant.in_teams:
+        threads = _team_size(kernel, shapes)
     threads = min(-(-threads // WARP) * WARP, variant.most_threads)
     return Layout(threads, used[SHARED], used[WORKSPACE])

@@ -126,7 +126,7 @@ def cuda_source(variant: Variant) -> str:
             c_type, value = entry.argument(name, kind)
             outside.append(f"{c_type} {name}_ = {value};")
             arguments.append(Value(f"{name}_", kind, known=name in entry.fixed))
-    program = Program(staged=variant.stage is not None)
+    program = Program(variant.stage is not None, variant.in_teams)
     call = program.call(cast(FunctionType, kernel.function), arguments)
     return "\n".join(
         [

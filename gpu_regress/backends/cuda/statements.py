@@ -60,8 +60,8 @@ def _accepts(kind: Type, value: Value) -> bool:
 class Program:
     """The functions that a kernel reaches: a copy for each pattern of constant arguments."""
 
-    def __init__(self, staged: bool) -> None:
-        self._staged = staged
+    def __init__(self, staged: bool, in_teams: bool) -> None:
+        self._staged, self.in_teams = staged, in_teams
         self.definitions: list[str] = []
         self._names: dict[tuple[FunctionType, _Knowledge], str] = {}
 
@@ -121,8 +121,18 @@ class _Function(Expressions):
             ]
         )
 
-    def _block(self, statements: list[ast.stmt]) -> Iterator[str]:
+    def _is_teamwork(self, node: ast.stmt) -> bool:
+        """Whether this is a loop that a team shares, or a loop over nothing but such loops."""
+        match node:
+            case ast.For(iter=ast.Call(func=function), body=body) if self._program.in_teams:
+                return self.global_value(function) is team or all(map(self._is_teamwork, body))
+        return False
+
+    def _block(self, statements: list[ast.stmt], just_waited: bool = False) -> Iterator[str]:
         for statement in statements:
+            if self._is_teamwork(statement) and not just_waited:
+                yield "  __syncthreads();"  # some threads may still be reading what it changes
+            just_waited = self._is_teamwork(statement)
             yield from (f"  {line}" for line in self._statement(statement))
 
     def _statement(self, node: ast.stmt) -> Iterator[str]:
@@ -200,15 +210,13 @@ class _Function(Expressions):
         if name in self._counters:
             raise self.refusal(call, "reuses the counter of a loop around it")
         in_team = self.global_value(call.func) is team
-        before = dict(self.variables)
-        opening, known = (
-            self._team_loop(f"{name}_", call) if in_team else self._range_loop(f"{name}_", call)
-        )
+        before, is_shared = dict(self.variables), in_team and self._program.in_teams
+        opening, known = (self._team_loop if is_shared else self._range_loop)(f"{name}_", call)
         self.variables[name] = Value(f"{name}_", INT, known)
         self._counters.append(name)
         yield from opening
-        yield from self._block(body)
-        yield "} __syncthreads();" if in_team else "}"
+        yield from self._block(body, just_waited=all(map(self._is_teamwork, body)))
+        yield "} __syncthreads();" if is_shared else "}"
         self._counters.pop()
         del self.variables[name]  # C++ would leave it one step further on than Python does
         if in_team:  # each thread would be left with its own member's values
@@ -222,7 +230,8 @@ class _Function(Expressions):
         return ["#pragma unroll 1", head], False
 
     def _range_loop(self, counter: str, call: ast.Call) -> tuple[list[str], bool]:
-        if ast.unparse(call.func) != "range" or not 1 <= len(call.args) <= 3:
+        is_range = ast.unparse(call.func) == "range" or self.global_value(call.func) is team
+        if not is_range or not 1 <= len(call.args) <= 3:
             raise self.refusal(call)
         step = call.args[2] if len(call.args) == 3 else ast.Constant(1)
         if not (isinstance(step, ast.Constant) and isinstance(step.value, int) and step.value > 0):
