@@ -2,17 +2,22 @@
 
 import re
 import sys
-from collections.abc import Iterable
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cpu_fallback import CpuBackend
+from gpu_regress.backends.cuda.cards import CardError
 from gpu_regress.backends.cuda.rates import Load, transfer_pays
 from gpu_regress.backends.protocol import Array, Backend
 from gpu_regress.errors import RegressError
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
+failures: list[str] = []  # of cards in this process; after one, "auto" leaves host data at home
+
+Result = TypeVar("Result")
 
 
 def host(threads: int | None = None, memory: int | None = None) -> Backend:
@@ -44,6 +49,14 @@ def home_of(columns: Iterable[Any], threads: int | None, memory: int | None) -> 
 
 def move(array: Array, target: Backend) -> Array:
     return target.to_device(array if target.name != "cpu" else backend_of(array).to_host(array))
+
+
+def copy_into(target: Array, array: Array) -> None:
+    """Fill a contiguous array from one that may be on another backend."""
+    if is_on_device(array) and not is_on_device(target):
+        array.get(out=target)
+    else:
+        target[...] = move(array, backend_of(target))
 
 
 def as_array(given: Any) -> Array:
@@ -83,6 +96,18 @@ def choose_backend(request: str, home: Backend, load: Load, memory: int | None) 
         return host(home.threads, memory)
     if request == home.name or (request in ("auto", "gpu") and home.name != "cpu"):
         return home
-    if request == "auto" and not transfer_pays(load, home):
+    if request == "auto" and (failures or not transfer_pays(load, home)):
         return home
     return _card(_index(request), home.threads, memory)
+
+
+def falling_back(request: str, attempt: Callable[[str], Result]) -> Result:
+    """Do a job as requested and, if "auto" meets a card that fails, again on the CPU."""
+    try:
+        return attempt(request)
+    except CardError as error:
+        if request != "auto":
+            raise
+        failures.append(str(error))
+        warnings.warn(f"The CPU is doing this job instead of the GPU. {error}", stacklevel=1)
+    return attempt("cpu")

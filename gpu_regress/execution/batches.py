@@ -9,10 +9,12 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from gpu_regress.backends import Backend
+from gpu_regress.backends.cuda.cards import CardError
 from gpu_regress.data.design import Batch
 from gpu_regress.data.groups import Groups
 from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError
+from gpu_regress.execution.memory import exceeds_memory, free_bytes
 
 Result = TypeVar("Result")
 _SMALLEST_BUDGET = 2**14
@@ -51,6 +53,8 @@ def run_in_batches(
         yield run_all()
         return
     budget, done = backend.batch_bytes(bytes_per_row), 0
+    if backend.name == "cpu" and exceeds_memory(2 * budget):
+        budget = free_bytes() // 2
     if home.name != backend.name:
         budget = min(budget, _MOVED_BYTES * bytes_per_row // max(8 * variables.width, 1))
     elif variables.n_rows * bytes_per_row + len(groups) * job.bytes_per_group <= budget:
@@ -82,13 +86,13 @@ def run_in_batches(
             for (first, last), at_once in zip(cuts, held, strict=True):
                 yield run(first, last, next(whole) if at_once else None)
                 done = last
-        except MemoryError:
+        except MemoryError as error:
             budget //= 2
             if budget < _SMALLEST_BUDGET:
                 rows = int(offsets[done + 1] - offsets[done])
-                raise RegressError(
+                raise (RegressError if backend.name == "cpu" else CardError)(
                     f"Out of memory on {backend.name}: a group of {rows:,} rows needs about "
-                    f"{(cost[done + 1] - cost[done]) / 1e6:,.1f} MB for this model."
+                    f"{(cost[done + 1] - cost[done]) / 1e6:,.1f} MB for this model. ({error})"
                 ) from None
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import Array, Backend, backend_of, is_on_device
-from gpu_regress.backends.choice import choose_backend, home_of, move
+from gpu_regress.backends.choice import choose_backend, falling_back, home_of, move
 from gpu_regress.backends.cuda.rates import Load
 from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
@@ -19,6 +19,7 @@ from gpu_regress.data.values import Values, to_arrow, to_numbers
 from gpu_regress.data.variables import Variables
 from gpu_regress.execution import rolling
 from gpu_regress.execution.batches import Job, run_in_batches
+from gpu_regress.execution.gathering import gather
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.expression import Factor
@@ -88,7 +89,9 @@ def _group(
     if any(map(is_on_device, variables.blocks)) or home.name != "cpu":
         variables = variables.with_blocks([home.to_device(to_numbers(b)) for b in variables.blocks])
     if frame.group_size is None:
-        return group_rows(variables, {name: frame[name] for name in spec.by}, home, track_rows)
+        keys = {name: frame[name] for name in spec.by}
+        keys |= {name: move(key, home) for name, key in keys.items() if is_on_device(key)}
+        return group_rows(variables, keys, home, track_rows)
     offsets = home.xp.arange(0, frame.n_rows + 1, frame.group_size)
     return Groups(variables, offsets, None, size=frame.group_size)
 
@@ -119,6 +122,20 @@ def fit_frame(
     levels: Mapping[Factor, pa.Array] | None = None,
 ) -> Fitted:
     """The solution is left where the data is."""
+
+    def attempt(backend: str) -> Fitted:
+        return _fit_frame(spec, formula, frame, replace(resources, backend=backend), levels)
+
+    return falling_back(resources.backend, attempt)
+
+
+def _fit_frame(
+    spec: Spec,
+    formula: Formula,
+    frame: Frame,
+    resources: Resources,
+    levels: Mapping[Factor, pa.Array] | None,
+) -> Fitted:
     home = _home(frame, [*formula.columns, *spec.option_columns[len(spec.by) :]], resources)
     rolls = spec.kind == "rolling"
     with _working_on(home):
@@ -136,12 +153,12 @@ def fit_frame(
         return Fitted(model, rolling.row_keys(model, frame), solution, backend.name)
 
     def fit(batch: Batch, _: slice) -> Solution:
-        solution = KINDS[spec.kind].fit(model, batch)
-        return solution if backend is home else solution.moved(lambda array: move(array, home))
+        return KINDS[spec.kind].fit(model, batch)
 
     job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
     with _working_on(home, backend):
-        solution = Solution.concatenate(list(run_in_batches(job, groups, home, backend)))
+        parts = run_in_batches(job, groups, home, backend)
+        solution = gather(parts, len(groups) * model.n_responses, home)
         if groups.order is not None:
             solution = solution.take(fits_of_groups(groups.order, model.n_responses))
     return Fitted(model, groups.keys, solution, backend.name)
@@ -151,12 +168,22 @@ def compute_rows(
     fitted: Fitted, task: RowTask, frame: Frame, resources: Resources
 ) -> dict[str, np.ndarray]:
     """Run a task on any rows, which need not be whole groups. Results are in the frame's order."""
+
+    def attempt(backend: str) -> dict[str, np.ndarray]:
+        return _compute_rows(fitted, task, frame, replace(resources, backend=backend))
+
+    return falling_back(resources.backend, attempt)
+
+
+def _compute_rows(
+    fitted: Fitted, task: RowTask, frame: Frame, resources: Resources
+) -> dict[str, np.ndarray]:
     model, spec, k = fitted.model, fitted.model.spec, fitted.model.n_responses
     needed = model.columns_needed(task.with_response)
     frame.require(needed)
     if frame.n_rows == 0:
         return _no_rows(fitted, task)
-    home = _home(frame, needed[len(spec.by) :], resources)
+    home = _home(frame, [*needed[len(spec.by) :], *filter(None, [spec.weights])], resources)
     with _working_on(home):
         columns = read_variables(model, frame, home, with_response=task.with_response)
         groups = _group(spec, columns, frame, home, track_rows=True)

@@ -16,6 +16,7 @@ from functools import cache
 import cupy as real
 import numpy as np
 
+from gpu_regress.backends import choice
 from gpu_regress.backends.cuda import cards, rates, self_check
 from tests.cuda.emulator import emulated
 
@@ -102,8 +103,12 @@ class ndarray:  # noqa: N801
         machine.downloaded_bytes += self._values.nbytes
         return self._values.copy()
 
-    def get(self):
-        return self._download()
+    def get(self, out=None):
+        if out is None:
+            return self._download()
+        assert (out.shape, out.dtype) == (self.shape, self.dtype) and out.flags.c_contiguous
+        out[...] = self._download()
+        return out
 
     def item(self):
         return self._download().item()
@@ -268,12 +273,13 @@ class Stream:
     """Copies happen only when they are waited for, so a buffer that is reused too soon shows."""
 
     def __init__(self, non_blocking=False):
-        self.pending, self.done = [], 0
+        self.pending, self.done, self._lock = [], 0, threading.Lock()
 
     def _run_to(self, count):
-        while self.done < count:
-            self.pending[self.done]()
-            self.pending[self.done], self.done = None, self.done + 1
+        with self._lock:
+            while self.done < count:
+                self.pending[self.done]()
+                self.pending[self.done], self.done = None, self.done + 1
 
     def synchronize(self):
         self._run_to(len(self.pending))
@@ -394,6 +400,7 @@ def installed(monkeypatch, notes_folder):
     monkeypatch.setitem(sys.modules, "cupy", module)
     monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(notes_folder))
     monkeypatch.setattr(self_check, "passed", set())
+    monkeypatch.setattr(choice, "failures", [])
     monkeypatch.setattr(rates, "PROBED_VALUES", 0)
     forget()
     try:

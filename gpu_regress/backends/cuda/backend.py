@@ -84,8 +84,13 @@ class CudaBackend:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with self.xp.cuda.Device(self.index), self._host.active():
-            yield
+        try:
+            with self.xp.cuda.Device(self.index), self._host.active():
+                yield
+        except Exception as error:
+            if explained := cards.explain(error, self.name):
+                raise explained from error
+            raise
 
     def to_device(self, array: Array) -> Array:
         if isinstance(array, self.xp.ndarray) and array.device.id == self.index:

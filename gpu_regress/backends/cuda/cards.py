@@ -7,12 +7,22 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from gpu_regress.errors import RegressError
+
 _INSTALL = (
     'In the gpu-regress checkout, run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows '
     "CUDA 12."
 )
 _NO_DRIVER = "No NVIDIA driver was found. Install one, so that nvidia-smi lists the card."
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # CUDA's error codes
+
+
+class CardError(RegressError):
+    """A card is busy, full or faulty, which need not stop the CPU from doing the job."""
+
+
+class CardFullError(CardError, MemoryError):
+    """A smaller batch may still fit."""
 
 
 class Card(NamedTuple):
@@ -62,6 +72,18 @@ def why_unusable() -> str | None:
         cuda.nvrtc.getVersion()
     except (RuntimeError, OSError, ImportError):
         return f"CUDA's compiler library, NVRTC, was not found. {_INSTALL}"
+    return None
+
+
+def explain(error: Exception, name: str) -> CardError | None:
+    """What to tell the user of an error from CUDA or CuPy; `None` for any other."""
+    said = str(error).partition("\n")[0].rstrip(".")
+    if isinstance(error, CardError):
+        return None
+    if isinstance(error, MemoryError):
+        return CardFullError(f"Out of memory on {name} ({said}).")
+    if isinstance(error, RuntimeError) or type(error).__module__.startswith("cupy"):
+        return CardError(f"CUDA failed on {name} ({said}). Check nvidia-smi.")
     return None
 
 

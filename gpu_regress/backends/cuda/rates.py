@@ -69,7 +69,8 @@ def transfer_pays(load: Load, cpu: Backend) -> bool:
 @cache
 def rates(index: int, threads: int) -> Rates:
     subject = (Rates._fields, cards.describe(index), platform.node(), threads)
-    if (known := notes.recall(subject)) is None:
+    known = notes.recall(subject)
+    if not (isinstance(known, list) and list(map(type, known)) == [float] * len(Rates._fields)):
         from gpu_regress.backends.cuda.backend import CudaBackend
 
         card = CudaBackend(index, threads)

@@ -12,7 +12,6 @@ from gpu_regress.backends.cuda.examples import Example
 from gpu_regress.backends.cuda.layout import Variant
 from gpu_regress.backends.cuda.source import cuda_source
 from gpu_regress.backends.protocol import Backend
-from gpu_regress.errors import RegressError
 from gpu_regress.kernels.language import Type
 from gpu_regress.kernels.packed import shift_at
 
@@ -35,7 +34,7 @@ def verify(variant: Variant, sizes: dict[str, int], card: "CudaBackend") -> None
         if not passed:
             _log.warning("gpu-regress: compiling and checking kernels for the %s", described.name)
         if wrong := mismatches(variant, sizes, card):
-            raise RegressError(
+            raise cards.CardError(
                 f"On the {described.name} ({described.software}), the kernel {variant.kernel.name} "
                 f"gave other {' and '.join(wrong)} than on the CPU, so no result can be trusted. "
                 "Use backend='cpu', and please report this message."

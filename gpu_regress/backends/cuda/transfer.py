@@ -1,66 +1,93 @@
 """Moving batches of host arrays to a card while it works on the batch before."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpu_regress.backends.protocol import Array, Backend
 
-STAGED_BYTES = 2**25  # in each of the two pinned buffers
+STAGED_BYTES = 2**22  # in each pinned buffer
 DIRECT_BYTES = 2**20  # a batch this small is not worth a thread and a stream
-_BYTES_PER_THREAD = 2**20
+_BYTES_PER_THREAD = 2**23
+_MOST_THREADS = 12  # one core cannot copy as fast as the bus sends, but this many can
+
+Pair = tuple[np.ndarray, Array]  # rows on the host, and their place on the card
 
 
-class _Stager:
-    """Fills one pinned buffer while the other is being sent, on a stream of its own."""
+class _Buffers:
+    """A thread's two pinned buffers: it fills one while the other is being sent."""
 
-    def __init__(self, card: Backend) -> None:
-        self._card, self._cuda = card, card.xp.cuda
-        self._stream = self._cuda.Stream(non_blocking=True)
+    def __init__(self, cuda: Any, stream: Any) -> None:
+        self._cuda, self._stream = cuda, stream
         self._buffers = [np.empty(0, np.uint8)] * 2
         self._sent: list[Any] = [None, None]
         self._turn = 0
 
-    def send(self, pairs: list[tuple[np.ndarray, Array]], allocated: Any) -> list[Array]:
-        with self._card.active():
-            # The targets may be memory that work before this event was still reading.
-            self._stream.wait_event(allocated)
-            try:
-                for source, target in pairs:
-                    step = max(STAGED_BYTES // max(source[:1].nbytes, 1), 1)
-                    for start in range(0, len(source) if source.size else 0, step):
-                        self._send_rows(source[start : start + step], target[start : start + step])
-            finally:
-                self._stream.synchronize()
-        return [target for _, target in pairs]
-
-    def _send_rows(self, source: np.ndarray, target: Array) -> None:
+    def send(self, source: np.ndarray, target: Array) -> None:
         turn = self._turn = 1 - self._turn
         if self._sent[turn] is not None:
             self._sent[turn].synchronize()
         if len(self._buffers[turn]) < source.nbytes:
-            pinned = self._cuda.alloc_pinned_memory(source.nbytes)
-            self._buffers[turn] = np.frombuffer(pinned, np.uint8, source.nbytes)
+            size = max(source.nbytes, STAGED_BYTES)
+            pinned = self._cuda.alloc_pinned_memory(size)
+            self._buffers[turn] = np.frombuffer(pinned, np.uint8, size)
         staged = self._buffers[turn][: source.nbytes].view(source.dtype).reshape(source.shape)
-        # One core cannot copy as fast as the bus sends.
-        n_parts = max(min(self._card.threads, source.nbytes // _BYTES_PER_THREAD), 1)
-        parts = zip(np.array_split(staged, n_parts), np.array_split(source, n_parts), strict=True)
-        self._card.map(lambda part: np.copyto(*part), list(parts))
+        np.copyto(staged, source)
         target.set(staged, stream=self._stream)
         self._sent[turn] = self._stream.record()
 
 
+def _in_parts(source: np.ndarray, target: Array) -> Iterator[Pair]:
+    if source.ndim == 2 and source[:1].nbytes > STAGED_BYTES:
+        for pair in zip(source, target, strict=True):
+            yield from _in_parts(*pair)
+    elif source.size:
+        step = max(STAGED_BYTES // source[:1].nbytes, 1)
+        for start in range(0, len(source), step):
+            yield source[start : start + step], target[start : start + step]
+
+
+class _Stager:
+    """Sends arrays from several threads, on a stream of its own."""
+
+    def __init__(self, card: Backend) -> None:
+        cuda = card.xp.cuda
+        self._card, self._stream = card, cuda.Stream(non_blocking=True)
+        n_threads = min(card.threads, _MOST_THREADS)
+        self._buffers = [_Buffers(cuda, self._stream) for _ in range(n_threads)]
+
+    def send(self, pairs: list[Pair], allocated: Any) -> list[Array]:
+        parts = iter([part for pair in pairs for part in _in_parts(*pair)])
+
+        def work(buffers: _Buffers) -> None:
+            with self._card.active():
+                for part in parts:
+                    buffers.send(*part)
+
+        n_threads = 1 + sum(source.nbytes for source, _ in pairs) // _BYTES_PER_THREAD
+        with self._card.active():
+            # The targets may be memory that work before this event was still reading.
+            self._stream.wait_event(allocated)
+            try:
+                self._card.map(work, self._buffers[:n_threads])
+            finally:
+                self._stream.synchronize()
+        return [target for _, target in pairs]
+
+
 def upload(batches: Iterable[Sequence[Array]], card: Backend) -> Iterator[list[Array]]:
     xp, stager = card.xp, None
-    moving: Future[list[Array]] | None = None
+    moving: Callable[[], list[Array]] | None = None
     with ThreadPoolExecutor(1, thread_name_prefix="gpu-regress-upload") as mover:
         for batch in batches:
             on_host = all(isinstance(array, np.ndarray) for array in batch)
             if not on_host or sum(array.nbytes for array in batch) < DIRECT_BYTES:
                 if moving is not None:
-                    yield moving.result()
+                    yield moving()
                 moving = None
                 yield [card.to_device(array) for array in batch]
                 continue
@@ -70,12 +97,14 @@ def upload(batches: Iterable[Sequence[Array]], card: Backend) -> Iterator[list[A
             sources = [a.T if flip else a for a, flip in zip(batch, flipped, strict=True)]
             pairs = [(source, xp.empty(source.shape, source.dtype)) for source in sources]
             allocated = xp.cuda.get_current_stream().record()
-            before, moving = moving, mover.submit(_send, stager, pairs, flipped, allocated)
+            before, moving = moving, partial(_send, stager, pairs, flipped, allocated)
+            with suppress(RuntimeError):  # no thread starts once the main one has ended
+                moving = mover.submit(moving).result
             if before is not None:
-                yield before.result()
+                yield before()
             del before, pairs
         if moving is not None:
-            yield moving.result()
+            yield moving()
 
 
 def _send(stager: _Stager, pairs: list[Any], flipped: list[bool], allocated: Any) -> list[Array]:
