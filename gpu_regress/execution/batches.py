@@ -92,7 +92,8 @@ def run_in_batches(
                 rows = int(offsets[done + 1] - offsets[done])
                 raise (RegressError if backend.name == "cpu" else CardError)(
                     f"Out of memory on {backend.name}: a group of {rows:,} rows needs about "
-                    f"{(cost[done + 1] - cost[done]) / 1e6:,.1f} MB for this model. ({error})"
+                    f"{(cost[done + 1] - cost[done]) / 1e6:,.1f} MB for this model. "
+                    f"What failed: {error.__cause__ or error}"
                 ) from None
 
 

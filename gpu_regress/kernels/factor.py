@@ -33,6 +33,7 @@ from gpu_regress.kernels.packed import (
     entry_at,
     finish_scatter,
     normalizer,
+    per_power_of_two,
     scatter_later,
     shift_at,
 )
@@ -108,6 +109,7 @@ def shift_and_weigh(
     block: LaneMatrix,
     weight: LaneMatrix,
     n: int,
+    constant: int,
     first: int,
     last: int,
     state: LaneMatrix,
@@ -118,8 +120,10 @@ def shift_and_weigh(
         offset = -state[SHIFT, j] * scale
         for i in range(min(n, block.shape[1])):
             root = weight[ROOT_WEIGHT, i]
-            largest = larger_size(largest, where(root > 0.0, block[j, i], 0.0))
-            value = fma(block[j, i], scale, offset)
+            value = block[j, i]
+            if j >= constant:  # the others are 0 or 1
+                largest = larger_size(largest, where(root > 0.0, value, 0.0))
+                value = fma(value, scale, offset)
             block[j, i] = where(root > 0.0, value * root if weighted else value, 0.0)
         state[LARGEST, j] = largest
 
@@ -172,14 +176,15 @@ def plan_retry(
         if 0 < constant <= j:
             correction = where(rescaled, 0.0, shift_correction(r, j, terms, constant))
             if any_lane(correction != 0.0):
-                state[SHIFT, j] += correction / state[SCALE, j]
+                state[SHIFT, j] += correction * per_power_of_two(state[SCALE, j])
                 retry |= correction != 0.0
     return any_lane(retry)
 
 
 def unscale_column(r: LaneMatrix, state: LaneMatrix, terms: int, columns: int, source: int) -> None:
     """Give a term's or a response's column of `r` the entries that are stored."""
-    per_scale, per_weight = 1.0 / state[SCALE, source], 1.0 / state[SCALE, columns]
+    per_scale = per_power_of_two(state[SCALE, source])
+    per_weight = per_power_of_two(state[SCALE, columns])
     for i in range(min(source, terms) + 1):
         entry = r[i, source] if i < terms else sqrt(r[terms, source])
         r[i, source] = entry * per_scale * per_weight
@@ -239,10 +244,10 @@ def factor_tile(
             observations += more_observations
             log_weights += more_logs
             take_first_row(block, weight, n, constant, 0, columns, unshifted, state)
-            shift_and_weigh(rows.weighted, block, weight, n, 0, columns, state)
+            shift_and_weigh(rows.weighted, block, weight, n, constant, 0, columns, state)
             if constant == 0:
                 note_ones(block, weight, n, 0, terms, state)
-            absorb(r, block, 0, terms, columns, n)
+            absorb(r, block, terms, columns, n)
             for j in range(terms, columns):
                 r[terms, j] += dot(block, j, j, n)
             done += height

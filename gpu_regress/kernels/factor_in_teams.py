@@ -146,7 +146,7 @@ def factor_tiles_in_teams(
             for j in team(columns):
                 unshifted = (tally[0, USED_BEFORE] == 0.0) & (attempt == 0) & (constant > 0)
                 take_first_row(block, weight, height, constant, j, j + 1, unshifted, state)
-                shift_and_weigh(rows.weighted, block, weight, height, j, j + 1, state)
+                shift_and_weigh(rows.weighted, block, weight, height, constant, j, j + 1, state)
                 if constant == 0:
                     note_ones(block, weight, height, j, j + 1, state)
                 for i in range(height):

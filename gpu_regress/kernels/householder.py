@@ -5,7 +5,7 @@ Reflector j is `(r[j, j] + norm, block[j])`, left unnormalised so that the block
 as it stands.
 """
 
-from gpu_regress.kernels.language import LaneMatrix, Lanes, fma, sqrt, where
+from gpu_regress.kernels.language import LANES, LaneMatrix, Lanes, fma, sqrt, team, where
 
 # Below this, squares of rounding residue would reach the denormals and reflectors turn to NaN.
 NEGLIGIBLE_SQUARES = 1e-290
@@ -60,19 +60,29 @@ def reflect_column(
         target[k, i] = fma(step, source[j, i], target[k, i])
 
 
-def absorb(r: LaneMatrix, block: LaneMatrix, first: int, last: int, columns: int, n: int) -> None:
-    """Eliminate the block's columns `first` to `last`, updating all up to `columns`.
+def eliminate_column(r: LaneMatrix, block: LaneMatrix, j: int, columns: int, n: int) -> None:
+    """Make column j's reflector, and apply it to all the later columns."""
+    diagonal, cosine, per_norm, per_head = make_reflector(r[j, j], dot(block, j, j, n))
+    for later in team(columns - j - 1):
+        reflect_column(r, block, j, block, j + 1 + later, n, cosine, per_norm, per_head)
+    for _ in team(1):
+        r[j, j] = diagonal
 
-    Two reflectors are applied to four columns in each pass, which keeps the arithmetic units
-    rather than the cache busy. The last pass may run over, so the block needs two spare columns.
+
+def absorb(r: LaneMatrix, block: LaneMatrix, terms: int, columns: int, n: int) -> None:
+    """Eliminate the block's first `terms` columns, updating all up to `columns`.
+
+    On the CPU, two reflectors are applied to four columns in each pass, which keeps the arithmetic
+    units rather than the cache busy. The last pass may run over, so the block needs two spare
+    columns. A GPU has the block in registers, and would only do more arithmetic.
     """
-    for j in range(first, last, 2):
-        r[j, j], cos_a, norm_a, head_a = make_reflector(r[j, j], dot(block, j, j, n))
-        if j + 1 == last:
-            for k in range(j + 1, columns):
-                reflect_column(r, block, j, block, k, n, cos_a, norm_a, head_a)
-            continue
+    for j in range(0, terms, 2):
         h = j + 1
+        if LANES == 1 or h == terms:
+            for k in range(j, min(j + 2, terms)):
+                eliminate_column(r, block, k, columns, n)
+            continue
+        r[j, j], cos_a, norm_a, head_a = make_reflector(r[j, j], dot(block, j, j, n))
         reflect_column(r, block, j, block, h, n, cos_a, norm_a, head_a)
         r[h, h], cos_b, norm_b, head_b = make_reflector(r[h, h], dot(block, h, h, n))
         if (columns - j) % 4 == 3:

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from gpu_regress.kernels.double_double import add
-from gpu_regress.kernels.householder import dot, make_reflector, reflect_column
+from gpu_regress.kernels.householder import eliminate_column
 from gpu_regress.kernels.language import (
     LANES,
     FloatMatrix,
@@ -58,12 +58,7 @@ def absorb_factor(
             block[j, i] *= scale[0, j]
         block[j, j + 1] = 0.0
     for j in range(columns):
-        n = j // 2 * 2 + 2  # the rows in which column j is not zero, made even
-        diagonal, cosine, per_norm, per_head = make_reflector(r[j, j], dot(block, j, j, n))
-        for later in team(columns - j - 1):
-            reflect_column(r, block, j, block, j + 1 + later, n, cosine, per_norm, per_head)
-        for _ in team(1):
-            r[j, j] = diagonal
+        eliminate_column(r, block, j, columns, j // 2 * 2 + 2)  # below, the column is zero
     for j in team(columns):
         per_scale = 1.0 / scale[0, j]
         for i in range(j + 1):

@@ -19,7 +19,7 @@ from gpu_regress.kernels.language import (
     when_staged,
     with_lane,
 )
-from gpu_regress.kernels.staging import stage_result, write_staged
+from gpu_regress.kernels.staging import negate_exponent, stage_result, write_staged
 
 USED_ROWS, OBSERVATIONS, LOG_WEIGHTS = range(3)
 COUNTS = 3
@@ -79,9 +79,15 @@ def store_entries(
             scatter(factors, index, which, entry_at(i, j), r[i, j])
 
 
+@when_staged(negate_exponent)
+def per_power_of_two(power: Lanes) -> Lanes:
+    """The reciprocal of a power of two, such as `normalizer` gives."""
+    return 1.0 / power
+
+
 def normalizer(largest: Lanes) -> Lanes:
     """The power of two that brings `largest` near 1. Scaling by it changes no digit."""
-    return 1.0 / power_of_two_below(min(max(largest, 1e-300), 1e300))
+    return per_power_of_two(power_of_two_below(min(max(largest, 1e-300), 1e300)))
 
 
 def constant_norm(r: LaneMatrix, constant: int) -> Lanes:

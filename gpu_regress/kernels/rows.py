@@ -20,7 +20,7 @@ from gpu_regress.kernels.language import (
     where,
     with_lane,
 )
-from gpu_regress.kernels.staging import any_in_warp, open_stage, take_staged
+from gpu_regress.kernels.staging import any_in_warp, open_stage, take_staged, zero_where_missing
 
 # The fields of a column in a table. Its value in a row is the number at ADDRESS + row * STRIDE;
 # with a LEVEL, it is that number where the row's category code equals the level, and 0 elsewhere.
@@ -249,11 +249,6 @@ def table_column(rows: Rows, cursor: IntMatrix, terms: int, j: int, lane: int) -
     return j if j < terms else terms + rows.panels[cursor[PANEL, lane], j - terms]
 
 
-def leave_out_missing(block: LaneMatrix, j: int, n: int, weight: LaneMatrix) -> None:
-    for i in range(min(n, block.shape[1])):
-        weight[ROOT_WEIGHT, i] = where(isnan(block[j, i]), 0.0, weight[ROOT_WEIGHT, i])
-
-
 def read_staged_block(
     rows: Rows,
     cursor: IntMatrix,
@@ -264,11 +259,9 @@ def read_staged_block(
     block: LaneMatrix,
     weight: LaneMatrix,
 ) -> None:
-    suspect = take_staged(done, block, weight)
+    take_staged(done, block, weight)
     set_root_weights(rows, cursor, done, n, weight)
-    if suspect:
-        for j in range(columns):
-            leave_out_missing(block, j, n, weight)
+    zero_where_missing(block, weight, ROOT_WEIGHT)
 
 
 @when_staged(read_staged_block)
@@ -309,7 +302,8 @@ def read_block(
                 codes_at_hand = j
             keep_level(block, j, weight, CODE, rows.table[j, LEVEL], n)
         if suspect:
-            leave_out_missing(block, j, n, weight)
+            for i in range(min(n, block.shape[1])):
+                weight[ROOT_WEIGHT, i] = where(isnan(block[j, i]), 0.0, weight[ROOT_WEIGHT, i])
 
 
 def point_at_fit(rows: Rows, cursor: IntMatrix) -> None:

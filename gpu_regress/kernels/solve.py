@@ -33,6 +33,7 @@ from gpu_regress.kernels.packed import (
     gather,
     load_factor,
     normalizer,
+    per_power_of_two,
     scatter,
     store_entries,
 )
@@ -110,7 +111,7 @@ def unshift_coefficients(j: int, constant: int, column: LaneMatrix) -> None:
         offset = fma(-column[SHIFT, i], column[COEFFICIENT, i], offset)
     for i in range(min(constant, j)):
         column[COEFFICIENT, i] += where(
-            column[PER_DIAGONAL, i] > 0.0, offset / column[SCALE, i], 0.0
+            column[PER_DIAGONAL, i] > 0.0, offset * per_power_of_two(column[SCALE, i]), 0.0
         )
 
 
@@ -119,7 +120,7 @@ def unshifted_norm(r: LaneMatrix, j: int, constant: int, column: LaneMatrix) -> 
     for i in range(j + 1):
         entry = r[i, j]
         if i < constant:
-            entry += column[SHIFT, j] * r[i, i] / column[SCALE, i]
+            entry += column[SHIFT, j] * r[i, i] * per_power_of_two(column[SCALE, i])
         squares = fma(entry, entry, squares)
     return sqrt(squares)
 
@@ -214,7 +215,7 @@ def unscale_factor(r: LaneMatrix, terms: int, column: LaneMatrix) -> None:
     for j in team(terms + 1):
         if j < terms:
             r[j, j] = where(column[PER_DIAGONAL, j] > 0.0, r[j, j], -column[VARIANCE, j])
-        per_scale = 1.0 / column[SCALE, j]
+        per_scale = per_power_of_two(column[SCALE, j])
         for i in range(j + 1):
             r[i, j] *= per_scale
 
@@ -237,7 +238,7 @@ def store_solved(
     flags: Lanes,
     column: LaneMatrix,
 ) -> None:
-    failed, per_response = has_failed(flags), 1.0 / column[SCALE, terms]
+    failed, per_response = has_failed(flags), per_power_of_two(column[SCALE, terms])
     sigma = column[VARIANCE, terms] / sqrt(observations - rank)
     sigma = where(failed | (observations <= rank), NAN, sigma)
     for j in range(terms):

@@ -21,8 +21,8 @@ def open_stage(
 
 
 @primitive
-def take_staged(done: int, block: LaneMatrix, weight: LaneMatrix) -> Bool:
-    """Fill a block and, in a weighted fit, its weights; say whether any value may be NaN."""
+def take_staged(done: int, block: LaneMatrix, weight: LaneMatrix) -> None:
+    """Fill a block and, in a weighted fit, its weights."""
 
 
 @primitive
@@ -40,6 +40,19 @@ def any_in_warp(condition: bool) -> Bool:
     """Whether the condition holds in any of the warp's threads."""
 
 
+# The rest do with integers what would keep the float64 unit busy, which is slow on most cards.
+
+
+@primitive
+def zero_where_missing(block: LaneMatrix, weight: LaneMatrix, which: int) -> None:
+    """Set `weight[which]` to 0 in the rows of the block that have a NaN."""
+
+
+@primitive
+def negate_exponent(power: Lanes) -> Lanes:
+    """The reciprocal of a power of two."""
+
+
 @primitive
 def larger_exponent(largest: Lanes, value: Lanes) -> Lanes:
-    """`max(largest, abs(value))` to six digits, without the slow float64 unit."""
+    """`max(largest, abs(value))` to six digits."""

@@ -193,6 +193,7 @@ def test_uploads_take_turns_in_two_pinned_buffers(stand_in, monkeypatch, order):
 
 def test_a_job_larger_than_the_card_shrinks_its_chunks_and_finishes(stand_in):
     data = columns(60_000, 300)
+    gr.ols(FORMULA, columns(), by="key", backend="gpu", absorb="unit")  # checks its kernels
     expected = gr.ols(FORMULA, data, by="key", backend="gpu")
     stand_in.capacity, stand_in.claimed_capacity = 150_000, 2**33
     fit = gr.ols(FORMULA, data, by="key", backend="gpu")

@@ -58,7 +58,7 @@ class CudaBackend:
         return 4 if columns <= 10 else 2  # from the compiler's count of registers
 
     def factor_rows(self, columns: int) -> int:
-        return 8 if columns <= 10 else 4
+        return 8 if columns <= 8 else 6 if columns <= 10 else 4
 
     def tile_rows(self, columns: int) -> int:
         return 256 if columns <= _WIDEST_FOR_A_THREAD else max(2048, 8 * columns)
@@ -88,8 +88,8 @@ class CudaBackend:
             with self.xp.cuda.Device(self.index), self._host.active():
                 yield
         except Exception as error:
-            if explained := cards.explain(error, self.name):
-                raise explained from error
+            if cards.is_failure(error):
+                raise cards.explain(error, self.name) from error
             raise
 
     def to_device(self, array: Array) -> Array:

@@ -75,16 +75,17 @@ def why_unusable() -> str | None:
     return None
 
 
-def explain(error: Exception, name: str) -> CardError | None:
-    """What to tell the user of an error from CUDA or CuPy; `None` for any other."""
+def is_failure(error: Exception) -> bool:
+    """Whether an error, raised while a card was in use, is a raw one from CUDA or CuPy."""
+    raw = isinstance(error, MemoryError | RuntimeError) or type(error).__module__.startswith("cupy")
+    return raw and not isinstance(error, CardError)
+
+
+def explain(error: Exception, name: str) -> CardError:
     said = str(error).partition("\n")[0].rstrip(".")
-    if isinstance(error, CardError):
-        return None
     if isinstance(error, MemoryError):
-        return CardFullError(f"Out of memory on {name} ({said}).")
-    if isinstance(error, RuntimeError) or type(error).__module__.startswith("cupy"):
-        return CardError(f"CUDA failed on {name} ({said}). Check nvidia-smi.")
-    return None
+        return CardFullError(f"Out of memory on {name}: {said}.")
+    return CardError(f"CUDA failed on {name}: {said}. Check nvidia-smi.")
 
 
 def count() -> int:

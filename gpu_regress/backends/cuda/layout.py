@@ -14,7 +14,7 @@ _SHARED_ENTRIES = 48 * 1024 // 8  # what every card offers without being asked
 # Much of a kernel's scratch is never live at once, so more entries fit than there are registers.
 _UNROLLED_ENTRIES = 400
 _UNROLLED_SIZE = 12
-_LEAST_STAGED_ROWS = 8  # 64 bytes of a column, the least that memory delivers at full speed
+_STAGED_ROWS = 8  # 64 bytes of a column, the least that memory delivers at full speed
 _ENTRIES_IN_REGISTERS = 88  # of the block and what may leave for shared memory
 
 
@@ -112,7 +112,7 @@ def _staged(kernel: Kernel, sizes: Sizes, entries: dict[str, int], weights: int)
     for name in sorted(movable, key=entries.__getitem__, reverse=True):
         if held > _ENTRIES_IN_REGISTERS and WARP * entries[name] + stage.entries <= free:
             places[name], free, held = SHARED, free - WARP * entries[name], held - entries[name]
-    taller = stage._replace(rows=-(-_LEAST_STAGED_ROWS // height) * height)
+    taller = stage._replace(rows=max(_STAGED_ROWS // height, 1) * height)
     return Variant(
         kernel, sizes, tuple(places.items()), False, taller if taller.entries <= free else stage
     )

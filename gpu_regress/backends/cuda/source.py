@@ -68,6 +68,8 @@ class _Entry:
             return f"OwnRow<{element}, {columns}> {name}_;"
         if place == REGISTERS:
             return f"Registers<{element}, {rows}, {columns}> {name}_;"
+        if self.variant.stage:  # or the compiler would hold the entries in registers after all
+            element = f"volatile {element}"
         start = f"({element}*)next_{place}, {rows}, {columns}"
         if kind.upper:
             view, size = (

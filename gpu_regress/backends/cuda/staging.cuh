@@ -46,6 +46,9 @@ static_assert(sizeof(Stage) == 8 * STAGE_ENTRIES, "layout.py must agree");
 INLINE Stage& shared() { return *(Stage*)shared_memory; }
 INLINE double* own_values() { return shared().values + threadIdx.x * TILE_PITCH; }
 
+// An integer that grows with a number's size. It is 0 only for zero, and highest for NaN.
+INLINE int size_of(double x) { return __double2hiint(x) & 0x7FFFFFFF | (__double2loint(x) != 0); }
+
 INLINE int copied_bytes(Int storage) {
   return storage == FLOAT64 || storage == INT64 ? 8 : storage == FLOAT32 || storage == INT32 ? 4 : 0;
 }
@@ -115,7 +118,7 @@ INLINE void convert(Int done) {
   for (int j = 0; j < COLUMNS; ++j) {
     const Column& column = shared().columns[j];
     if (column.values.storage <= FLOAT64 && column.level == NO_LEVEL) continue;
-#pragma unroll 2
+#pragma unroll 1
     for (int i = 0; i < ROWS && done + i < tile.n_rows; ++i) {
       const Int row = tile.first_row + done + i;
       double* place = own_values() + i * ROW_PITCH + j;
@@ -135,8 +138,22 @@ namespace primitive {
 INLINE bool any_in_warp(bool condition) { return __any_sync(stage::WHOLE_WARP, condition); }
 
 INLINE double larger_exponent(double largest, double value) {
-  const int size = __double2hiint(value) & 0x7FFFFFFF | (__double2loint(value) != 0);
-  return __hiloint2double(python_max(__double2hiint(largest), size), 0);
+  return __hiloint2double(python_max(__double2hiint(largest), stage::size_of(value)), 0);
+}
+
+INLINE double negate_exponent(double power) {
+  return __hiloint2double(0x7FE00000 - __double2hiint(power), 0);
+}
+
+template <int WIDTH, int HEIGHT, class Weights>
+INLINE void zero_where_missing(Registers<double, WIDTH, HEIGHT>& block, Weights& weight, Int which) {
+#pragma unroll
+  for (int i = 0; i < HEIGHT; ++i) {
+    int largest = 0;
+#pragma unroll
+    for (int j = 0; j < STAGE_COLUMNS; ++j) largest = python_max(largest, stage::size_of(block(j, i)));
+    weight(which, i) = largest > 0x7FF00000 ? 0.0 : weight(which, i);
+  }
 }
 
 template <class Table> INLINE Int open_stage(Table& table, Table& side, Int first_row, Int n_rows) {
@@ -167,7 +184,7 @@ template <class Table> INLINE Int open_stage(Table& table, Table& side, Int firs
 }
 
 template <int WIDTH, int HEIGHT, class Weights>
-INLINE bool take_staged(Int done, Registers<double, WIDTH, HEIGHT>& block, Weights& weight) {
+INLINE void take_staged(Int done, Registers<double, WIDTH, HEIGHT>& block, Weights& weight) {
   using namespace stage;
   static_assert(ROWS % HEIGHT == 0, "blocks must not straddle stages");
   const int skipped = ROWS == HEIGHT ? 0 : unsigned(done) % ROWS;
@@ -178,19 +195,14 @@ INLINE bool take_staged(Int done, Registers<double, WIDTH, HEIGHT>& block, Weigh
     if (!shared().is_plain) convert(done);
   }
   const double* values = own_values() + skipped * ROW_PITCH;
-  unsigned highest = 0;  // exponent
 #pragma unroll
   for (int i = 0; i < HEIGHT; ++i) {
 #pragma unroll
-    for (int j = 0; j < STAGE_COLUMNS; ++j) {
-      block(j, i) = values[i * ROW_PITCH + j];
-      highest = python_max(highest, unsigned(__double2hiint(block(j, i))) << 1);
-    }
+    for (int j = 0; j < STAGE_COLUMNS; ++j) block(j, i) = values[i * ROW_PITCH + j];
 #pragma unroll
     for (int j = 0; j < STAGE_WEIGHTS; ++j) weight(j, i) = values[i * ROW_PITCH + STAGE_COLUMNS + j];
   }
   if (skipped + HEIGHT == ROWS && done + HEIGHT < shared().longest) request(done + HEIGHT);
-  return highest >= 0xFFE00000u;
 }
 
 template <class Matrix, class Index>
