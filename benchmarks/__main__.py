@@ -23,6 +23,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--repeats", type=int, default=Bench.repeats, help="most timed repeats")
     parser.add_argument("--no-peers", action="store_true", help="time only gpu-regress")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument("--append", action="store_true", help="keep what the JSON file has")
     options = parser.parse_args(arguments)
     for name in options.suite:
         if name not in known:
@@ -35,8 +36,11 @@ def main(arguments: list[str] | None = None) -> int:
     print(f"# Benchmarks at scale {options.scale:g} on {machine}")
     bench = Bench(options.scale, options.only, options.repeats, peers=not options.no_peers)
 
+    earlier = json.loads(options.json.read_text("utf-8")) if options.append else {}
+
     def save() -> None:
-        report = {"machine": machine, "scale": options.scale, "results": bench.records}
+        results = earlier.get("results", []) + bench.records
+        report = earlier | {"machine": machine, "scale": options.scale, "results": results}
         options.json.write_text(json.dumps(report, indent=1), encoding="utf-8")
 
     if options.json:  # after each case, so that an interrupted run keeps its results

@@ -1,34 +1,48 @@
-"""Everything that needs a card, in under eight minutes: tests, sanitizers, then benchmarks.
+"""Everything that needs a card, in under ten minutes, with the most telling steps first.
 
-Needs only the dependencies, CuPy, pytest and Hypothesis. Exits with 1 if any step fails.
+Needs only the dependencies, CuPy, pytest and Hypothesis. Results are written as they come. Exits
+with 1 if any step fails.
 """
 
 import argparse
 import importlib.util
 import json
-import os
+import multiprocessing
 import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
 
 import gpu_regress as gr
-from benchmarks.suites.gpu import FEATURES, feature_columns
+from benchmarks.suites.gpu_models import FEATURES, feature_columns
+from cpu_fallback.compiler import compiled
+from gpu_regress.backends import host
 from gpu_regress.backends.cuda import cards
+from tests.cuda.catalogue import KERNELS
 
 ROOT = Path(__file__).parent.parent
-SECONDS = {"tests": 200, "small cases": 40, "memcheck": 30, "racecheck": 40, "benchmarks": 160}
+# What each step may take, besides what those before it left over.
+SECONDS = {
+    "warm": 60,
+    "cuda-tests": 100,
+    "headline": 70,
+    "other-tests": 120,
+    "models": 80,
+    "small-cases": 30,
+    "memcheck": 40,
+    "racecheck": 60,
+}
 
 
 def small_cases() -> None:
     """A little of every kernel, for the sanitizers to watch."""
     xp = cards.cupy()
-    formula, columns = feature_columns(3)
+    formula, columns = feature_columns(3, 100, 3)
     on_card = {name: xp.asarray(values) for name, values in columns.items()}
     for model, options in FEATURES.values():
         model(formula, on_card, by="g", **options).diagnostics()
@@ -46,29 +60,37 @@ def small_cases() -> None:
     _ = gr.ols("y ~ x", long, backend="gpu").vcov
 
 
+def _compile(name: str) -> None:
+    compiled(KERNELS[name])
+
+
+def warm() -> None:
+    """Compile the CPU kernels that the card's are checked against: once, and on every core."""
+    longest_first = sorted(KERNELS, key=lambda name: -len(KERNELS[name].parameters))
+    with ProcessPoolExecutor(host().threads, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(_compile, longest_first))
+
+
 def commands(scale: float, results: Path) -> dict[str, list[str] | None]:
     """Each step's command; `None` if its tool is not installed."""
     python = [sys.executable, "-m"]
-    tests = [*python, "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider"]
-    if scale < 1:
-        tests += ["tests/cuda/test_translator.py"]
-    elif importlib.util.find_spec("xdist"):
-        tests += ["-n", str(min(os.cpu_count() or 1, 12))]
+    tests = [*python, "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", "--tb=short"]
+    if scale == 1 and importlib.util.find_spec("xdist"):
+        tests += ["-n", str(min(host().threads, 14))]
+    few = ["tests/cuda/test_translator.py"]
+    timings = [*python, "benchmarks", f"--scale={scale}", f"--json={results}", "--append"]
+    own = [*python, "benchmarks.gpu_check"]
     sanitizer = shutil.which("compute-sanitizer")
-    watched = ["--error-exitcode", "1", *python, "benchmarks.gpu_check", "--small-cases"]
+    watched = ["--error-exitcode", "1", *own, "--small-cases"]
     return {
-        "tests": tests,
-        "small cases": [*watched[2:]],  # compiles them, so that the sanitizers need not
+        "warm": [*own, "--warm"],
+        "cuda-tests": tests + (["tests/cuda"] if scale == 1 else few),
+        "headline": [*timings, "gpu"],
+        "other-tests": tests + (["--ignore=tests/cuda"] if scale == 1 else few),
+        "models": [*timings, "--repeats=3", "gpu_models"],
+        "small-cases": [*own, "--small-cases"],  # compiles them, so that the sanitizers need not
         "memcheck": [sanitizer, "--tool", "memcheck", *watched] if sanitizer else None,
         "racecheck": [sanitizer, "--tool", "racecheck", *watched] if sanitizer else None,
-        "benchmarks": [
-            *python,
-            "benchmarks",
-            "gpu",
-            f"--scale={scale}",
-            "--repeats=3",
-            f"--json={results}",
-        ],
     }
 
 
@@ -86,23 +108,25 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_check", description=__doc__)
     parser.add_argument("--json", type=Path, default=Path("gpu_check.json"), metavar="FILE")
     parser.add_argument("--scale", type=float, default=1.0, help="share of full size")
+    parser.add_argument("--steps", nargs="+", choices=SECONDS, default=list(SECONDS))
+    parser.add_argument("--warm", action="store_true", help="only compile the CPU kernels")
     parser.add_argument("--small-cases", action="store_true", help="run only what is sanitized")
     options = parser.parse_args(arguments)
     if problem := cards.why_unusable():
         parser.exit(2, f"{problem}\n")
-    if options.small_cases:
-        small_cases()
+    if options.warm or options.small_cases:
+        (warm if options.warm else small_cases)()
         return 0
     results, started = options.json.resolve(), time.monotonic()
-    results.unlink(missing_ok=True)
-    steps: dict[str, Any] = {}
+    results.write_text(json.dumps({"card": cards.describe(0)._asdict()}), "utf-8")
+    steps: dict[str, str] = {}
     for name, command in commands(options.scale, results).items():
-        spare = sum(SECONDS[each] for each in (*steps, name)) - (time.monotonic() - started)
-        steps[name] = "not installed" if command is None else run_step(command, spare)
-        print(f"{name}: {steps[name]}", flush=True)
-    measured = json.loads(results.read_text("utf-8")) if results.exists() else {}
-    report = {"card": cards.describe(0)._asdict(), "steps": steps, **measured}
-    results.write_text(json.dumps(report, indent=1), "utf-8")
+        if name in options.steps:
+            spare = sum(SECONDS[each] for each in (*steps, name)) - (time.monotonic() - started)
+            steps[name] = "not installed" if command is None else run_step(command, spare)
+            print(f"{name}: {steps[name]}, at {time.monotonic() - started:.0f} s", flush=True)
+            report = json.loads(results.read_text("utf-8")) | {"steps": steps}
+            results.write_text(json.dumps(report, indent=1), "utf-8")
     return int(any(outcome not in ("passed", "not installed") for outcome in steps.values()))
 
 

@@ -133,6 +133,11 @@ class Bench:
         shown = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
         self._row(FIGURE_HEADER, case, f"{shown} {unit}".strip(), goal, result)
 
+    def counts(self, header: tuple[str, ...], case: str, *values: Any) -> None:
+        """Report a row of a table of the suite's own."""
+        self._record(case, "", **dict(zip(header[1:], values, strict=True)))
+        self._row(header, case, *map(str, values))
+
     def seconds(self, run: Callable[[], Any]) -> float:
         """The best time of `run`, for a suite that makes its own figure from it."""
         entry = Entry("", run, answer=None)

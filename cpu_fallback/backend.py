@@ -54,8 +54,8 @@ class CpuBackend:
     def panel_width(self, terms: int, responses: int) -> int:
         return 32 if terms <= 24 else 128
 
-    def batch_bytes(self, bytes_per_row: int, for_each_thread: int = 0) -> int:
-        wanted = self.threads * max(_BATCH_ROWS * bytes_per_row, _BATCH_BYTES, for_each_thread)
+    def batch_bytes(self, bytes_per_row: int) -> int:
+        wanted = self.threads * max(_BATCH_ROWS * bytes_per_row, _BATCH_BYTES)
         return min(wanted, self.memory // 4) if self.memory else wanted
 
     def active(self) -> AbstractContextManager[Any]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,15 @@ from gpu_regress.backends.cuda import cards
 
 # The rows and regressors of a group, and the speed-up wanted over the libraries' QR routines.
 SHAPES = {(50, 1): 10, (12, 2): 10, (100, 5): 10, (200, 8): 10, (1000, 20): 3, (5000, 50): 3}
-CARD_BYTES, HOST_BYTES = 2**31, 2**31
+CARD_BYTES, HOST_BYTES = 5_600_000_000, 2**32
 LOOPED_GROUPS = 500  # for a peer that makes a call for each group
-FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
-    "HC3": (gr.ols, {"cov": "HC3"}),
-    "cluster": (gr.ols, {"cov": "cluster", "cluster": "unit"}),
-    "HAC": (gr.ols, {"cov": "HAC", "lags": 4}),
-    "two absorbed effects": (gr.ols, {"absorb": ["unit", "period"]}),
-    "Poisson": (gr.glm, {"family": "poisson"}),
-    "lasso": (gr.penalized, {"penalty": 0.1}),
-    "rolling": (gr.rolling, {"window": 30}),
-}
 
 
 def run(bench: Bench) -> None:
+    on_a_card(bench, _device_data, _columns, _host_data)
+
+
+def on_a_card(bench: Bench, *parts: Callable[[Bench, Any], None]) -> None:
     if cards.why_unusable():
         print(f"\nSkipped. {cards.why_unusable()}")
         return
@@ -35,14 +31,14 @@ def run(bench: Bench) -> None:
     xp = cards.cupy()
     bench.synchronize, before = xp.cuda.runtime.deviceSynchronize, bench.synchronize
     try:
-        for part in (_device_data, _host_data, _auto, _features):
+        for part in parts:
             part(bench, xp)
             xp.get_default_memory_pool().free_all_blocks()
     finally:
         bench.synchronize = before
 
 
-def _stack(xp: Any, n_bytes: int, n_rows: int, n_regressors: int) -> tuple[Any, Any]:
+def stack_on_card(xp: Any, n_bytes: int, n_rows: int, n_regressors: int) -> tuple[Any, Any]:
     """Made on the card from a small block, each group scaled differently."""
     n_groups = max(n_bytes // (8 * n_rows * (n_regressors + 2)), 2)
     x, y = map(xp.asarray, Sample.equal(min(n_groups, 64), n_rows, n_regressors).stacked())
@@ -50,7 +46,7 @@ def _stack(xp: Any, n_bytes: int, n_rows: int, n_regressors: int) -> tuple[Any, 
     return x[chosen], y[chosen] * (1 + xp.arange(n_groups)[:, None] / n_groups)
 
 
-def _lstsq(x: Any, y: Any, backend: str = "auto") -> Callable[[], Any]:
+def lstsq_of(x: Any, y: Any, backend: str = "auto") -> Callable[[], Any]:
     return lambda: gr.lstsq(x, y, backend=backend).estimate  # standard errors come with it
 
 
@@ -58,20 +54,21 @@ def _device_data(bench: Bench, xp: Any) -> None:
     n_bytes = bench.scaled(min(CARD_BYTES, cards.describe(0).memory // 12))
     block = xp.zeros(n_bytes // 8)
     bandwidth = 2 * block.nbytes / bench.seconds(block.copy)
+    del block
     bench.figure("memory bandwidth", bandwidth / 1e9, "GB/s")
     for (n_rows, n_regressors), target in SHAPES.items():
         n_rows = n_rows if bench.scale == 1 else min(n_rows, 2 * n_regressors + 4)
-        x, y = _stack(xp, n_bytes, n_rows, n_regressors)
+        x, y = stack_on_card(xp, n_bytes, n_rows, n_regressors)
         case = f"on the card, {shape_name(len(x), n_rows, n_regressors)}"
         if not bench.wants(case):
             continue
-        ours = Entry("lstsq", _lstsq(x, y), xp.asnumpy)
+        ours = Entry("lstsq", lstsq_of(x, y), xp.asnumpy)
         seconds = bench.compare(case, ours, *_qr_peers(xp, x, y), target=target)
         if n_regressors <= 8:
             bench.compare(f"{case}, normal equations", ours, _normal_equations(x, y), target=1)
             share = (x.nbytes + y.nbytes) / seconds / bandwidth
             bench.figure(
-                f"{case}: of the bandwidth", share, at_least=0.5 if n_rows >= 100 else None
+                f"{case}: of the bandwidth", share, at_least=0.7 if n_rows >= 100 else None
             )
 
 
@@ -116,46 +113,30 @@ def _normal_equations(x: Any, y: Any) -> Entry:
     return Entry("PyTorch", solve, lambda b: b.cpu().numpy(), prepare=solve)
 
 
+def _columns(bench: Bench, xp: Any) -> None:
+    """The same rows through a formula, whose key must be grouped first."""
+    n_bytes = bench.scaled(min(CARD_BYTES, cards.describe(0).memory // 12))
+    x, y = stack_on_card(xp, n_bytes, 100, 5)
+    columns = {f"x{at}": x[..., at].ravel() for at in range(1, 6)}
+    formula, size = f"y ~ {' + '.join(columns)}", shape_name(len(x), 100, 5)
+    columns |= {"y": y.ravel(), "g": xp.arange(y.size) // 100}
+    for order in ("sorted", "shuffled"):
+        if bench.wants(case := f"ols on the card, {order} columns, {size}"):
+            if order == "shuffled":
+                rows = xp.argsort(xp.sin(xp.arange(y.size) ** 1.5))
+                columns = {name: values[rows] for name, values in columns.items()}
+            seconds = bench.seconds(partial(gr.ols, formula, columns, by="g"))
+            bench.figure(case, seconds * 1e3, "ms")
+
+
 def _host_data(bench: Bench, xp: Any) -> None:
     if not bench.wants(case := "from the host, groups of 100 × 5"):
         return
-    x, y = map(xp.asnumpy, _stack(xp, bench.scaled(HOST_BYTES), 100, 5))
+    x, y = map(xp.asnumpy, stack_on_card(xp, bench.scaled(HOST_BYTES), 100, 5))
     n_bytes = min(x.nbytes, 2**28)
     pinned = np.frombuffer(xp.cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes)
     target, stream = xp.empty(n_bytes, np.uint8), xp.cuda.Stream()
     rate = n_bytes / bench.seconds(lambda: target.set(pinned, stream=stream))
     bench.figure("pinned transfer", rate / 1e9, "GB/s")
-    share = (x.nbytes + y.nbytes) / bench.seconds(_lstsq(x, y, "gpu")) / rate
+    share = (x.nbytes + y.nbytes) / bench.seconds(lstsq_of(x, y, "gpu")) / rate
     bench.figure(f"{case}: of the pinned rate", share, at_least=0.7)
-
-
-def _auto(bench: Bench, xp: Any) -> None:
-    for n_rows in (10**power for power in range(2, 9)):
-        if bench.wants(case := f"auto, {n_rows:,} rows") and n_rows <= 10**8 * bench.scale:
-            x, y = map(xp.asnumpy, _stack(xp, 56 * n_rows, 50, 5))
-            ours, *named = (Entry(name, _lstsq(x, y, name)) for name in ("auto", "cpu", "gpu"))
-            bench.compare(
-                case, ours, *(replace(each, prepare=each.run) for each in named), target=1 / 1.2
-            )
-
-
-def feature_columns(n_groups: int) -> tuple[str, dict[str, Any]]:
-    sample = Sample.equal(n_groups, 100, 3)
-    panel = {"unit": sample.position // 10, "period": sample.position % 10}
-    return sample.formula, sample.columns | panel | {"y": np.abs(sample.columns["y"]).round()}
-
-
-def _features(bench: Bench, xp: Any) -> None:
-    n_groups = bench.scaled(100_000)
-    formula, columns = feature_columns(n_groups)
-    on_card = {name: xp.asarray(values) for name, values in columns.items()}
-    for name, (model, options) in FEATURES.items():
-        if bench.wants(case := f"{name} on the card, {shape_name(n_groups, 100, 3)}"):
-
-            def fit(data: Any, backend: str, model: Any = model, options: Any = options) -> Entry:
-                def estimate() -> Any:
-                    return model(formula, data, by="g", backend=backend, **options).estimate
-
-                return Entry(backend, estimate, xp.asnumpy, tolerance=1e-9, prepare=estimate)
-
-            bench.compare(case, fit(on_card, "gpu"), fit(columns, "cpu"))

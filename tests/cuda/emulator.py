@@ -18,6 +18,14 @@ SCALARS = {"Int": np.int64, "double": np.float64, "bool": np.bool_}
 _one_at_a_time = threading.Lock()
 
 
+class Counts(ctypes.Structure):
+    """What one launch did, as emulator.hpp describes it."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_longlong) for name in ("work", "most_work", "warp_loads", "cache_lines")
+    )
+
+
 class Emulated:
     def __init__(self, source, name):
         signature = re.search(rf"^{name}\((.*)\) {{$", source, re.MULTILINE)[1]
@@ -27,7 +35,7 @@ class Emulated:
         self._has_barriers = "__sync" in source
         self._library = ctypes.CDLL(str(_build(whole)))
 
-    def run(self, blocks, threads, shared_bytes, arguments, backwards):
+    def run(self, blocks, threads, shared_bytes, arguments, backwards, counts=None):
         """Arrays are NumPy's. Unlike CuPy, this checks each argument's type."""
         assert 1 <= threads <= 1024 and 1 <= blocks < 2**31 and shared_bytes <= 48 * 1024
         words = []
@@ -41,7 +49,13 @@ class Emulated:
         pointers = (ctypes.c_void_p * len(words))(*(word.ctypes.data for word in words))
         with _one_at_a_time:
             fault = self._library.run_grid(
-                blocks, threads, shared_bytes, self._has_barriers, backwards, pointers
+                blocks,
+                threads,
+                shared_bytes,
+                self._has_barriers,
+                backwards,
+                pointers,
+                counts and ctypes.byref(counts),
             )
         assert not fault, f"{self.name}: {FAULTS[fault]}"
 

@@ -1,7 +1,9 @@
 """A strict stand-in for CuPy: NumPy underneath, with kernels run by the emulator.
 
 It refuses implicit conversion to the host, mixed host and device operands, calls that the installed
-CuPy would not take, and what CuPy does differently. Fresh memory is filled with garbage.
+CuPy would not take, and those whose results on a card are inexact or vary from run to run. An index
+out of range, which CuPy would wrap around, is an error. It sorts NaN and rounds products as
+CuPy may, and fresh memory is filled with garbage.
 """
 
 import inspect
@@ -12,15 +14,24 @@ import types
 import weakref
 from contextlib import contextmanager
 from functools import cache
+from typing import NamedTuple
 
 import cupy as real
 import numpy as np
 
 from gpu_regress.backends import choice
 from gpu_regress.backends.cuda import cards, rates, self_check
-from tests.cuda.emulator import emulated
+from tests.cuda.emulator import Counts, emulated
 
 _REDUCTIONS = ("sum", "prod", "min", "max", "any", "all", "mean", "argmax", "argmin", "cumsum")
+_NO_LAUNCH = ("empty", "empty_like", "zeros", "reshape", "view", "transpose", "broadcast_to")
+
+
+class Launch(NamedTuple):
+    kernel: str
+    stream: "Stream"
+    threads: int
+    counts: Counts | None  # if the machine is counting
 
 
 class Machine:
@@ -28,10 +39,13 @@ class Machine:
 
     def __init__(self):
         self.capacity = 2**33
+        self.multiprocessors = 1
         self.claimed_capacity = None  # what the driver says is there, if another program took some
-        self.backwards = False
+        self.backwards = self.counting = False
+        self.failure = None  # what every allocation raises, as on a busy card or with no driver
         self.tamper = None  # called with a kernel's name and its arrays after each launch
         self.used = self.peak = self.downloads = self.downloaded_bytes = 0
+        self.operations = 0  # CuPy's own that make or change an array, each a launch or more
         self.launches, self.pinned_copies = [], []
         self.current = threading.local()
 
@@ -56,6 +70,8 @@ class ndarray:  # noqa: N801
         assert values.dtype.kind in "biuf", f"CuPy has no {values.dtype} arrays"
         self.device = Device(getDevice() if card is None else card)
         if values.base is None and values.nbytes:
+            if machine.failure:
+                raise machine.failure
             if machine.used + values.nbytes > machine.capacity:
                 raise OutOfMemoryError(f"{values.nbytes} bytes")
             machine.used += values.nbytes
@@ -129,9 +145,12 @@ class ndarray:  # noqa: N801
         return (self[at] for at in range(len(self)))
 
     def __getitem__(self, index):
-        return _wrap(self._values[_index(index)], self.device.id)
+        found = self._values[_index(index)]
+        machine.operations += np.ndim(found) > 0 and found.base is None
+        return _wrap(found, self.device.id)
 
     def __setitem__(self, index, value):
+        machine.operations += 1
         self._values[_index(index)] = _unwrap(value)
 
     def __dlpack_device__(self):
@@ -205,9 +224,20 @@ def _wrap(result, card=None):
 
 
 def _call(function, arguments, options):
+    values = _unwrap(arguments)
+    if function in (np.argsort, np.ndarray.argsort) and values[0].dtype.kind == "f":
+        values = (
+            np.where(np.isnan(values[0]) & np.signbit(values[0]), -np.inf, values[0]),
+            *values[1:],
+        )
     with np.errstate(all="ignore"):
-        result = function(*_unwrap(arguments), **{k: _unwrap(v) for k, v in options.items()})
+        result = function(*values, **{k: _unwrap(v) for k, v in options.items()})
+    if function in (operator.matmul, np.matmul, np.einsum) and np.ndim(result) > 1:
+        result *= 1 + len(result) % 3 * np.finfo(result.dtype).eps  # cuBLAS rounds by batch size
     same = [each for each in arguments if isinstance(each, ndarray) and each._values is result]
+    machine.operations += getattr(function, "__name__", "") not in _NO_LAUNCH and not (
+        same and function in (np.ascontiguousarray, np.ndarray.astype)
+    )
     return same[0] if same else _wrap(result)
 
 
@@ -227,12 +257,12 @@ def _bind(function, arguments, options):
 
 
 def _refuse_differences(name, arguments, options):
-    assert name != "bincount" or "weights" not in options, "weighted counts are not reproducible"
+    assert name != "bincount", "it allocates a histogram for each block, and adds in any order"
     if name in _REDUCTIONS:
         assert not {"initial", "where"} & set(options), f"CuPy's {name} does not take {options}"
     if name == "repeat":
         assert not isinstance(arguments[1], ndarray), "CuPy's repeat takes no array of counts"
-    if name in ("flatnonzero", "nonzero", "unique", "bincount"):
+    if name in ("flatnonzero", "nonzero", "unique"):
         machine.downloads += 1  # the size of the result
     if name == "searchsorted":
         assert isinstance(arguments[1], ndarray), "CuPy's searchsorted takes no scalar"
@@ -251,7 +281,7 @@ def _namespace_function(name, ours, theirs):
             result._values[...] = np.nan if result.dtype.kind == "f" else 113
         return result
 
-    return call
+    return call  # with no `reduceat`: CuPy's subtracts entries of one long cumulative sum
 
 
 class Device:
@@ -312,8 +342,10 @@ class RawKernel:
 
     def __call__(self, grid, block, args, *, shared_mem):
         arguments = [_unwrap(each) for each in args]
-        machine.launches.append((self._kernel.name, _current_stream()))
-        self._kernel.run(*grid, *block, shared_mem, arguments, machine.backwards)
+        counts = Counts() if machine.counting else None
+        launch = Launch(self._kernel.name, _current_stream(), grid[0] * block[0], counts)
+        machine.launches.append(launch)
+        self._kernel.run(*grid, *block, shared_mem, arguments, machine.backwards, counts)
         if machine.tamper:
             machine.tamper(self._kernel.name, [a for a in arguments if isinstance(a, np.ndarray)])
 
@@ -330,7 +362,11 @@ def _like(genuine, **members):
 
 
 def _properties(index):
-    return {"name": b"stand-in", "totalGlobalMem": machine.capacity, "multiProcessorCount": 1}
+    return {
+        "name": b"stand-in",
+        "totalGlobalMem": machine.capacity,
+        "multiProcessorCount": machine.multiprocessors,
+    }
 
 
 def _free_and_total():

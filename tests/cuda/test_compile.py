@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cuda.catalogue import cases, sized
-from tests.cuda.nvrtc import compile_for
+from tests.cuda.nvrtc import compile_for, float64_in_main_loop
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -23,11 +23,11 @@ def test_kernel_compiles_and_keeps_out_of_local_memory(name, terms, weights, arc
 @pytest.mark.parametrize(
     ("name", "terms", "registers", "stack"),
     [
-        ("factor_tiles", 2, 170, 0),
-        ("factor_tiles", 4, 224, 0),
-        ("factor_tiles", 6, 255, 0),
-        ("factor_tiles", 9, 255, 400),
-        ("factor_tiles", 11, 255, 800),
+        ("factor_and_solve", 2, 170, 0),
+        ("factor_and_solve", 9, 255, 0),
+        ("factor_and_solve", 11, 255, 0),
+        ("factor_tiles", 11, 255, 0),
+        ("factor_tiles_in_teams", 12, 128, 0),
         ("factor_tiles_in_teams", 50, 128, 0),
         ("factor_tiles_in_teams", 300, 128, 64),
         ("roll_windows", 4, 240, 0),
@@ -39,3 +39,10 @@ def test_the_main_kernels_keep_to_their_budget(name, terms, registers, stack):
     usage = compile_for(sized(name, terms)[1], "sm_90")
     assert usage.registers <= registers
     assert usage.stack <= stack
+
+
+def test_the_main_kernel_does_little_more_arithmetic_than_it_must():
+    sizes, variant = sized("factor_and_solve", 6)
+    usage = compile_for(variant, "sm_90")
+    assert usage.stack == 0
+    assert 50 <= float64_in_main_loop(usage) / sizes["height"] <= 90

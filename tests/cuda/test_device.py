@@ -155,7 +155,7 @@ def test_work_goes_to_the_callers_stream_and_the_datas_card(stand_in):
         fit = gr.ols(FORMULA, data, by="key", cov="HC0")
         assert fit.p_value.device.id == 1
     assert fit.backend == "gpu:1"
-    assert {used for _, used in stand_in.launches} == {stream}
+    assert {launch.stream for launch in stand_in.launches} == {stream}
     assert_same(fit.metrics(), gr.ols(FORMULA, columns(), by="key", backend="gpu:1").metrics())
     with pytest.raises(gr.RegressError, match="no gpu:2"):
         gr.ols(FORMULA, columns(), backend="gpu:2")

@@ -5,19 +5,20 @@ import sys
 
 from benchmarks import __main__ as runner
 from benchmarks import gpu_check
-from benchmarks.suites.gpu import FEATURES
+from benchmarks.suites.gpu_models import FEATURES
 from tests.cuda.catalogue import KERNELS
 
 
 def test_the_whole_check_runs(stand_in, monkeypatch, tmp_path):
-    run_step = gpu_check.run_step
+    run_step, steps_so_far = gpu_check.run_step, []
 
     def with_the_stand_in(command, seconds):
         if command[2] == "benchmarks":  # another process would not have it
             return "failed" if runner.main(command[3:]) else "passed"
-        if command[2] == "benchmarks.gpu_check":
+        if command[2] == "benchmarks.gpu_check" and "--warm" not in command:
             return "failed" if gpu_check.main(command[3:]) else "passed"
-        return run_step(command, seconds)
+        steps_so_far.append(json.loads((tmp_path / "found.json").read_text()).get("steps", {}))
+        return "passed" if "--warm" in command else run_step(command, seconds)
 
     monkeypatch.setattr(gpu_check, "run_step", with_the_stand_in)
     monkeypatch.setattr(gpu_check.shutil, "which", lambda _: None)
@@ -25,14 +26,15 @@ def test_the_whole_check_runs(stand_in, monkeypatch, tmp_path):
         monkeypatch.setitem(sys.modules, peer, None)
     assert gpu_check.main(["--scale=0.00002", f"--json={tmp_path / 'found.json'}"]) == 0
     found = json.loads((tmp_path / "found.json").read_text())
-    assert list(found["steps"].values()) == ["passed"] * 2 + ["not installed"] * 2 + ["passed"]
+    assert list(found["steps"].values()) == ["passed"] * 6 + ["not installed"] * 2
+    assert list(steps_so_far[-1]) == ["warm", "cuda-tests", "headline"]
     cases = " ".join(result["case"] for result in found["results"])
     assert all(name in cases for name in (*FEATURES, "bandwidth", "pinned rate", "auto"))
 
 
 def test_the_sanitizers_see_every_kernel_that_a_card_runs(stand_in):
     gpu_check.small_cases()
-    unused = set(KERNELS) - {name for name, _ in stand_in.launches}
+    unused = set(KERNELS) - {launch.kernel for launch in stand_in.launches}
     assert unused == {"count_codes", "scatter_rows"}  # CuPy's own sort does their work
 
 

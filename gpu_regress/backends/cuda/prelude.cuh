@@ -1,11 +1,17 @@
 // What translated kernels are written in terms of: array views and the language's primitives.
 
-#ifndef CHECK_INDEX  // an emulator defines these to catch stray indices and unset scratch
+#define INLINE __device__ __forceinline__
+#ifndef EMULATED  // an emulator has its own, which catch stray indices and unset scratch
 #define CHECK_INDEX(inside)
 #define UNSET(T) T(0)
+// CuPy compiles with -ftz=true, under which a cast would turn the smallest float32s into 0.
+INLINE double widen(float x) {
+  double wide;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(x));
+  return wide;
+}
 #endif
 
-#define INLINE __device__ __forceinline__
 typedef long long Int;
 extern __shared__ double shared_memory[];
 
@@ -98,7 +104,7 @@ INLINE void prefetch(Int) {}
 // The cases follow STORAGE_TYPES.
 INLINE double load(Int address, Int storage) {
   switch (storage) {
-    case 1: return __ldg((const float*)address);
+    case 1: return widen(__ldg((const float*)address));
     case 2: return __ldg((const Int*)address);
     case 3: return __ldg((const int*)address);
     case 4: return __ldg((const short*)address);

@@ -104,7 +104,7 @@ INLINE double as_number(const Source& source, const double* copied, Int row) {
   switch (source.storage) {
     case ONES: return 1.0;
     case FLOAT64: return *copied;
-    case FLOAT32: return __int_as_float(__double2loint(*copied));
+    case FLOAT32: return widen(__int_as_float(__double2loint(*copied)));
     case INT64: return __double_as_longlong(*copied);
     case INT32: return __double2loint(*copied);
     default: return primitive::load(source.address + row * source.stride, source.storage);

@@ -1,0 +1,75 @@
+"""Each model on a card's data beside the same machine's CPU, and the choice between the two."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import gpu_regress as gr
+from benchmarks.harness import Bench, Entry
+from benchmarks.samples import Sample, shape_name
+from benchmarks.suites.gpu import lstsq_of, on_a_card, stack_on_card
+
+FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
+    "ols": (gr.ols, {}),
+    "HC3": (gr.ols, {"cov": "HC3"}),
+    "cluster": (gr.ols, {"cov": "cluster", "cluster": "unit"}),
+    "HAC": (gr.ols, {"cov": "HAC", "lags": 4}),
+    "two absorbed effects": (gr.ols, {"absorb": ["unit", "period"]}),
+    "Poisson": (gr.glm, {"family": "poisson"}),
+    "lasso": (gr.penalized, {"penalty": 0.1}),
+    "rolling": (gr.rolling, {"window": 30}),
+}
+SHAPES = ((100_000, 100, 3), (1, 10_000_000, 3), (200, 5000, 49))
+
+
+def run(bench: Bench) -> None:
+    on_a_card(bench, _features, _auto)
+
+
+def feature_columns(n_groups: int, n_rows: int, n_regressors: int) -> tuple[str, dict[str, Any]]:
+    sample = Sample.equal(n_groups, n_rows, n_regressors)
+    panel = {"unit": sample.position // 10, "period": sample.position % 10}
+    return sample.formula, sample.columns | panel | {"y": np.abs(sample.columns["y"]).round()}
+
+
+def features_for(n_regressors: int) -> dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]]:
+    """A window must have more rows than terms."""
+    return {
+        name: (model, options)
+        for name, (model, options) in FEATURES.items()
+        if options.get("window", np.inf) > n_regressors + 1
+    }
+
+
+def _features(bench: Bench, xp: Any) -> None:
+    for n_groups, n_rows, n_regressors in SHAPES:
+        if n_groups > 1:
+            n_groups, n_rows = bench.scaled(n_groups), bench.scaled(n_rows, least=100)
+        shape = (n_groups, n_rows if n_groups > 1 else bench.scaled(n_rows), n_regressors)
+        formula, columns = feature_columns(*shape)
+        on_card = {name: xp.asarray(values) for name, values in columns.items()}
+        for name, (model, options) in features_for(n_regressors).items():
+            if bench.wants(case := f"{name} on the card, {shape_name(*shape)}"):
+                fit = partial(model, formula, by="g", **options)
+                ours, theirs = _entry(fit, on_card, "gpu", xp), _entry(fit, columns, "cpu", xp)
+                bench.compare(case, ours, theirs, target=1)
+
+
+def _entry(fit: Callable[..., gr.Fit], data: Any, backend: str, xp: Any) -> Entry:
+    def estimate() -> Any:
+        return fit(data, backend=backend).estimate
+
+    return Entry(backend, estimate, xp.asnumpy, tolerance=1e-9, prepare=estimate)
+
+
+def _auto(bench: Bench, xp: Any) -> None:
+    for n_rows in (10**power for power in range(2, 9)):
+        if bench.wants(case := f"auto, {n_rows:,} rows") and n_rows <= 10**8 * bench.scale:
+            x, y = map(xp.asnumpy, stack_on_card(xp, 56 * n_rows, 50, 5))
+            ours, *named = (Entry(name, lstsq_of(x, y, name)) for name in ("auto", "cpu", "gpu"))
+            bench.compare(
+                case, ours, *(replace(each, prepare=each.run) for each in named), target=1 / 1.2
+            )

@@ -1,0 +1,65 @@
+"""Budgets for what a call asks of a card, counted on the stand-in."""
+
+import numpy as np
+import pytest
+
+import gpu_regress as gr
+from benchmarks.samples import Sample
+from benchmarks.suites.gpu_models import FEATURES, feature_columns, features_for
+from tests.cuda.counting import count
+
+
+def on_card(columns):
+    import cupy
+
+    return {name: cupy.asarray(values) for name, values in columns.items()}
+
+
+def test_a_stack_takes_one_launch_and_one_wait(stand_in):
+    import cupy
+
+    x, y = map(cupy.asarray, Sample.equal(64, 100, 5).stacked())
+    work = count(stand_in, lambda: gr.lstsq(x, y).std_error)
+    assert (work.launches, work.synchronisations) == (1, 1)
+    assert work.operations <= 3
+    assert work.cache_lines <= 4
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("weights", [None, "period"])
+def test_a_warp_reads_columns_a_few_lines_at_a_time(stand_in, dtype, weights):
+    formula, columns = feature_columns(64, 100, 5)
+    data = on_card({name: values.astype(dtype) for name, values in columns.items()})
+    work = count(stand_in, lambda: gr.ols(formula, data, by="g", weights=weights))
+    assert work.launches == 1
+    assert 1 <= work.cache_lines <= 8
+
+
+def test_the_count_shows_scattered_loads(stand_in):
+    import cupy
+
+    x, y = map(cupy.asarray, Sample.equal(64, 100, 2).stacked())
+    two = cupy.stack([y, y], axis=2)  # each thread reads its own tile when there are several
+    assert count(stand_in, lambda: gr.lstsq(x, two)).cache_lines > 15
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_no_thread_does_much_of_a_long_group(stand_in, name):
+    model, options = FEATURES[name]
+    formula, columns = feature_columns(1, 40_000, 3)
+    data = on_card(columns)
+    work = count(stand_in, lambda: model(formula, data, by="g", **options))
+    assert work.threads >= 40_000 / 300
+    assert work.longest_share < 0.01
+
+
+@pytest.mark.parametrize("name", features_for(30))
+def test_a_wide_factor_is_shared_by_a_team(stand_in, name):
+    model, options = FEATURES[name]
+    formula, columns = feature_columns(1, 2100, 30)
+    data = on_card(columns)
+    count(stand_in, lambda: model(formula, data, by="g", **options))
+    most = max(launch.counts.work for launch in stand_in.launches)
+    for launch in stand_in.launches:
+        if launch.counts.work > most / 1000:
+            assert launch.counts.most_work < launch.counts.work / 4, launch.kernel
