@@ -18,6 +18,7 @@ from gpu_regress.kernels.language import (
     in_step,
     kernel,
     sqrt,
+    team,
     where,
 )
 from gpu_regress.kernels.packed import entry_at, gather, load_factor, shift_at
@@ -166,21 +167,25 @@ def project_rows(
 
 @kernel
 def invert_factors(
-    item: int, factors: FloatMatrix, terms: int, constant: int, inverse: FloatMatrix
+    item: int,
+    factors: FloatMatrix,
+    terms: Size,
+    constant: int,
+    inverse: FloatMatrix,
+    shifted: Annotated[FloatMatrix, Scratch("terms", "terms", scope="team", upper=True)],
 ) -> None:
     """Write T, row by row, with T T' = (X'WX)⁻¹ for the unshifted terms; 0 for dropped ones."""
-    for k in range(terms):
+    for k in team(terms):
         offset = 0.0
-        for back in range(terms):
-            j = terms - 1 - back
+        for back in range(k + 1):
+            j = k - back
             rest = 1.0 if j == k else 0.0
             for later in range(j + 1, k + 1):
-                rest = fma(
-                    -factors[item, entry_at(j, later)], inverse[item, later * terms + k], rest
-                )
+                rest = fma(-factors[item, entry_at(j, later)], shifted[later, k], rest)
             diagonal = factors[item, entry_at(j, j)]
-            entry = inverse[item, j * terms + k] = rest / diagonal if diagonal > 0.0 else 0.0
+            entry = shifted[j, k] = rest / diagonal if diagonal > 0.0 else 0.0
             offset = fma(factors[item, shift_at(j)], entry, offset)
-        for j in range(constant):
-            if factors[item, entry_at(j, j)] > 0.0:
-                inverse[item, j * terms + k] -= offset
+        for j in range(terms):
+            entry = shifted[j, k] if j <= k else 0.0
+            is_constant = j < constant and factors[item, entry_at(j, j)] > 0.0
+            inverse[item, j * terms + k] = entry - offset if is_constant else entry
