@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 ROOT = Path(__file__).parent.parent
 
 # Emulation is slow, so only these modules get it unless --stand-in is given.
-ALSO_EMULATED = ("tests.ols.test_statuses", "tests.ols.test_rows")
+ALSO_EMULATED = ("tests.cuda.test_device", "tests.ols.test_statuses", "tests.ols.test_rows")
 
 settings.register_profile(
     "seeded",

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.design import Design
 from gpu_regress.data.sorting import group_of_rows
-from gpu_regress.data.tiles import Tiles
 from gpu_regress.kernels.folding import fold_pieces
 
 _LONGEST_PIECE = 256
@@ -65,12 +63,3 @@ def runs_in(keys: Array, backend: Backend) -> Array:
     opens = backend.xp.ones(len(keys) + 1, bool)
     opens[1:-1] = keys[1:] != keys[:-1]
     return backend.xp.flatnonzero(opens)
-
-
-def short_tiles(design: Design) -> Tiles:
-    """Tiles for a pass that gives each a single thread, however wide the design."""
-    backend = design.backend
-    longest = max(backend.tile_rows(1), 4 * design.n_terms)
-    if backend.tile_rows(design.n_terms + 1) <= longest:
-        return design.tiles
-    return Tiles.cut(design.batch.offsets, longest, backend, design.batch.group_size)

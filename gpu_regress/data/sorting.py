@@ -113,10 +113,13 @@ def sort_within_groups(
     values = variables[name]
     if is_sorted_within_groups(values, offsets):
         return variables
-    whole = values.astype(np.int64)
-    codes = encode(name, whole if bool((whole == values).all()) else values, backend)
+    if values.dtype.kind == "f":
+        whole = values.astype(np.int64)
+        values = whole if bool((whole == values).all()) else values
+    codes, n_groups = encode(name, values, backend), len(offsets) - 1
+    if n_groups == 1:
+        return sort_rows(variables, codes, backend)[0]
     group = group_of_rows(offsets, backend)
-    n_groups = len(offsets) - 1
     if codes.size * n_groups <= 2 * len(values):
         cells = group * codes.size + codes.from_zero()
         return sort_rows(variables, Codes(cells, 0, codes.size * n_groups, codes.labels), backend)[

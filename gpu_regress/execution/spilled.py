@@ -11,7 +11,8 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends.choice import choose_backend
+from gpu_regress.backends import Backend
+from gpu_regress.backends.choice import choose_backend, falling_back
 from gpu_regress.backends.cuda.rates import Load
 from gpu_regress.data.codes import encode_together
 from gpu_regress.data.design import Batch
@@ -153,9 +154,8 @@ def _fit_alone(plan: Plan, partition: Partition) -> Part:
         keys = group_rows(first_row, {name: first[name] for name in plan.spec.by}, host).keys
     width = len(model.columns) + model.n_responses
     load = Load(n_rows * plan.budget.stored, n_rows * width, n_rows * width**2, width**3)
-    backend = choose_backend(resources.backend, host, load, resources.memory)
 
-    def read(spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
+    def read(backend: Backend, spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
         for start, stop in spans:
             frame = plan.frame(partition.rows(start, stop))
             variables = Variables.of(read_variables(model, frame, host))
@@ -163,10 +163,16 @@ def _fit_alone(plan: Plan, partition: Partition) -> Part:
             yield variables.with_blocks(next(backend.upload([blocks])))
 
     piece_rows = min(plan.budget.chunk_rows, plan.budget.memory // (4 * model.bytes_per_row + 1))
-    with host.active(), backend.active():
-        batch = Batch(backend, backend.to_device(np.array([0, n_rows])), n_rows, read, piece_rows)
-        solution = KINDS[plan.spec.kind].fit(model, batch)
-        return Part(on_host(Fitted(model, keys, solution, backend.name)))
+
+    def attempt(request: str) -> Part:
+        backend = choose_backend(request, host, load, resources.memory)
+        with host.active(), backend.active():
+            offsets = backend.to_device(np.array([0, n_rows]))
+            batch = Batch(backend, offsets, n_rows, partial(read, backend), piece_rows)
+            solution = KINDS[plan.spec.kind].fit(model, batch)
+            return Part(on_host(Fitted(model, keys, solution, backend.name)))
+
+    return falling_back(resources.backend, attempt)
 
 
 def _in_input_order(

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
-from gpu_regress.data.folding import Folding, edges_of, padded, runs_in, short_tiles
+from gpu_regress.data.folding import Folding, edges_of, padded, runs_in
 from gpu_regress.kernels import scores
 from gpu_regress.kernels.edge_windows import sum_edge_windows
 
@@ -36,10 +36,8 @@ def robust_meat(
 def _sum_products(design: Design, factors: Array, sigma: Array, method: int, lags: int) -> Array:
     """For each fit, what `sum_score_products` gives for a tile."""
     backend, terms, k = design.backend, design.n_terms, design.n_responses
-    xp, tiles = backend.xp, short_tiles(design)
+    xp, tiles = backend.xp, design.tiles
     has_extra = design.batch.piece_rows is None and design.columns.extra is not None
-    if tiles is not design.tiles:
-        design = design.derive(lambda _, columns: columns, given_tiles=tiles)
     first_end, n_ends = xp.empty(0, np.int64), 0
     if tiles.first is not None and method in (scores.CLUSTER, scores.BARTLETT):
         is_split = xp.diff(tiles.first)[tiles.owner] > 1

@@ -18,6 +18,7 @@ from gpu_regress.kernels.language import (
     fma,
     kernel,
     sqrt,
+    team,
 )
 from gpu_regress.kernels.packed import entry_at, normalizer, shift_at
 from gpu_regress.kernels.solve import (
@@ -38,13 +39,15 @@ def eliminate(a: FloatMatrix, top: int, bottom: int, column: int) -> None:
     """Rotate two rows so that `a[bottom, column]` becomes 0. Earlier columns are 0 in both."""
     if a[bottom, column] != 0.0:
         cosine, sine = make_rotation(a[top, column], a[bottom, column])
-        for k in range(column, a.shape[1]):
+        for later in team(a.shape[1] - column):
+            k = column + later
             a[top, k], a[bottom, k] = rotate(a[top, k], a[bottom, k], cosine, sine)
-        a[bottom, column] = 0.0
+        for _ in team(1):
+            a[bottom, column] = 0.0
 
 
 def swap_columns(a: FloatMatrix, j: int, k: int, terms: int) -> None:
-    for i in range(terms + SPARE):
+    for i in team(terms + SPARE):
         a[i, j], a[i, k] = a[i, k], a[i, j]
 
 
@@ -52,26 +55,32 @@ def back_substitute(a: FloatMatrix, first: int, active: int, row: int) -> None:
     """Solve the active triangle for the values in a row of `a`, in place."""
     for back in range(active - first):
         j = active - 1 - back
-        a[row, j] /= a[j, j]
-        for i in range(first, j):
-            a[row, i] = fma(-a[i, j], a[row, j], a[row, i])
+        value = a[row, j] / a[j, j]
+        for later in team(j - first):
+            a[row, first + later] = fma(-a[first + later, j], value, a[row, first + later])
+        for _ in team(1):
+            a[row, j] = value
 
 
 def solve_active(a: FloatMatrix, first: int, active: int, terms: int) -> None:
     """Set the coefficients, and in SPARE the residual that their thresholds hold open."""
-    for j in range(first, active):
-        rest = a[terms + SIGN, j] * a[terms + THRESHOLD, j]
-        for i in range(first, j):
-            rest = fma(-a[i, j], a[terms + SPARE, i], rest)
-        a[terms + SPARE, j] = rest / a[j, j]
-        a[terms + COEFFICIENT, j] = a[j, terms] - a[terms + SPARE, j]
+    for later in team(active - first):
+        j = first + later
+        a[terms + SPARE, j] = a[terms + SIGN, j] * a[terms + THRESHOLD, j]
+    for i in range(first, active):
+        value = a[terms + SPARE, i] / a[i, i]
+        for later in team(active - i - 1):
+            j = i + 1 + later
+            a[terms + SPARE, j] = fma(-a[i, j], value, a[terms + SPARE, j])
+        for _ in team(1):
+            a[terms + SPARE, i], a[terms + COEFFICIENT, i] = value, a[i, terms] - value
     back_substitute(a, first, active, terms + COEFFICIENT)
 
 
 def choose_entering(a: FloatMatrix, first: int, active: int, terms: int, positive: int) -> float:
     """Put the most promising column just after the active ones; return its excess gradient."""
-    best, chosen = 0.0, active
-    for j in range(active, terms):
+    for later in team(terms - active):
+        j = active + later
         gradient = size = fresh = squares = 0.0
         for i in range(first, active):
             gradient = fma(a[i, j], a[terms + SPARE, i], gradient)
@@ -83,8 +92,11 @@ def choose_entering(a: FloatMatrix, first: int, active: int, terms: int, positiv
             size += sqrt(squares)
         excess = (gradient if positive else abs(gradient)) - a[terms + THRESHOLD, j]
         a[terms + SIGN, j] = -1.0 if gradient < 0.0 else 1.0
-        if excess > max(best, SPREAD_ROUNDING * size):
-            best, chosen = excess, j
+        a[terms + SPARE, j] = excess if excess > SPREAD_ROUNDING * size else 0.0
+    best, chosen = 0.0, active
+    for j in range(active, terms):
+        if a[terms + SPARE, j] > best:
+            best, chosen = a[terms + SPARE, j], j
     if best > 0.0:
         swap_columns(a, active, chosen, terms)
         for i in range(active + 1, terms):
@@ -100,7 +112,8 @@ def bring_in(
     An active coefficient that reaches zero on the way leaves. Returns -1 if nothing stops it.
     """
     while True:
-        for i in range(first, active):
+        for later in team(active - first):
+            i = first + later
             a[terms + SPARE, i] = -a[terms + SIGN, active] * a[i, active]
         back_substitute(a, first, active, terms + SPARE)
         curvature = a[active, active] * a[active, active]
@@ -112,10 +125,12 @@ def bring_in(
                     step, leaving = to_zero, j
         if leaving < 0:
             return active + 1 if step < INFINITY else -1
-        for j in range(first, active):
+        for later in team(active - first):
+            j = first + later
             a[terms + COEFFICIENT, j] = fma(step, a[terms + SPARE, j], a[terms + COEFFICIENT, j])
-        a[terms + COEFFICIENT, active] += step * a[terms + SIGN, active]
-        a[terms + COEFFICIENT, leaving] = 0.0
+        for _ in team(1):
+            a[terms + COEFFICIENT, active] += step * a[terms + SIGN, active]
+            a[terms + COEFFICIENT, leaving] = 0.0
         excess -= step * curvature
         for j in range(leaving, active):
             swap_columns(a, j, j + 1, terms)
@@ -138,7 +153,8 @@ def load_problem(
     noise: FloatMatrix,
     a: FloatMatrix,
 ) -> None:
-    for j in range(first, terms + 1):
+    for later in team(terms + 1 - first):
+        j = first + later
         largest = sqrt(l2) if j < terms else 0.0
         for i in range(first, j + 1):
             largest = max(largest, abs(stored(factors, fit, i, j)))
@@ -147,15 +163,34 @@ def load_problem(
             a[i, j] = stored(factors, fit, i, j) * scale if i <= j else 0.0
         a[terms + TERM, j], a[terms + SCALE, j], a[terms + COEFFICIENT, j] = j, scale, 0.0
         a[terms + SIGN, j] = a[terms + THRESHOLD, j] = 0.0
-    for j in range(first, terms):
+    for later in team(terms - first):
+        j = first + later
         excluded = noise.shape[0] > 0 and noise[fit, j] == INFINITY
         threshold = l1 * a[terms + SCALE, j] * a[terms + SCALE, terms]
         a[terms + THRESHOLD, j] = INFINITY if excluded else threshold
-        if l2 > 0.0:
-            for k in range(j, terms + 1):
-                a[terms + SPARE, k] = sqrt(l2) * a[terms + SCALE, j] if k == j else 0.0
-            for k in range(j, terms):
-                eliminate(a, k, terms + SPARE, k)
+    for j in range(first, terms if l2 > 0.0 else 0):
+        for k in team(terms + 1):
+            a[terms + SPARE, k] = sqrt(l2) * a[terms + SCALE, j] if k == j else 0.0
+        for k in range(j, terms):
+            eliminate(a, k, terms + SPARE, k)
+
+
+def store_estimates(
+    fit: int, first: int, active: int, terms: int, signed: bool, solved: Solved, a: FloatMatrix
+) -> None:
+    if active < 0:
+        solved.flags[fit], solved.rank[fit] = NOT_CONVERGED, 0
+        for j in range(terms):
+            solved.estimate[fit, j] = NAN
+        return
+    solved.rank[fit] = first
+    for j in range(first, terms):
+        coefficient = a[terms + COEFFICIENT, j]
+        if j >= active or (signed and coefficient * a[terms + SIGN, j] <= 0.0):
+            coefficient = 0.0
+        solved.rank[fit] += 1 if coefficient != 0.0 else 0
+        unscaled = coefficient * a[terms + SCALE, j] / a[terms + SCALE, terms]
+        solved.estimate[fit, int(a[terms + TERM, j])] = unscaled
 
 
 def store_solution(
@@ -198,14 +233,16 @@ def shrink_estimates(
     total_weight: Floats,
     noise: FloatMatrix,
     solved: Solved,
-    a: Annotated[FloatMatrix, Scratch("terms + 6", "terms + 1")],
+    a: Annotated[FloatMatrix, Scratch("terms + 6", "terms + 1", scope="team")],
 ) -> None:
     """Replace one fit's least-squares solution. `constant` is 1 for an intercept, which is free.
 
     `noise[fit, j]`, unless empty, is infinite for a term that must stay at 0.
     """
-    solved.flags[item] &= NON_FINITE | TOO_FEW_ROWS
-    if solved.flags[item]:
+    failed = solved.flags[item] & (NON_FINITE | TOO_FEW_ROWS)
+    for _ in team(1):
+        solved.flags[item] = failed
+    if failed:
         return
     weight = total_weight[item]
     load_problem(factors, item, constant, terms, l1 * weight, l2 * weight, noise, a)
@@ -219,17 +256,7 @@ def shrink_estimates(
         changes += 1
         active = bring_in(a, constant, active, terms, excess, signed)
         active = active if changes < CHANGES_PER_TERM * terms else -1
-    if active < 0:
-        solved.flags[item], solved.rank[item] = NOT_CONVERGED, 0
-        for j in range(terms):
-            solved.estimate[item, j] = NAN
-        return
-    solved.rank[item] = constant
-    for j in range(constant, terms):
-        coefficient = a[terms + COEFFICIENT, j]
-        if j >= active or (signed and coefficient * a[terms + SIGN, j] <= 0.0):
-            coefficient = 0.0
-        solved.rank[item] += 1 if coefficient != 0.0 else 0
-        unscaled = coefficient * a[terms + SCALE, j] / a[terms + SCALE, terms]
-        solved.estimate[item, int(a[terms + TERM, j])] = unscaled
-    store_solution(factors, item, constant, terms, solved, a)
+    for _ in team(1):
+        store_estimates(item, constant, active, terms, signed, solved, a)
+        if active >= 0:
+            store_solution(factors, item, constant, terms, solved, a)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Columns, Design
-from gpu_regress.data.folding import padded, short_tiles
+from gpu_regress.data.folding import padded
 from gpu_regress.data.table import Column
 from gpu_regress.kernels import effects as steps
 from gpu_regress.kernels.cells import Cells
@@ -43,8 +43,7 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     """Remove the effects from a design with one response."""
     backend, columns, offsets = design.backend, design.columns, design.batch.offsets
     xp, width, is_iterated = backend.xp, design.n_terms + 1, len(model.spec.absorb) > 1
-    finely = design.with_columns(columns, given_tiles=short_tiles(design))
-    layout, (group, effect, level) = number_cells(model, finely)
+    layout, (group, effect, level) = number_cells(model, design)
     n_cells = len(level)
 
     # Effects fitted to a sum of arbitrary effects miss them by a vector that no fitted row sees.
@@ -52,7 +51,7 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
         xp.sin((level + 2.0) ** 1.5 + effect * _GOLDEN_RATIO) if is_iterated else xp.empty(0)
     )
     values = _zeros(design.batch.n_rows, padded(width + is_iterated, backend), backend)
-    finely.launch(copy_columns, design.n_terms, design.block_rows, layout, arbitrary, values)
+    design.launch(copy_columns, design.n_terms, design.block_rows, layout, arbitrary, values)
     cell_weight, fitted, facts = _remove(
         share_out(layout, offsets, n_cells, backend), values, n_cells, backend
     )
@@ -71,7 +70,7 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     mean_only = columns._replace(terms=[Column()])
     if not bool(layout.weight.all()):
         mean_only = Columns(mean_only.terms, columns.responses, layout.weight)
-    total_norm = factor(finely.with_columns(mean_only, n_terms=1, constant=1))[:, entry_at(1, 1)]
+    total_norm = factor(design.with_columns(mean_only, n_terms=1, constant=1))[:, entry_at(1, 1)]
     per_cell = xp.concatenate([fitted[:, :width], blind[:, None]], axis=1)
     effects, used = Effects(group, effect, level, cell_weight, per_cell), cell_weight > 0
     if not bool(used.all()):

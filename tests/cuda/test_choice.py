@@ -3,10 +3,12 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpu_regress as gr
-from gpu_regress.backends.cuda import cards, rates
+from gpu_regress.backends import choice
+from gpu_regress.backends.cuda import cards, rates, self_check
 from gpu_regress.backends.cuda.rates import Load, Rates
 from gpu_regress.backends.devices import list_devices
 
@@ -44,6 +46,68 @@ def test_auto_keeps_a_group_that_the_card_cannot_hold(stand_in, monkeypatch):
     fit = gr.ols("y ~ x", {"x": x, "y": y})
     assert fit.backend == "gpu:0"
     assert len(fit.predict()) == len(x)
+
+
+def busy(machine):
+    machine.failure = RuntimeError("cudaErrorDevicesUnavailable: the device is busy")
+
+
+def full(machine):
+    machine.capacity, machine.claimed_capacity = 100, 2**33
+
+
+def faulty(machine):
+    def spoil(name, arrays):
+        for array in arrays:
+            array *= 1 + (array.dtype == float)
+
+    machine.tamper = spoil
+
+
+@pytest.mark.parametrize("rates_are_known", [True, False])
+@pytest.mark.parametrize(("fault", "said"), [(busy, "busy"), (full, "memory"), (faulty, "trusted")])
+def test_auto_falls_back_to_the_cpu_with_one_warning(
+    stand_in, monkeypatch, tmp_path, fault, said, rates_are_known
+):
+    monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(tmp_path))
+    if rates_are_known:
+        monkeypatch.setattr(rates, "rates", lambda *_: SMALL_HOST._replace(call=0.0))
+    x = np.random.default_rng(0).random((2000, 70, 2))
+    expected = gr.lstsq(x[..., :1], x[..., 1], backend="cpu")
+    fault(stand_in)
+    with pytest.warns(UserWarning, match=f"CPU is doing this job.*{said}") as warned:
+        fits = [gr.lstsq(x[..., :1], x[..., 1]) for _ in range(2)]
+        fits[0].predict()
+    assert len(warned) == 1
+    for fit in fits:
+        assert fit.backend == "cpu"
+        np.testing.assert_array_equal(fit.estimate, expected.estimate)
+    with pytest.raises(gr.RegressError, match=said):
+        gr.lstsq(x[..., :1], x[..., 1], backend="gpu")
+
+
+def test_predictions_and_spilled_groups_fall_back_too(stand_in, monkeypatch, tmp_path):
+    monkeypatch.setattr(rates, "rates", lambda *_: SMALL_HOST._replace(call=0.0))
+    data = pd.DataFrame(np.random.default_rng(0).random((300_000, 2)), columns=["x", "y"])
+    data.to_parquet(tmp_path / "long.parquet")
+    fit = gr.ols("y ~ x", data.head(50))
+    busy(stand_in)
+    with pytest.warns(UserWarning, match="CPU is doing this job"):
+        assert fit.predict(data).fitted.notna().all()
+    choice.failures.clear()
+    with pytest.warns(UserWarning, match="CPU is doing this job"):
+        assert gr.ols("y ~ x", tmp_path / "long.parquet", memory="2MB").n_obs == len(data)
+
+
+@pytest.mark.parametrize("damage", [b"", b"\0\0\0", b"7", b"[1, 2]"])
+def test_a_damaged_note_is_made_again(stand_in, monkeypatch, tmp_path, damage):
+    monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(tmp_path))
+    rates.rates(0, 2)
+    for note in tmp_path.iterdir():
+        note.write_bytes(damage)
+    rates.rates.cache_clear()
+    self_check.passed.clear()
+    assert min(rates.rates(0, 2)) > 0
 
 
 def test_rates_are_measured_once_for_a_machine(card, monkeypatch, tmp_path):

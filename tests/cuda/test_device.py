@@ -51,7 +51,8 @@ def assert_same(ours, theirs, rtol=1e-10):
 
 def workflow(fit, data):
     tables = [fit.coefficients(adjust="bh"), fit.coefficients(wide=True), fit.metrics()]
-    tables += [fit.anova(), fit.test("a = 1"), fit.test("a = 1, log(b) = 0"), fit.fama_macbeth(2)]
+    tables += [fit.anova(), fit.test("a = 1"), fit.test("a = 1, log(b) = 0")]
+    tables += [fit.fama_macbeth(2, time=fit.keys.names[0])]
     return [*tables, fit.predict(), fit.predict(data), fit.diagnostics()]
 
 
@@ -214,6 +215,52 @@ def test_a_kernel_that_disagrees_with_the_cpu_is_an_error(stand_in, monkeypatch,
             gr.RegressError, match=r"factor_tiles gave other factors.*backend='cpu'"
         ):
             gr.ols(FORMULA, columns(), backend="gpu")
+
+
+def test_a_nan_key_is_last_whatever_its_sign(card):
+    key = np.array([2.0, -np.nan, 1.0, np.nan, 2.0, 1.0, -np.nan, 1.0] * 2)
+    assert np.signbit(key[1]) and not np.signbit(key[3])
+    y = np.where(np.isnan(key), 9.0, key)
+    table = gr.ols("y ~ 1", on_card({"key": key, "y": y}), by="key").coefficients()
+    np.testing.assert_array_equal(table[["key", "estimate"]], [[1, 1], [2, 2], [np.nan, 9]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.int32, np.int16, np.uint8])
+@pytest.mark.parametrize("layout", ["matrix", "transposed", "every other", "reversed"])
+def test_any_storage_and_strides_reach_the_kernel(card, dtype, layout):
+    import cupy
+
+    random = np.random.default_rng(2)
+    x, y = random.integers(0, 99, (700, 6)).astype(dtype), random.normal(size=700)
+    x *= dtype(1e-42 if dtype == np.float32 and layout == "matrix" else 1)  # below normal floats
+    groups = np.sort(random.integers(0, 37, 700))
+    take = {
+        "matrix": lambda a: a,
+        "transposed": lambda a: a.T.copy().T,
+        "every other": lambda a: a[:, ::2],
+        "reversed": lambda a: a[::-1, ::-1],
+    }[layout]
+    options = {"groups": groups, "intercept": True, "weights": 1 + groups % 3 + y * y}
+    fit = gr.lstsq(take(cupy.asarray(x)), cupy.asarray(y), **options)
+    expected = gr.lstsq(take(x), y, backend="cpu", **options)
+    np.testing.assert_allclose(fit.estimate.get(), expected.estimate, rtol=1e-9)
+
+
+@pytest.mark.parametrize("n_terms", [2, 7, 11])
+def test_a_short_group_has_the_same_bits_beside_a_long_one(backend, n_terms):
+    """Alone, short groups are factored and solved in one kernel."""
+    random = np.random.default_rng(3)
+    groups = np.repeat(np.arange(41), [*random.integers(1, 60, 40), 5000])
+    x, y = random.normal(size=(len(groups), n_terms)), random.normal(size=len(groups))
+    x[groups == 3, 0] *= 1e200
+    x[groups == 5, 1] = 2.0
+    y[np.searchsorted(groups, 7)] = 1e9
+    short, whole = (
+        gr.lstsq(x[rows], y[rows], groups=groups[rows], intercept=True, backend=backend)
+        for rows in (groups < 40, groups < 41)
+    )
+    for name in ("estimate", "std_error", "status"):
+        np.testing.assert_array_equal(getattr(short, name), getattr(whole, name)[:40])
 
 
 def test_rows_are_numbered_with_64_bits(card):
