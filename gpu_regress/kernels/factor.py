@@ -58,6 +58,7 @@ SHIFT, SCALE, LARGEST = range(3)
 ATTEMPTS = 5  # one to find the range, and up to three shifts after the first
 SAFE_RANGE = 1e30  # squares of a value times a root weight stay far from overflow and underflow
 OUTLYING_SHARE = 64.0 / 65.0
+MOSTLY_ROUNDING = 1e-12  # of the shift before: a new one that is smaller starts again from 0
 
 
 def out_of_range(largest: Lanes) -> Mask:
@@ -176,7 +177,9 @@ def plan_retry(
         if 0 < constant <= j:
             correction = where(rescaled, 0.0, shift_correction(r, j, terms, constant))
             if any_lane(correction != 0.0):
-                state[SHIFT, j] += correction * per_power_of_two(state[SCALE, j])
+                before = state[SHIFT, j]
+                shift = before + correction * per_power_of_two(state[SCALE, j])
+                state[SHIFT, j] = where(abs(shift) < MOSTLY_ROUNDING * abs(before), 0.0, shift)
                 retry |= correction != 0.0
     return any_lane(retry)
 

@@ -7,7 +7,7 @@ them apart is the rank: a separated row is no linear combination of the rows tha
 
 import numpy as np
 
-from gpu_regress.backends import Array, backend_of
+from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
 from gpu_regress.data.sorting import group_of_rows
 from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms
@@ -68,6 +68,5 @@ def unidentified_terms(design: Design, factors: Array, lost: Array) -> Array:
     inverse = inverse_factors(factors, terms, constant, design.backend)
     # A dropped term's diagonal holds minus its noise, which could move a coefficient this far.
     doubt = row_norms(inverse, xp)[:, :, None] * -diagonal[:, None]
-    return ((xp.abs(multiply(inverse, columns, backend_of(inverse))) > doubt) & lost[:, None]).any(
-        axis=2
-    )
+    coefficients = multiply(inverse, columns, design.backend)
+    return ((xp.abs(coefficients) > doubt) & lost[:, None]).any(axis=2)

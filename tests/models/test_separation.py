@@ -138,7 +138,7 @@ def ordinary():
     return data.assign(y=rng.binomial(1, special.expit(data.x)))
 
 
-@pytest.mark.parametrize("far", [1e6, 999_999_999, 1e20])
+@pytest.mark.parametrize("far", [1e6, 999_999_999, 1e20, 1e37])
 @pytest.mark.parametrize("case", ["logit", "probit", "poisson"])
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + rare"])
 def test_a_far_outlier_on_the_right_side_is_no_separation(backend, ordinary, formula, case, far):

@@ -156,6 +156,36 @@ def test_pandas_inputs_must_share_their_index(name):
     same_fit(by_position, gr.lstsq(data[["x"]], **given))
 
 
+@pytest.mark.parametrize("moved", ["X", "y", "groups", "weights", "cluster", "X y", "y groups"])
+def test_some_arrays_may_be_on_a_card(card, moved):
+    import cupy
+
+    data = panel()
+    columns = {"X": ["x", "z"], "y": "y", "groups": "g", "weights": "w", "cluster": "firm"}
+    host = {name: data[column].to_numpy() for name, column in columns.items()}
+    mixed = host | {name: cupy.asarray(host[name]) for name in moved.split()}
+    fit, expected = gr.lstsq(**mixed), gr.lstsq(**host, backend="cpu")
+    same_fit(fit, expected)
+    same_table(fit.diagnostics(), expected.diagnostics())
+    new = {name: mixed[name] for name in ("groups", "weights")}
+    for model in (fit, expected):
+        same_table(model.predict(mixed["X"], **new), expected.predict())
+
+
+@pytest.mark.parametrize("moved", ["g", "t", "firm", "v", "w"])
+def test_so_may_some_columns_of_a_dict(card, moved):
+    import cupy
+
+    host = {name: values.to_numpy() for name, values in panel().drop(columns=["c", "d"]).items()}
+    mixed = host | {moved: cupy.asarray(host[moved])}
+    for model, formula, options in [
+        (gr.ols, "y ~ x + C(v > w)", {"absorb": "firm", "weights": "w"}),
+        (gr.glm, "I(v / w) ~ C(firm)", {"family": "gamma", "cov": "HAC", "lags": 1, "order": "t"}),
+        (gr.rolling, "y ~ v", {"order": "t", "span": 9}),
+    ]:
+        same_fit(*(model(formula, data, by="g", **options) for data in (mixed, host)), rtol=1e-7)
+
+
 X, Y = np.ones((6, 2)), np.ones(6)
 
 
