@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, TypeAlias
 
 from gpu_regress.data import arrays
 from gpu_regress.errors import RegressError, unknown
-from gpu_regress.execution.opening import open_source
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.source_choice import open_source
 from gpu_regress.execution.sources import MemorySource, Source
 from gpu_regress.fit.fit import Fit
 from gpu_regress.formula.expression import Factor, Node

@@ -20,19 +20,19 @@ import pyarrow as pa
 from gpu_regress import __version__
 from gpu_regress.cli.job import FORMATS, Job
 from gpu_regress.cli.messages import Messages
-from gpu_regress.cli.opening import placed, resources_of
+from gpu_regress.cli.placement import placed, resources_of
 from gpu_regress.cli.terminal import print_table, print_text
 from gpu_regress.data.files.replacing import check_folder, replacing_folder
 from gpu_regress.data.files.writing import check_sheet, csv_writer, require_xlsx, table_writer
 from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError, listing, missing_extra
+from gpu_regress.execution.column_uses import named_columns
 from gpu_regress.execution.files import FileSource
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import concatenate, slices
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.roles import named_columns
 from gpu_regress.fit.fit import Fit
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.saving import model_files, model_writer

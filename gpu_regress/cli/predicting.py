@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from gpu_regress.cli.fitting import describe_counts
 from gpu_regress.cli.job import FORMATS, Prediction
 from gpu_regress.cli.messages import Messages
-from gpu_regress.cli.opening import placed, resources_of
+from gpu_regress.cli.placement import placed, resources_of
 from gpu_regress.cli.terminal import print_table
 from gpu_regress.data.files.dataset import open_file
 from gpu_regress.data.files.listing import COMPRESSED, Entry

@@ -13,7 +13,7 @@ from gpu_regress.cli.fitting import RECORD, describe_counts, fingerprint, run_jo
 from gpu_regress.cli.job import Job
 from gpu_regress.cli.job_file import read_jobs
 from gpu_regress.cli.messages import FAILURE, MISTAKE, Messages, explain
-from gpu_regress.cli.opening import resources_of
+from gpu_regress.cli.placement import resources_of
 from gpu_regress.cli.terminal import print_table
 from gpu_regress.data.files.options import Files
 from gpu_regress.errors import RegressError

@@ -22,7 +22,7 @@ _MOVED_BYTES = 2**28  # enough to fill a card, and small enough that transfers o
 
 
 @dataclass(frozen=True)
-class Job(Generic[Result]):
+class BatchJob(Generic[Result]):
     """Work to do on each batch, and the memory that it takes beyond the batch's variables."""
 
     run: Callable[[Batch, slice], Result]  # also gets which of the stored groups these are
@@ -32,7 +32,7 @@ class Job(Generic[Result]):
 
 
 def run_in_batches(
-    job: Job[Result], groups: Groups, home: Backend, backend: Backend
+    job: BatchJob[Result], groups: Groups, home: Backend, backend: Backend
 ) -> Iterator[Result]:
     """Run on `backend` the groups that live on `home`, halving the batches if memory runs out."""
     variables = groups.variables

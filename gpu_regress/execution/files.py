@@ -22,13 +22,13 @@ from gpu_regress.data.frames import Flavor, Frame, from_table
 from gpu_regress.data.sorting import count_rows
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.budget import Budget
-from gpu_regress.execution.doubts import distinct_keys, warn_of_doubts, warn_of_each
+from gpu_regress.execution.column_uses import measured, named_columns, roles_in_fit, roles_in_rows
 from gpu_regress.execution.in_memory import Fitted, fit_frame
 from gpu_regress.execution.joining import concatenate
+from gpu_regress.execution.label_warnings import distinct_keys, warn_of_each, warn_of_labels
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.roles import measured, named_columns, roles_in_fit, roles_in_rows
 from gpu_regress.execution.sources import FileFrame, RowMapper, check_order
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
@@ -133,7 +133,7 @@ class FileSource:
         for part in parts:
             keys.append(distinct_keys(part))
             yield part
-        warn_of_doubts(part.model, keys)
+        warn_of_labels(part.model, keys)
 
     def _read(self, dataset: Dataset, roles: Roles) -> tuple[pa.Table, Layout]:
         host, stage = self.resources.host, Stage("Reading", dataset.estimated_rows)

@@ -18,7 +18,7 @@ from gpu_regress.data.labels import row_positions
 from gpu_regress.data.values import Values, to_arrow, to_numbers
 from gpu_regress.data.variables import Variables
 from gpu_regress.execution import rolling
-from gpu_regress.execution.batches import Job, run_in_batches
+from gpu_regress.execution.batches import BatchJob, run_in_batches
 from gpu_regress.execution.gathering import gather
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.execution.resources import Resources
@@ -27,7 +27,7 @@ from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import bind, read_variables
 from gpu_regress.models.kinds import KINDS, ROLLING_PASSES
 from gpu_regress.models.model import Model
-from gpu_regress.models.per_row import UNSEEN_GROUP, Rows
+from gpu_regress.models.per_row import UNSEEN_GROUP, BatchRows
 from gpu_regress.models.solution import Solution, fits_of_groups
 from gpu_regress.spec import Spec
 
@@ -64,7 +64,7 @@ class Fitted:
 class RowTask:
     """A computation that gives some columns of shape (rows, responses)."""
 
-    run: Callable[[Rows], dict[str, Array]]
+    run: Callable[[BatchRows], dict[str, Array]]
     with_response: bool
     columns: Sequence[str]
 
@@ -155,7 +155,7 @@ def _fit_frame(
     def fit(batch: Batch, _: slice) -> Solution:
         return KINDS[spec.kind].fit(model, batch)
 
-    job = Job(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
+    job = BatchJob(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
     with _working_on(home, backend):
         parts = run_in_batches(job, groups, home, backend)
         solution = gather(parts, len(groups) * model.n_responses, home)
@@ -200,7 +200,7 @@ def _compute_rows(
     def compute(batch: Batch, span: slice) -> None:
         fits = owner.to_device(fits_of_groups(known[span], k))
         solution = fitted.solution.take(fits).moved(lambda array: move(array, backend))
-        computed = task.run(Rows(model, batch, solution))
+        computed = task.run(BatchRows(model, batch, solution))
         if INPUT_ROW in batch.whole.variables:
             place = backend.to_host(batch.whole.variables[INPUT_ROW]).astype(np.int64)
         else:
@@ -216,7 +216,7 @@ def _compute_rows(
                 results[name] = np.empty((frame.n_rows, k), values.dtype)
             results[name][place] = values
 
-    job = Job(compute, per_row, model.bytes_per_group)
+    job = BatchJob(compute, per_row, model.bytes_per_group)
     with _working_on(home, backend):
         for _ in run_in_batches(job, groups, home, backend):
             pass

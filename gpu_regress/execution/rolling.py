@@ -13,7 +13,7 @@ from gpu_regress.data.groups import INPUT_ROW, Groups
 from gpu_regress.data.sorting import is_sorted_within_groups, sort_within_groups
 from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.batches import Job, run_in_batches
+from gpu_regress.execution.batches import BatchJob, run_in_batches
 from gpu_regress.execution.memory import exceeds_memory, free_bytes
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import ORDER, Model
@@ -99,7 +99,7 @@ def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solut
             for name, values in own.arrays().items():
                 getattr(results, name)[fits] = move(values, home)
 
-    job = Job(fit, per_row, 0)
+    job = BatchJob(fit, per_row, 0)
     for _ in run_in_batches(job, groups, home, backend):
         pass
     return results

@@ -11,9 +11,9 @@ from gpu_regress.data.arrays import GROUP, WEIGHTS, design_array, frame_of_array
 from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.in_memory import Fitted
-from gpu_regress.execution.opening import open_source
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.source_choice import open_source
 from gpu_regress.execution.sources import DistributedWindows, MemorySource, Source, WindowFlavor
 from gpu_regress.fit.presenting import Presenting
 from gpu_regress.fit.rows import RowTable

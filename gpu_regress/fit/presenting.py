@@ -97,10 +97,10 @@ class Presenting:
             ax: Matplotlib axes to draw on.
         """
         _require_extra("Plotting", "matplotlib")
-        from gpu_regress.report.plots.choosing import Request, plot
+        from gpu_regress.report.plots.dispatch import PlotRequest, plot
 
         rows = None if data is None else FittedRows(self._open(data), is_own=False)
-        request = Request(kind, term, key, response, x, y, level, jitter, means, rows)
+        request = PlotRequest(kind, term, key, response, x, y, level, jitter, means, rows)
         return plot(self._results(), request, self._source, ax)
 
     def report(self, path: Any, *, data: Any = None) -> Path:

@@ -25,7 +25,7 @@ NO_ROW = -1
 _SCRAMBLER, _LOW_BITS = 1_640_531_527, 2**32 - 1
 
 
-class Cells(NamedTuple):
+class CellLayout(NamedTuple):
     edges: Ints  # tile t has rows edges[t] to edges[t + 1]
     owner: Ints  # each tile's group
     cells: IntMatrix  # [effect, row]
@@ -93,7 +93,7 @@ def look_up_keys(tile: int, edges: Ints, numbers: Ints, keys: Ints) -> None:
 
 @checked_on(_example_without_witnesses)
 @kernel
-def find_witnesses(tile: int, layout: Cells, witness: Ints) -> None:
+def find_witnesses(tile: int, layout: CellLayout, witness: Ints) -> None:
     """Replace NO_ROW by any row that is in the cell."""
     for effect in range(layout.cells.shape[0]):
         for row in range(layout.edges[tile], layout.edges[tile + 1]):
@@ -104,7 +104,7 @@ def find_witnesses(tile: int, layout: Cells, witness: Ints) -> None:
 
 @checked_on(example_cells)
 @kernel
-def find_shared_cells(tile: int, layout: Cells, witness: Ints, shared: Ints) -> None:
+def find_shared_cells(tile: int, layout: CellLayout, witness: Ints, shared: Ints) -> None:
     """Mark the cells that have more than one observation. The weights are frequencies."""
     for effect in range(layout.cells.shape[0]):
         for row in range(layout.edges[tile], layout.edges[tile + 1]):
@@ -115,7 +115,7 @@ def find_shared_cells(tile: int, layout: Cells, witness: Ints, shared: Ints) -> 
 
 @checked_on(example_cells)
 @kernel
-def drop_lone_rows(tile: int, layout: Cells, shared: Ints, changed: Ints) -> None:
+def drop_lone_rows(tile: int, layout: CellLayout, shared: Ints, changed: Ints) -> None:
     """Take the weight of each row with a cell that is not shared, and count them in `changed`."""
     for effect in range(layout.cells.shape[0]):
         for row in range(layout.edges[tile], layout.edges[tile + 1]):
@@ -127,7 +127,7 @@ def drop_lone_rows(tile: int, layout: Cells, shared: Ints, changed: Ints) -> Non
 @checked_on(example_cells)
 @kernel
 def find_crossing_effects(
-    tile: int, layout: Cells, witness: Ints, codes: IntTable, crossing: IntMatrix
+    tile: int, layout: CellLayout, witness: Ints, codes: IntTable, crossing: IntMatrix
 ) -> None:
     """Mark `crossing[effect, group]` if some cell has rows with different codes."""
     group = layout.owner[tile]
@@ -142,7 +142,7 @@ def find_crossing_effects(
 
 @checked_on(example_cells)
 @kernel
-def flatten_effects(tile: int, layout: Cells, crossing: IntMatrix) -> None:
+def flatten_effects(tile: int, layout: CellLayout, crossing: IntMatrix) -> None:
     """Where an effect is not marked, put all the group's rows in its first cell."""
     group = layout.owner[tile]
     for effect in range(layout.cells.shape[0]):
@@ -169,7 +169,7 @@ def find_root(parent: Ints, start: int) -> int:
 @checked_on(example_cells)
 @kernel
 def join_cells(
-    tile: int, layout: Cells, effect: int, earlier: int, parent: Ints, changed: Ints
+    tile: int, layout: CellLayout, effect: int, earlier: int, parent: Ints, changed: Ints
 ) -> None:
     """Join the sets of each row's cells in two effects.
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from gpu_regress.kernels.cells import Cells, example_cells
+from gpu_regress.kernels.cells import CellLayout, example_cells
 from gpu_regress.kernels.language import (
     IntMatrix,
     Ints,
@@ -51,7 +51,7 @@ def _example_of_rows(problem: Problem) -> dict[str, Any]:
 @kernel
 def write_constraints(
     item: int,
-    layout: Cells,
+    layout: CellLayout,
     sample: Ints,
     groups: Ints,
     witness: Ints,
@@ -154,7 +154,7 @@ def impose_constraints(
 @checked_on(_example)
 @kernel
 def find_broken_rows(
-    tile: int, layout: Cells, witness: Ints, largest: Ints, solution: Ints, broken: Ints
+    tile: int, layout: CellLayout, witness: Ints, largest: Ints, solution: Ints, broken: Ints
 ) -> None:
     """Mark the rows that the cells' values do not satisfy. A `largest` of -1 skips a group."""
     eliminated = largest[layout.owner[tile]]

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from gpu_regress.kernels.cells import Cells, example_cells
+from gpu_regress.kernels.cells import CellLayout, example_cells
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
@@ -68,7 +68,7 @@ N_FACTS = 8
 
 
 class Parts(NamedTuple):
-    """The tiles of a `Cells`, as parts of their groups."""
+    """The tiles of a `CellLayout`, as parts of their groups."""
 
     chosen: Ints  # those to work on
     first_part: Ints  # of each group, then the count
@@ -116,7 +116,7 @@ def copy_columns(
     rows: Rows,
     terms: Size,
     height: Size,
-    layout: Cells,
+    layout: CellLayout,
     arbitrary: Floats,
     copy: FloatMatrix,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
@@ -148,7 +148,7 @@ def copy_columns(
 
 @checked_on(_example)
 @kernel
-def weigh_cells(item: int, layout: Cells, parts: Parts, slot_weight: LaneMatrix) -> None:
+def weigh_cells(item: int, layout: CellLayout, parts: Parts, slot_weight: LaneMatrix) -> None:
     """Add each row's weight to its slots. A slot has a cache line, so no two threads share one."""
     part = parts.chosen[item]
     for row in range(layout.edges[part], layout.edges[part + 1]):
@@ -160,11 +160,13 @@ def at(work: Work, field: int, panel: int) -> int:
     return field * work.values.shape[1] + panel
 
 
-def total_of(layout: Cells, parts: Parts, work: Work, part: int, field: int, panel: int) -> Lanes:
+def total_of(
+    layout: CellLayout, parts: Parts, work: Work, part: int, field: int, panel: int
+) -> Lanes:
     return work.sums[parts.first_part[layout.owner[part]], at(work, field, panel)]
 
 
-def cell_edge(layout: Cells, parts: Parts, part: int, effect: int, past: int) -> int:
+def cell_edge(layout: CellLayout, parts: Parts, part: int, effect: int, past: int) -> int:
     """Where the part's share of an effect's cells starts or, if `past` is 1, stops."""
     group = layout.owner[part]
     first, count = parts.first_part[group], parts.first_part[group + 1] - parts.first_part[group]
@@ -174,7 +176,7 @@ def cell_edge(layout: Cells, parts: Parts, part: int, effect: int, past: int) ->
     return start + (stop - start) * (part + past - first) // count
 
 
-def own_cell(layout: Cells, work: Work, row: int) -> int:
+def own_cell(layout: CellLayout, work: Work, row: int) -> int:
     """A cell that the row has to itself, and whose effect therefore fits it exactly; or -1."""
     for effect in range(layout.cells.shape[0]):
         if work.cell_weight[layout.cells[effect, row]] == layout.weight[row]:
@@ -182,7 +184,7 @@ def own_cell(layout: Cells, work: Work, row: int) -> int:
     return -1
 
 
-def measure(layout: Cells, work: Work, part: int, panel: int) -> None:
+def measure(layout: CellLayout, work: Work, part: int, panel: int) -> None:
     """Find the range and weights of the rows, but for those that have a cell to themselves."""
     least = minus_most = INFINITY
     heaviest = weight = 0.0
@@ -198,7 +200,7 @@ def measure(layout: Cells, work: Work, part: int, panel: int) -> None:
     work.sums[part, at(work, WEIGHT, panel)] = weight
 
 
-def centre(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None:
+def centre(layout: CellLayout, parts: Parts, work: Work, part: int, panel: int) -> None:
     """Shift and scale the values. That of a row with its own cell moves into the cell's effect.
 
     The shift is the point of the range that is nearest 0, which no outlier can drag away.
@@ -222,14 +224,14 @@ def centre(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> No
     work.facts[part, at(work, OFFSET, panel)] = abs(shift) * sqrt(weight)
 
 
-def sum_over_effects(layout: Cells, row: int, per_cell: LaneMatrix, panel: int) -> Lanes:
+def sum_over_effects(layout: CellLayout, row: int, per_cell: LaneMatrix, panel: int) -> Lanes:
     total = 0.0
     for effect in range(layout.cells.shape[0]):
         total += per_cell[layout.cells[effect, row], panel]
     return total
 
 
-def move(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None:
+def move(layout: CellLayout, parts: Parts, work: Work, part: int, panel: int) -> None:
     """Step along the direction, and add the weighted residuals to their slots."""
     active = work.facts[part, at(work, ACTIVE, panel)] > 0.0
     curvature = total_of(layout, parts, work, part, CURVATURE, panel)
@@ -246,7 +248,7 @@ def move(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None
     work.sums[part, at(work, SQUARES, panel)] = squares
 
 
-def average(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None:
+def average(layout: CellLayout, parts: Parts, work: Work, part: int, panel: int) -> None:
     """Add the step to the effects, and turn each cell's sum of residuals into their mean."""
     step = work.facts[part, at(work, STEP, panel)] / work.facts[part, at(work, SCALE, panel)]
     explainable = 0.0
@@ -262,7 +264,9 @@ def average(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> N
     work.sums[part, at(work, EXPLAINABLE, panel)] = explainable
 
 
-def aim(layout: Cells, parts: Parts, work: Work, part: int, panel: int, iteration: int) -> None:
+def aim(
+    layout: CellLayout, parts: Parts, work: Work, part: int, panel: int, iteration: int
+) -> None:
     """Choose the next direction, or finish."""
     squares = total_of(layout, parts, work, part, SQUARES, panel)
     explainable = total_of(layout, parts, work, part, EXPLAINABLE, panel)
@@ -289,7 +293,7 @@ def aim(layout: Cells, parts: Parts, work: Work, part: int, panel: int, iteratio
             work.gradient[cell, panel] = 0.0
 
 
-def bend(layout: Cells, work: Work, part: int, panel: int) -> None:
+def bend(layout: CellLayout, work: Work, part: int, panel: int) -> None:
     """Find the curvature along the direction, which gives the length of the step."""
     curvature = 0.0
     for row in range(layout.edges[part], layout.edges[part + 1]):
@@ -298,7 +302,7 @@ def bend(layout: Cells, work: Work, part: int, panel: int) -> None:
     work.sums[part, at(work, CURVATURE, panel)] = curvature
 
 
-def finish(layout: Cells, parts: Parts, work: Work, part: int, panel: int) -> None:
+def finish(layout: CellLayout, parts: Parts, work: Work, part: int, panel: int) -> None:
     """Undo the shift and the scale. Only rows that are left out end as NaN."""
     per_scale = 1.0 / work.facts[part, at(work, SCALE, panel)]
     for row in range(layout.edges[part], layout.edges[part + 1]):
@@ -320,7 +324,7 @@ def stage_of(turn: int) -> int:
 @checked_on(lambda problem: _example(problem) | {"problems": 2 * (len(problem.edges) - 1)})
 @kernel
 def remove_effects(
-    item: int, layout: Cells, parts: Parts, work: Work, first_turn: int, n_turns: int
+    item: int, layout: CellLayout, parts: Parts, work: Work, first_turn: int, n_turns: int
 ) -> None:
     """Take some turns. Neighbouring items are a part's panels, which lie side by side in memory."""
     part, panel = parts.chosen[item // work.values.shape[1]], item % work.values.shape[1]

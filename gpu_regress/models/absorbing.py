@@ -10,7 +10,7 @@ from gpu_regress.data.design import Columns, Design
 from gpu_regress.data.folding import padded
 from gpu_regress.data.table import Column
 from gpu_regress.kernels import effects as steps
-from gpu_regress.kernels.cells import Cells
+from gpu_regress.kernels.cells import CellLayout
 from gpu_regress.kernels.effects import Work, copy_columns, remove_effects, weigh_cells
 from gpu_regress.kernels.packed import entry_at
 from gpu_regress.kernels.solve import OFFSET_ROUNDING, RESPONSE_SHARE, SPREAD_ROUNDING
@@ -141,7 +141,7 @@ def _remove(
     return cell_weight, work.effects.reshape(n_cells, width), facts
 
 
-def _iterate_whole(layout: Cells, route: Route, work: Work, backend: Backend) -> None:
+def _iterate_whole(layout: CellLayout, route: Route, work: Work, backend: Backend) -> None:
     n_rows, n_panels = work.values.shape[:2]
     n_items = len(route.parts.chosen) * n_panels
     turn, n_turns = 0, max(_WORK_PER_LAUNCH // max(n_rows * n_panels, 1), _LEAST_TURNS)
@@ -150,7 +150,7 @@ def _iterate_whole(layout: Cells, route: Route, work: Work, backend: Backend) ->
         turn += n_turns
 
 
-def _iterate_in_parts(layout: Cells, route: Route, work: Work, backend: Backend) -> None:
+def _iterate_in_parts(layout: CellLayout, route: Route, work: Work, backend: Backend) -> None:
     n_panels = work.values.shape[1]
     n_items = len(route.parts.chosen) * n_panels
     for turn in count():

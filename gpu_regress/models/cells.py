@@ -10,7 +10,7 @@ from gpu_regress.data.design import Design
 from gpu_regress.data.folding import Folding, edges_of, runs_in
 from gpu_regress.data.sorting import group_of_rows
 from gpu_regress.data.table import Column, ColumnTable
-from gpu_regress.kernels.cells import Cells, key_rows, look_up_keys
+from gpu_regress.kernels.cells import CellLayout, key_rows, look_up_keys
 from gpu_regress.kernels.effects import Parts
 from gpu_regress.models.model import Model, effect_variable
 
@@ -39,13 +39,13 @@ class Route(NamedTuple):
 
 
 class Sharing(NamedTuple):
-    layout: Cells  # whose tiles are the parts
+    layout: CellLayout  # whose tiles are the parts
     first_part: Array
     n_slots: int  # the cells included
     routes: list[Route]
 
 
-def number_cells(model: Model, design: Design) -> tuple[Cells, Described]:
+def number_cells(model: Model, design: Design) -> tuple[CellLayout, Described]:
     """The cells of the design's tiles. The weights are left to be filled in."""
     backend, tiles, batch = design.backend, design.tiles, design.batch
     xp = backend.xp
@@ -59,7 +59,7 @@ def number_cells(model: Model, design: Design) -> tuple[Cells, Described]:
         firsts.append(count + xp.searchsorted(group, xp.arange(batch.n_groups + 1)))
         described.append((group, xp.full(len(keys), at), keys - group * size - 1))
         count += len(keys)
-    layout = Cells(tiles.edges, tiles.owner, cells, xp.stack(firsts), xp.empty(batch.n_rows))
+    layout = CellLayout(tiles.edges, tiles.owner, cells, xp.stack(firsts), xp.empty(batch.n_rows))
     return layout, Described(*map(xp.concatenate, zip(*described, strict=True)))
 
 
@@ -81,7 +81,7 @@ def _number_keys(
     return keys
 
 
-def share_out(layout: Cells, offsets: Array, n_cells: int, backend: Backend) -> Sharing:
+def share_out(layout: CellLayout, offsets: Array, n_cells: int, backend: Backend) -> Sharing:
     """Cut each group into parts, by its own size alone. Those of a long one get their own slots."""
     xp, sizes = backend.xp, backend.xp.diff(offsets)
     counts = _count_parts(sizes, xp.diff(layout.first_cell, axis=1).sum(axis=0), backend)
@@ -114,7 +114,7 @@ def _count_parts(sizes: Array, n_cells: Array, backend: Backend) -> Array:
 
 
 def _number_slots(
-    layout: Cells, is_split: Array, n_cells: int, backend: Backend
+    layout: CellLayout, is_split: Array, n_cells: int, backend: Backend
 ) -> tuple[Array, int, Folding]:
     """Give each part a slot for each of its cells: the rows' slots, their end, and their sums."""
     xp, slots = backend.xp, backend.xp.empty_like(layout.cells)

@@ -10,7 +10,7 @@ from gpu_regress.data.folding import edges_of
 from gpu_regress.data.sorting import group_of_rows
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels import cells
-from gpu_regress.kernels.cells import NO_ROW, Cells
+from gpu_regress.kernels.cells import NO_ROW, CellLayout
 from gpu_regress.kernels.dependence import find_broken_rows, impose_constraints, write_constraints
 
 # Elimination is affordable for this many levels outside a group's largest effect, and for up to
@@ -28,7 +28,7 @@ class Counted(NamedTuple):
     rank: Array  # of an intercept with the effects that are not nested in the clusters
 
 
-def rank_of_effects(layout: Cells, offsets: Array, n_cells: int, backend: Backend) -> Array:
+def rank_of_effects(layout: CellLayout, offsets: Array, n_cells: int, backend: Backend) -> Array:
     """The rank of each group's dummies; an upper bound where three effects have very many levels.
 
     Each effect adds at most its levels in use, less the sets that it forms with an earlier effect.
@@ -49,7 +49,12 @@ def rank_of_effects(layout: Cells, offsets: Array, n_cells: int, backend: Backen
 
 
 def count_for_clusters(
-    layout: Cells, offsets: Array, n_cells: int, frequency: Array, clusters: Array, backend: Backend
+    layout: CellLayout,
+    offsets: Array,
+    n_cells: int,
+    frequency: Array,
+    clusters: Array,
+    backend: Backend,
 ) -> Counted:
     """As fixest and reghdfe count: without the rows that are alone in a level, again and again."""
     xp, n_tiles, n_groups = backend.xp, len(layout.owner), len(offsets) - 1
@@ -74,7 +79,7 @@ def count_for_clusters(
     return Counted(layout.weight, _totals(dropped, first_tile, backend), rank)
 
 
-def _witnesses(layout: Cells, n_cells: int, backend: Backend) -> Array:
+def _witnesses(layout: CellLayout, n_cells: int, backend: Backend) -> Array:
     witness = backend.xp.full(n_cells, NO_ROW, np.int64)
     backend.launch(cells.find_witnesses, len(layout.owner), layout, witness)
     return witness
@@ -85,7 +90,9 @@ def _totals(counts: Array, edges: Array, backend: Backend) -> Array:
     return backend.xp.diff(edges_of(counts, backend)[edges], axis=-1)
 
 
-def _find_roots(layout: Cells, effect: int, earlier: int, n_cells: int, backend: Backend) -> Array:
+def _find_roots(
+    layout: CellLayout, effect: int, earlier: int, n_cells: int, backend: Backend
+) -> Array:
     """A mask that has, of two effects' cells, one for each set that the rows join."""
     xp, n_tiles = backend.xp, len(layout.owner)
     parent, changed = xp.arange(n_cells), xp.empty(n_tiles, np.int64)
@@ -103,7 +110,7 @@ class _Elimination:
     """
 
     def __init__(
-        self, layout: Cells, offsets: Array, witness: Array, levels: Array, backend: Backend
+        self, layout: CellLayout, offsets: Array, witness: Array, levels: Array, backend: Backend
     ) -> None:
         self.layout, self.offsets, self.witness, self.backend = layout, offsets, witness, backend
         xp = backend.xp

@@ -24,7 +24,7 @@ _OK, _NOT_ESTIMABLE, _MISSING_INPUT, _UNSEEN_LEVEL, UNSEEN_GROUP = range(5)
 
 
 @dataclass(frozen=True)
-class Rows:
+class BatchRows:
     """A batch, with the fits of its groups in the batch's order."""
 
     model: Model
@@ -103,7 +103,7 @@ def inference_df(model: Model, solution: Solution) -> Array:
     return df * 0.0 + np.inf if model.spec.fixed_dispersion else df
 
 
-def predict(rows: Rows, level: float) -> dict[str, Array]:
+def predict(rows: BatchRows, level: float) -> dict[str, Array]:
     model, solution, backend = rows.model, rows.solution, rows.batch.backend
     xp, spec = backend.xp, model.spec
     design = rows.design(with_response=False)
@@ -127,7 +127,7 @@ def predict(rows: Rows, level: float) -> dict[str, Array]:
     return dict(zip(PREDICTIONS, (*columns, status), strict=True))
 
 
-def diagnose(rows: Rows) -> dict[str, Array]:
+def diagnose(rows: BatchRows) -> dict[str, Array]:
     model, fits, design = rows.model, rows.solution, rows.design(with_response=True)
     xp, projection = design.backend.xp, rows.project(design)
     if model.spec.kind != "ols" or len(model.spec.absorb) > 1:

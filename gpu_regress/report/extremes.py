@@ -6,7 +6,7 @@ import numpy as np
 
 from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.report.content import Grid, key_heading, shown
-from gpu_regress.report.finding import last_of_each_series
+from gpu_regress.report.key_lookup import last_of_each_series
 from gpu_regress.report.results import OK, Coefficient, Results
 
 _MOST_EXTREME = 4

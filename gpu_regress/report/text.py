@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from gpu_regress.report import content
 from gpu_regress.report.content import Grid
-from gpu_regress.report.finding import find_fits, latest_windows
+from gpu_regress.report.key_lookup import find_fits, latest_windows
 from gpu_regress.report.results import Results
 from gpu_regress.report.wording import flow, printable, shorten
 

@@ -18,7 +18,7 @@ _STAGED_ROWS = 8  # 64 bytes of a column, the least that memory delivers at full
 _ENTRIES_IN_REGISTERS = 88  # of the block and what may leave for shared memory
 
 
-class Stage(NamedTuple):
+class SharedStage(NamedTuple):
     """The shared memory through which a warp reads its tiles: `Stage` in staging.cuh."""
 
     rows: int
@@ -40,7 +40,7 @@ class Variant:
     fixed: tuple[tuple[str, int], ...]  # the sizes that are constants in it
     places: tuple[tuple[str, str], ...]  # of each scratch array
     in_teams: bool  # a block of threads does each item, rather than one thread
-    stage: Stage | None = None
+    stage: SharedStage | None = None
 
     @property
     def most_threads(self) -> int:
@@ -48,7 +48,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Layout:
+class LaunchShape:
     threads: int  # in a block
     shared_entries: int  # for each block
     workspace_entries: int  # for each item in progress
@@ -107,7 +107,7 @@ def _staged(kernel: Kernel, sizes: Sizes, entries: dict[str, int], weights: int)
     height, columns = dict(sizes)["height"], dict(sizes)["terms"] + 1
     movable = [name for name in entries if kernel.parameters[name].seldom_used]
     held = height * (columns + weights) + sum(entries[name] for name in movable)
-    stage, places = Stage(height, columns, weights), dict.fromkeys(entries, REGISTERS)
+    stage, places = SharedStage(height, columns, weights), dict.fromkeys(entries, REGISTERS)
     free = _SHARED_ENTRIES
     for name in sorted(movable, key=entries.__getitem__, reverse=True):
         if held > _ENTRIES_IN_REGISTERS and WARP * entries[name] + stage.entries <= free:
@@ -137,13 +137,13 @@ def _for_teams(kernel: Kernel, sizes: Sizes, shapes: Shapes) -> Variant:
 
 
 @lru_cache(maxsize=1024)
-def lay_out(variant: Variant, sizes: Sizes) -> Layout:
+def lay_out(variant: Variant, sizes: Sizes) -> LaunchShape:
     kernel, used = variant.kernel, dict.fromkeys((REGISTERS, SHARED, WORKSPACE), 0)
     shapes = kernel.scratch_shapes(dict(sizes), lanes=1)
     if variant.stage:
         moved = (name for name, place in variant.places if place == SHARED)
         own = sum(_stored_entries(shapes[n], kernel.parameters[n].upper, REGISTERS) for n in moved)
-        return Layout(WARP, variant.stage.entries + WARP * own, 0)
+        return LaunchShape(WARP, variant.stage.entries + WARP * own, 0)
     for name, place in variant.places:
         used[place] += _stored_entries(shapes[name], kernel.parameters[name].upper, place)
     # Items that need a workspace are long and few, so small blocks spread them over the card.
@@ -151,4 +151,4 @@ def lay_out(variant: Variant, sizes: Sizes) -> Layout:
     if variant.in_teams:
         threads = _team_size(kernel, shapes)
     threads = min(-(-threads // WARP) * WARP, variant.most_threads)
-    return Layout(threads, used[SHARED], used[WORKSPACE])
+    return LaunchShape(threads, used[SHARED], used[WORKSPACE])

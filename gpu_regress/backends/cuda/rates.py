@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cpu_fallback import CpuBackend
-from gpu_regress.backends.cuda import cards, notes
+from gpu_regress.backends.cuda import cards, disk_cache
 from gpu_regress.backends.protocol import Array, Backend, items_for
 from gpu_regress.kernels.factor import factor_tiles
 from gpu_regress.kernels.factor_in_teams import factor_tiles_in_teams
@@ -69,14 +69,14 @@ def transfer_pays(load: Load, cpu: Backend) -> bool:
 @cache
 def rates(index: int, threads: int) -> Rates:
     subject = (Rates._fields, cards.describe(index), platform.node(), threads)
-    known = notes.recall(subject)
+    known = disk_cache.recall(subject)
     if not (isinstance(known, list) and list(map(type, known)) == [float] * len(Rates._fields)):
         from gpu_regress.backends.cuda.backend import CudaBackend
 
         card = CudaBackend(index, threads)
         with card.active():
             known = _measure(CpuBackend(threads), card, card.batch_bytes(8) // 8)
-        notes.remember(subject, known)
+        disk_cache.remember(subject, known)
     return Rates(*known)
 
 

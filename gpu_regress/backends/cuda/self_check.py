@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cpu_fallback import CpuBackend
-from gpu_regress.backends.cuda import cards, notes
+from gpu_regress.backends.cuda import cards, disk_cache
 from gpu_regress.backends.cuda.examples import Example
 from gpu_regress.backends.cuda.layout import Variant
 from gpu_regress.backends.cuda.source import cuda_source
@@ -30,7 +30,7 @@ def verify(variant: Variant, sizes: dict[str, int], card: "CudaBackend") -> None
         return
     described = cards.describe(card.index)
     subject = (cuda_source(variant), described)
-    if notes.recall(subject) != "passed":
+    if disk_cache.recall(subject) != "passed":
         if not passed:
             _log.warning("gpu-regress: compiling and checking kernels for the %s", described.name)
         if wrong := mismatches(variant, sizes, card):
@@ -39,7 +39,7 @@ def verify(variant: Variant, sizes: dict[str, int], card: "CudaBackend") -> None
                 f"gave other {' and '.join(wrong)} than on the CPU, so no result can be trusted. "
                 "Use backend='cpu', and please report this message."
             )
-        notes.remember(subject, "passed")
+        disk_cache.remember(subject, "passed")
     passed.add((variant, card.index))
 
 

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import cast
 
 from gpu_regress.backends.cuda.expressions import C_TYPES, INT, Value, literal
-from gpu_regress.backends.cuda.layout import REGISTERS, SHARED, Stage, Variant
+from gpu_regress.backends.cuda.layout import REGISTERS, SHARED, SharedStage, Variant
 from gpu_regress.backends.cuda.statements import Program
 from gpu_regress.kernels.language import Type, extent
 
@@ -109,7 +109,7 @@ def _header(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text("utf-8")
 
 
-def _staging(stage: Stage) -> list[str]:
+def _staging(stage: SharedStage) -> list[str]:
     sizes = stage._asdict() | {"entries": stage.entries}
     defined = [f"#define STAGE_{name.upper()} {size}" for name, size in sizes.items()]
     return [*defined, _header("staging.cuh")]

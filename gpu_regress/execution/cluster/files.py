@@ -13,11 +13,11 @@ from gpu_regress.data.files.dataset import Dataset, Layout, Roles, convert, surv
 from gpu_regress.data.files.missing import suspected_codes
 from gpu_regress.data.files.reader import Reader, Request
 from gpu_regress.errors import RegressError, missing_extra
-from gpu_regress.execution.doubts import distinct_keys, warn_of_doubts, warn_of_each
+from gpu_regress.execution.column_uses import measured
 from gpu_regress.execution.files import FileSource, Result, file_frame, require_rows
 from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.execution.label_warnings import distinct_keys, warn_of_each, warn_of_labels
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.roles import measured
 from gpu_regress.execution.sources import RowMapper
 from gpu_regress.formula.parse import Formula
 from gpu_regress.spec import Spec
@@ -27,7 +27,7 @@ try:
     from dask.delayed import Delayed
     from distributed import Client
 
-    from gpu_regress.execution.cluster.fitting import Windows, fit_pieces
+    from gpu_regress.execution.cluster.fitting import ClusterWindows, fit_pieces
     from gpu_regress.execution.cluster.tasks import OneAtATime, for_each, kept, task_resources
 except ImportError:
     raise missing_extra("--scheduler", "dask") from None
@@ -88,10 +88,10 @@ class ClusterFiles(FileSource):
         suspect = partial(suspected_codes, names=measured(roles))
         warn_of_each(chain.from_iterable(dask.compute(*for_each(suspect, pieces))))
         fitted = fit_pieces(spec, formula, pieces, self.resources, layout.describe_row)
-        if isinstance(fitted, Windows):
-            warn_of_doubts(fitted.like.model, dask.compute(*for_each(distinct_keys, fitted.parts)))
+        if isinstance(fitted, ClusterWindows):
+            warn_of_labels(fitted.like.model, dask.compute(*for_each(distinct_keys, fitted.parts)))
             return OneAtATime(fitted.parts)
-        warn_of_doubts(fitted.model, [distinct_keys(fitted)])
+        warn_of_labels(fitted.model, [distinct_keys(fitted)])
         return [fitted]
 
     def row_tables(

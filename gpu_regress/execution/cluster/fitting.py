@@ -49,7 +49,7 @@ class _Census(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Windows:
+class ClusterWindows:
     """A rolling fit that stays on the workers: a `Fitted` for each piece that has rows."""
 
     parts: list[Delayed]
@@ -83,7 +83,7 @@ def fit_pieces(
     pieces: list[Delayed],
     resources: Resources,
     describe_row: Callable[[int], str],
-) -> Fitted | Windows:
+) -> Fitted | ClusterWindows:
     """`pieces` are Arrow tables of the model's columns, in input order."""
     each_task, n_tasks = task_resources(resources)
     pieces = kept(pieces)
@@ -113,7 +113,7 @@ def fit_pieces(
     like = replace(samples[0], backend=backends)
     routed = for_each(partial(_route_windows, np.array(starts)[filled]), fits)
     ordered = for_each(partial(windows_in_order, like=like), exchange(routed, len(filled)))
-    return Windows(kept(ordered), filled, like)
+    return ClusterWindows(kept(ordered), filled, like)
 
 
 def _prepare(schema: pa.Schema, table: pa.Table, first_row: int) -> pa.Table:

@@ -14,7 +14,7 @@ from dask.dataframe.utils import has_known_categories
 from gpu_regress.data.files.cells import TEXT
 from gpu_regress.data.frames import Flavor, as_frame
 from gpu_regress.data.values import is_text, to_arrow
-from gpu_regress.execution.cluster.fitting import Windows, fit_pieces
+from gpu_regress.execution.cluster.fitting import ClusterWindows, fit_pieces
 from gpu_regress.execution.cluster.tasks import OneAtATime, for_each, kept, task_resources
 from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import concatenate
@@ -60,7 +60,7 @@ class DaskSource:
             partial(_to_table, names), _with_all_periods(self._select(names)).to_delayed()
         )
         fitted = fit_pieces(spec, formula, pieces, self.resources, empty.describe_row)
-        if isinstance(fitted, Windows):
+        if isinstance(fitted, ClusterWindows):
             return _FrameWindows(fitted, self.data), self._flavor(spec.key_columns)
         return fitted, self._flavor(spec.key_columns)
 
@@ -115,7 +115,7 @@ def _framed(
 
 @dataclass(frozen=True)
 class _FrameWindows:
-    windows: Windows
+    windows: ClusterWindows
     data: dd.DataFrame
 
     @property

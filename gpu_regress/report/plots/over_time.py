@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from gpu_regress.data.values import to_numbers
 from gpu_regress.report.content import quantiles
-from gpu_regress.report.finding import windows_beside
+from gpu_regress.report.key_lookup import windows_beside
 from gpu_regress.report.plots.across import interval_name, interval_reach, padded
 from gpu_regress.report.plots.canvas import BLUE, SKY, Canvas
 from gpu_regress.report.results import Results

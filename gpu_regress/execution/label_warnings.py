@@ -28,7 +28,7 @@ def distinct_keys(fitted: Fitted) -> dict[str, pa.Array]:
     return {n: pc.unique(plain(key)) for n, key in keys.items() if is_text(plain(key[:0]).type)}
 
 
-def warn_of_doubts(model: Model, keys: Sequence[Mapping[str, pa.Array]]) -> None:
+def warn_of_labels(model: Model, keys: Sequence[Mapping[str, pa.Array]]) -> None:
     """`keys` are the `distinct_keys` of each part of a fit."""
     labels = [(n, pa.chunked_array([part[n] for part in keys]), _key_doubts) for n in keys[0]]
     effects = zip(model.spec.absorb, model.effect_levels, strict=True)

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.sources import Source
 from gpu_regress.inference.distributions import check_level
-from gpu_regress.report.finding import find_fits, find_response, find_term
 from gpu_regress.report.group import Group
+from gpu_regress.report.key_lookup import find_fits, find_response, find_term
 from gpu_regress.report.plots import across, contour, over_time, residuals, scatter
 from gpu_regress.report.plots.canvas import Canvas
 from gpu_regress.report.results import Results
@@ -39,7 +39,7 @@ _OPTIONS = {
 
 
 @dataclass(frozen=True)
-class Request:
+class PlotRequest:
     kind: str | None = None
     term: str | None = None
     key: Any = ...
@@ -52,7 +52,7 @@ class Request:
     data: Source | None = None
 
 
-def _default_kind(results: Results, request: Request, has_rows: bool) -> str:
+def _default_kind(results: Results, request: PlotRequest, has_rows: bool) -> str:
     if results.is_rolling:
         return "rolling"
     one_fit = len(results) == 1 or (request.response is not None and not results.model.spec.by)
@@ -63,7 +63,7 @@ def _default_kind(results: Results, request: Request, has_rows: bool) -> str:
     return "scatter" if has_rows or request.key is not ... else "caterpillar"
 
 
-def _checked_kind(results: Results, request: Request, has_rows: bool) -> str:
+def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str:
     given = request.kind
     if given in results.model.terms and given not in _OPTIONS:
         raise RegressError(f"The kind of plot comes first. For a term, write term={given!r}.")
@@ -81,7 +81,7 @@ def _checked_kind(results: Results, request: Request, has_rows: bool) -> str:
     return kind
 
 
-def _one_fit(results: Results, request: Request, response: int | None, kind: str) -> int:
+def _one_fit(results: Results, request: PlotRequest, response: int | None, kind: str) -> int:
     """Of several responses, the first unless one is named. Of rolling groups, likewise."""
     k, by = results.model.n_responses, results.model.spec.by
     if request.key is not ...:
@@ -100,7 +100,7 @@ def _one_fit(results: Results, request: Request, response: int | None, kind: str
 
 
 def _prepare(
-    results: Results, request: Request, kind: str, source: Source | None
+    results: Results, request: PlotRequest, kind: str, source: Source | None
 ) -> Callable[[Canvas], None]:
     response = None if request.response is None else find_response(results, request.response)
     term, level = find_term(results, request.term), check_level(request.level)
@@ -128,7 +128,7 @@ def _prepare(
 
 
 def _of_group(
-    results: Results, request: Request, kind: str, fit: int, group: Group | None
+    results: Results, request: PlotRequest, kind: str, fit: int, group: Group | None
 ) -> Callable[..., None]:
     if kind == "contour":
         axes: dict[str, Any] = {"x": request.x, "y": request.y}
@@ -148,7 +148,7 @@ def _of_group(
     return partial(draw, group=group)
 
 
-def plot(results: Results, request: Request, source: Source | None, ax: Any) -> Figure:
+def plot(results: Results, request: PlotRequest, source: Source | None, ax: Any) -> Figure:
     source = request.data or source
     kind = _checked_kind(results, request, source is not None)
     if not isinstance(ax, Axes | None):
