@@ -58,6 +58,7 @@ def small_cases() -> None:
     effects = {"absorb": ["age", "year", "cohort"], "cluster": "age"}
     gr.ols("y ~ x", long, backend="gpu", **effects).test("x = 0")
     _ = gr.ols("y ~ x", long, backend="gpu").vcov
+    _ = gr.ols(formula, on_card, by="g").vcov
 
 
 def _compile(name: str) -> None:

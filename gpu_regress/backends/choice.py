@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cpu_fallback import CpuBackend
+from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.cuda.cards import CardError
 from gpu_regress.backends.cuda.rates import Load, transfer_pays
 from gpu_regress.backends.protocol import Array, Backend
@@ -25,8 +26,6 @@ def host(threads: int | None = None, memory: int | None = None) -> Backend:
 
 
 def _card(index: int | None, threads: int | None, memory: int | None) -> Backend:
-    from gpu_regress.backends.cuda.backend import CudaBackend
-
     return CudaBackend(index, threads, memory)
 
 

@@ -2,11 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
 
 from gpu_regress.kernels.language import Kernel
 
-Array: TypeAlias = Any  # a NumPy or CuPy array, of the backend in use
+TYPED_ARRAYS = False  # see `mypy --always-true`
+if TYPE_CHECKING and TYPED_ARRAYS:
+    Array: TypeAlias = NDArray[Any]  # or a CuPy array, which has the same interface
+else:
+    Array: TypeAlias = Any
 Result = TypeVar("Result")
 
 

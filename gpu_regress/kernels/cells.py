@@ -4,16 +4,16 @@ A cell is one level of one effect in one group. Each item takes a tile of rows. 
 may write to the same cell at once, but only where it does not matter which of them wins.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gpu_regress.kernels.examples import Example, InPlace, Problem
 from gpu_regress.kernels.language import (
     Floats,
     IntMatrix,
     Ints,
     IntTable,
-    Problem,
     checked_on,
     isnan,
     kernel,
@@ -33,7 +33,7 @@ class CellLayout(NamedTuple):
     weight: Floats  # of each row; 0 leaves it out
 
 
-def example_cells(problem: Problem) -> dict[str, Any]:
+def example_cells(problem: Problem) -> Example:
     """Three effects of four levels. Each group is one tile, so that no outcome is a race's."""
     sizes, n_rows = np.diff(problem.edges), problem.edges[-1]
     first_cell = 4 * (np.arange(len(sizes) + 1) + len(sizes) * np.arange(3)[:, None])
@@ -43,7 +43,8 @@ def example_cells(problem: Problem) -> dict[str, Any]:
     weight = problem.random.integers(0, 4, n_rows) / 2
     n_cells, witness = first_cell[-1, -1], np.full(first_cell[-1, -1], NO_ROW)
     witness[cells[:, weight > 0]] = np.flatnonzero(weight > 0)
-    return {
+    return problem.tiles() | {
+        "codes": [InPlace(problem.codes())],
         "cells": cells,
         "first_cell": first_cell,
         "weight": weight,
@@ -61,7 +62,7 @@ def example_cells(problem: Problem) -> dict[str, Any]:
     }
 
 
-def _example_without_witnesses(problem: Problem) -> dict[str, Any]:
+def _example_without_witnesses(problem: Problem) -> Example:
     example = example_cells(problem)
     return example | {"witness": np.full_like(example["witness"], NO_ROW)}
 

@@ -1,6 +1,17 @@
 """A stable counting sort of rows by integer code. An item is a run of `chunk` rows."""
 
-from gpu_regress.kernels.language import FloatMatrix, IntMatrix, IntTable, kernel, load, prefetch
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, InPlace, Problem
+from gpu_regress.kernels.language import (
+    FloatMatrix,
+    IntMatrix,
+    IntTable,
+    checked_on,
+    kernel,
+    load,
+    prefetch,
+)
 from gpu_regress.kernels.rows import ADDRESS, FLOAT64, STORAGE, STRIDE
 
 LOOKAHEAD = 24  # rows; enough to hide a cache miss behind the copying
@@ -10,6 +21,22 @@ def code_of(codes: IntTable, row: int, low: int) -> int:
     return int(load(codes[0, ADDRESS] + row * codes[0, STRIDE], codes[0, STORAGE])) - low
 
 
+def _example(problem: Problem) -> Example:
+    n_rows = problem.n_rows
+    return {
+        "codes": [InPlace(problem.codes())],
+        "low": 0,
+        "n_rows": n_rows,
+        "chunk": -(-n_rows // N_GROUPS),
+        "counts": np.zeros((N_GROUPS, 3)),
+        "next_row": np.arange(3 * N_GROUPS).reshape(N_GROUPS, 3) * n_rows // N_GROUPS,
+        "table": problem.rows()["table"][1:],
+        "grouped": np.zeros((3 * n_rows + N_GROUPS, problem.terms)),
+        "grouped_address": 0,
+    }
+
+
+@checked_on(_example)
 @kernel
 def count_codes(
     item: int, codes: IntTable, low: int, n_rows: int, chunk: int, counts: IntMatrix
@@ -19,6 +46,7 @@ def count_codes(
         counts[item, code_of(codes, row, low)] += 1
 
 
+@checked_on(_example)
 @kernel
 def scatter_rows(
     item: int,

@@ -4,15 +4,15 @@ Subtracting from each row its witness in the group's largest effect eliminates t
 left are constraints on the other cells, whose places count from 0 in each group.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
 from gpu_regress.kernels.cells import CellLayout, example_cells
+from gpu_regress.kernels.examples import Example, Problem
 from gpu_regress.kernels.language import (
     IntMatrix,
     Ints,
-    Problem,
     Scratch,
     Size,
     checked_on,
@@ -23,10 +23,12 @@ PRIME = 2**31 - 1  # products fit in 64 bits
 _MIXER = 1_103_515_245
 
 
-def _example(problem: Problem) -> dict[str, Any]:
+def _example(problem: Problem) -> Example:
     example, n_groups = example_cells(problem), len(problem.edges) - 1
     n_rows, size = problem.edges[-1], problem.sizes.get("most_cells", 8)
     return example | {
+        "offsets": problem.edges,
+        "rank": np.full(n_groups, problem.terms),
         "constraints": problem.random.integers(0, size, (n_rows, 4)),
         "first_place": np.arange(n_groups + 1) * size,
         "bound": np.full(n_groups, size),
@@ -36,7 +38,7 @@ def _example(problem: Problem) -> dict[str, Any]:
     }
 
 
-def _example_of_rows(problem: Problem) -> dict[str, Any]:
+def _example_of_rows(problem: Problem) -> Example:
     example, n_groups = _example(problem), len(problem.edges) - 1
     return example | {
         "sample": problem.edges[:-1] + 2,
@@ -95,7 +97,7 @@ def misfit_of(constraints: IntMatrix, row: int, basis: IntMatrix, vector: int) -
     return total % PRIME if total else 0
 
 
-@checked_on(_example)
+@checked_on(_example, most_cells=8)
 @kernel
 def impose_constraints(
     group: int,

@@ -1,20 +1,20 @@
 """The windows of scores that no tile could sum alone, because a run in them lies at its edge."""
 
-from typing import Any
-
 import numpy as np
 
-from gpu_regress.kernels.language import FloatMatrix, Ints, Problem, checked_on, fma, kernel
+from gpu_regress.kernels.examples import Example, Problem
+from gpu_regress.kernels.language import FloatMatrix, Ints, checked_on, fma, kernel
 from gpu_regress.kernels.scores import AT_EDGE, INNER, MARK
 
 
-def _example(problem: Problem) -> dict[str, Any]:
+def _example(problem: Problem) -> Example:
     """Two pieces of each group, which is a series."""
     edges, terms = problem.edges, problem.terms
     ends = problem.random.normal(size=(edges[-1], terms + 2))
     ends[:, terms + MARK] = np.where(np.arange(len(ends)) % 5, INNER, AT_EDGE)
     pieces = np.sort(np.concatenate([edges, edges[:-1] + 3]))
     return {
+        "terms": problem.terms,
         "runs": np.arange(len(ends))[::-1],
         "pieces": pieces,
         "series_start": np.repeat(edges[:-1], 2),

@@ -6,11 +6,12 @@ work goes in turns. A group of one part can take many at once; between the turns
 the host adds up what its parts found.
 """
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from gpu_regress.kernels.cells import CellLayout, example_cells
+from gpu_regress.kernels.examples import Example, Problem
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
@@ -21,7 +22,6 @@ from gpu_regress.kernels.language import (
     Ints,
     LaneMatrix,
     Lanes,
-    Problem,
     Scratch,
     Size,
     any_lane,
@@ -88,24 +88,28 @@ class Work(NamedTuple):
     finished: IntMatrix  # [part, panel]
 
 
-def _example(problem: Problem) -> dict[str, Any]:
+def _example(problem: Problem) -> Example:
     example, n_groups = example_cells(problem), len(problem.edges) - 1
     n_rows, n_cells = problem.edges[-1], len(example["cell_weight"])
-    return example | {
-        "chosen": np.arange(n_groups)[::-1],
-        "first_part": np.arange(n_groups + 1),
-        "slots": example["cells"],
-        "values": problem.random.normal(2, size=(n_rows, 2)),
-        **{name: np.zeros((n_cells, 2)) for name in ("effects", "direction", "gradient")},
-        "slot_weight": np.zeros((n_cells, 1)),
-        "sums": np.zeros((n_groups, 2 * N_SUMS)),
-        "facts": np.zeros((n_groups, 2 * N_FACTS)),
-        "finished": np.zeros((n_groups, 2)),
-        "first_turn": 0,
-        "n_turns": 50,
-        "arbitrary": problem.random.normal(size=n_cells),
-        "copy": np.zeros((n_rows, problem.terms + 2)),
-    }
+    return (
+        problem.rows()
+        | example
+        | {
+            "chosen": np.arange(n_groups)[::-1],
+            "first_part": np.arange(n_groups + 1),
+            "slots": example["cells"],
+            "values": problem.random.normal(2, size=(n_rows, 2)),
+            **{name: np.zeros((n_cells, 2)) for name in ("effects", "direction", "gradient")},
+            "slot_weight": np.zeros((n_cells, 1)),
+            "sums": np.zeros((n_groups, 2 * N_SUMS)),
+            "facts": np.zeros((n_groups, 2 * N_FACTS)),
+            "finished": np.zeros((n_groups, 2)),
+            "first_turn": 0,
+            "n_turns": 50,
+            "arbitrary": problem.random.normal(size=n_cells),
+            "copy": np.zeros((n_rows, problem.terms + 2)),
+        }
+    )
 
 
 @checked_on(_example)

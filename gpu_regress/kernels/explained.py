@@ -2,6 +2,9 @@
 
 from typing import Annotated
 
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS
 from gpu_regress.kernels.language import (
     LANES,
     NAN,
@@ -12,6 +15,7 @@ from gpu_regress.kernels.language import (
     Lanes,
     Scratch,
     Size,
+    checked_on,
     fma,
     in_lane,
     kernel,
@@ -42,6 +46,7 @@ def explained_norm(r: LaneMatrix, terms: int, constant: int, centred: int) -> La
     return where((norm <= noise) & (r[terms, terms] == 0.0), NAN, norm)
 
 
+@checked_on(lambda p: {"factors": p.factors(), "centred": 1, "explained": np.zeros(N_GROUPS)})
 @kernel
 def measure_explained(
     item: int,

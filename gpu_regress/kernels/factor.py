@@ -6,6 +6,7 @@ first usable row is subtracted from every later column, so that an offset costs 
 
 from typing import Annotated
 
+from gpu_regress.kernels.examples import Example, Problem
 from gpu_regress.kernels.householder import absorb, dot
 from gpu_regress.kernels.language import (
     INFINITY,
@@ -17,6 +18,7 @@ from gpu_regress.kernels.language import (
     Scratch,
     Size,
     any_lane,
+    checked_on,
     fma,
     in_step,
     kernel,
@@ -274,6 +276,11 @@ def factor_tile(
     return used, observations
 
 
+def example_tiles(problem: Problem) -> Example:
+    return problem.rows() | {"factors": problem.factors()}
+
+
+@checked_on(example_tiles)
 @in_step
 @kernel
 def factor_tiles(

@@ -23,11 +23,12 @@ from gpu_regress.kernels.solve import (
     NEEDS_REFINEMENT,
     RESPONSE,
     Solved,
+    example_solved,
     solve_factor,
 )
 
 
-@checked_on(lambda _: {"any_to_refine": [0]})
+@checked_on(lambda problem: problem.rows() | example_solved(problem) | {"any_to_refine": [0]})
 @in_step
 @kernel
 def factor_and_solve(

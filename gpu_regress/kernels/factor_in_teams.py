@@ -12,6 +12,7 @@ from gpu_regress.kernels.factor import (
     SCALE,
     SHIFT,
     count_rows,
+    example_tiles,
     note_ones,
     plan_retry,
     shift_and_weigh,
@@ -28,6 +29,7 @@ from gpu_regress.kernels.language import (
     Scratch,
     Size,
     any_lane,
+    checked_on,
     isnan,
     kernel,
     team,
@@ -104,6 +106,7 @@ def read_together(
         weight[ROOT_WEIGHT, i] = where(missing, 0.0, weight[ROOT_WEIGHT, i])
 
 
+@checked_on(example_tiles)
 @kernel
 def factor_tiles_in_teams(
     item: int,

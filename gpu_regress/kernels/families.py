@@ -1,11 +1,15 @@
 """The likelihoods of generalised linear models, as functions of the linear predictor `eta`."""
 
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.language import (
     FloatMatrix,
     Floats,
     Lanes,
     Size,
     any_lane,
+    checked_on,
     erfc,
     exp,
     kernel,
@@ -148,6 +152,12 @@ def saturated_likelihood(family: int, y: Lanes, prior: Lanes) -> Lanes:
     return log_factorial_excess(prior) - apart
 
 
+def _example(problem: Problem) -> Example:
+    eta, response = problem.positive(2, N_GROUPS)
+    return {"observed": 1, "eta": eta, "response": response, "evaluated": np.zeros((5, N_GROUPS))}
+
+
+@checked_on(_example, family=1)
 @kernel
 def evaluate_family(
     item: int, family: Size, observed: int, eta: Floats, response: Floats, evaluated: FloatMatrix

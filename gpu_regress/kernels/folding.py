@@ -1,15 +1,16 @@
 """Adding up listed rows of a matrix, in the order of the list."""
 
-from typing import Any
-
 import numpy as np
 
-from gpu_regress.kernels.language import Ints, LaneMatrix, Problem, checked_on, kernel
+from gpu_regress.kernels.examples import Example, Problem
+from gpu_regress.kernels.language import Ints, LaneMatrix, checked_on, kernel
 
 
-def _example(problem: Problem) -> dict[str, Any]:
+def _example(problem: Problem) -> Example:
     members = problem.random.permutation(problem.edges[-1])
     return {
+        "edges": problem.edges,
+        "n_minima": 1,
         "members": members,
         "targets": members[problem.edges[:-1]],
         "values": problem.random.normal(size=(len(members), 2)),

@@ -1,6 +1,18 @@
 """Each row's leverage, studentised residuals and Cook's distance."""
 
-from gpu_regress.kernels.language import INFINITY, NAN, FloatMatrix, Floats, Ints, kernel, sqrt
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
+from gpu_regress.kernels.language import (
+    INFINITY,
+    NAN,
+    FloatMatrix,
+    Floats,
+    Ints,
+    checked_on,
+    kernel,
+    sqrt,
+)
 from gpu_regress.kernels.scores import FULL_LEVERAGE
 from gpu_regress.kernels.whiten import PROJECTED_FITTED, PROJECTED_RESIDUAL, PROJECTED_VARIANCE
 
@@ -9,6 +21,20 @@ DIAGNOSTICS = ("fitted", "residual", "hat", "rstandard", "rstudent", "cooks_dist
 RSTANDARD, RSTUDENT, COOKS_DISTANCE = range(3)
 
 
+def example_projection(problem: Problem) -> Example:
+    return problem.tiles() | {
+        "weights": problem.positive(problem.n_rows),
+        "sigma": problem.positive(N_GROUPS),
+        "projection": problem.positive(3, problem.n_rows),
+    }
+
+
+def _example(problem: Problem) -> Example:
+    counts = {"rank": np.full(N_GROUPS, problem.terms), "n_obs": np.diff(problem.edges)}
+    return example_projection(problem) | counts | {"influence": np.zeros((3, problem.n_rows))}
+
+
+@checked_on(_example)
 @kernel
 def measure_influence(
     item: int,

@@ -1,11 +1,21 @@
 """Each prediction's standard error and intervals."""
 
-from gpu_regress.kernels.language import NAN, FloatMatrix, Floats, Ints, kernel, sqrt
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
+from gpu_regress.kernels.influence import example_projection
+from gpu_regress.kernels.language import NAN, FloatMatrix, Floats, Ints, checked_on, kernel, sqrt
 from gpu_regress.kernels.whiten import PROJECTED_FITTED, PROJECTED_VARIANCE
 
 SE_FIT, CONF_LOW, CONF_HIGH, PRED_LOW, PRED_HIGH = range(5)  # the rows of `intervals`
 
 
+def _example(problem: Problem) -> Example:
+    own = {"multiplier": problem.positive(N_GROUPS), "intervals": np.zeros((5, problem.n_rows))}
+    return example_projection(problem) | own
+
+
+@checked_on(_example)
 @kernel
 def find_intervals(
     item: int,

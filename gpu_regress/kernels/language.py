@@ -9,10 +9,10 @@ problem's result does not depend on its neighbours.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 
 @dataclass(frozen=True)
@@ -98,18 +98,8 @@ def extent(total: str | int, sizes: dict[str, int]) -> int:
     return sum(int(part) if part.isdigit() else sizes[part] for part in str(total).split(" + "))
 
 
-class Problem(NamedTuple):
-    """The small, ragged groups on which a card's kernels are checked against the CPU's."""
-
-    edges: Any  # group g has rows edges[g] to edges[g + 1]
-    terms: int
-    sizes: dict[str, int]  # the kernel's `Size` parameters
-    random: Any  # a seeded NumPy generator
-
-
-# Gives values for a kernel's parameters and record fields by name, and the number of problems
-# as "problems" if that is not one for each group.
-ExampleMaker = Callable[[Problem], dict[str, Any]]
+ExampleMaker = Callable[[Any], dict[str, Any]]  # from an `examples.Problem`
+SizeRule = Callable[[int], int]  # from the number of terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +108,7 @@ class Kernel:
 
     function: Callable[..., None]
     example: ExampleMaker | None = None
+    example_sizes: Mapping[str, int | SizeRule] = field(default_factory=dict)
     in_step: bool = False
 
     @property
@@ -181,9 +172,9 @@ def kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(function)
 
 
-def checked_on(example: ExampleMaker) -> Callable[[Kernel], Kernel]:
-    """Give a kernel the example values that it does not share with the others."""
-    return lambda declared: replace(declared, example=example)
+def checked_on(example: ExampleMaker, **sizes: int | SizeRule) -> Callable[[Kernel], Kernel]:
+    """Give a kernel its example, and values for any `Size` parameters that only it has."""
+    return lambda declared: replace(declared, example=example, example_sizes=sizes)
 
 
 def in_step(declared: Kernel) -> Kernel:

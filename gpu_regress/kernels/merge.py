@@ -2,7 +2,10 @@
 
 from typing import Annotated
 
+import numpy as np
+
 from gpu_regress.kernels.double_double import add
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.householder import eliminate_column
 from gpu_regress.kernels.language import (
     LANES,
@@ -12,6 +15,7 @@ from gpu_regress.kernels.language import (
     LaneMatrix,
     Scratch,
     Size,
+    checked_on,
     fma,
     kernel,
     team,
@@ -65,6 +69,14 @@ def absorb_factor(
             r[i, j] *= per_scale
 
 
+def _example(problem: Problem) -> Example:
+    pairs = {"targets": np.arange(0, N_GROUPS, 2), "sources": np.arange(1, N_GROUPS, 2)}
+    factors = {"factors": problem.factors(), "others": problem.factors()}
+    totals = {"totals": problem.normal(N_GROUPS, 5), "distance": 1, "n_minima": 1, "n_pairs": 1}
+    return pairs | factors | totals | {"problems": N_GROUPS // 2}
+
+
+@checked_on(_example)
 @kernel
 def merge_factors(
     item: int,
@@ -99,6 +111,7 @@ def merge_factors(
         scatter(factors, index, TARGET, shift_at(j), r[columns, j])
 
 
+@checked_on(_example)
 @kernel
 def merge_totals(
     item: int, totals: FloatMatrix, targets: Ints, distance: int, n_minima: int, n_pairs: int

@@ -1,14 +1,12 @@
 """Products of each fit's small matrices, with an item for each row. Stacks are kept row by row."""
 
-from typing import Any
-
 import numpy as np
 
+from gpu_regress.kernels.examples import Example, Problem
 from gpu_regress.kernels.language import (
     NAN,
     FloatMatrix,
     Floats,
-    Problem,
     checked_on,
     fma,
     kernel,
@@ -17,7 +15,7 @@ from gpu_regress.kernels.language import (
 from gpu_regress.kernels.packed import normalizer
 
 
-def _example(problem: Problem) -> dict[str, Any]:
+def _example(problem: Problem) -> Example:
     terms, n_rows = problem.terms, (len(problem.edges) - 1) * problem.terms
     return {
         **{name: problem.random.normal(size=(n_rows, terms)) for name in ("left", "inverse")},

@@ -7,6 +7,7 @@ comes from the factor that is already known.
 from typing import Annotated
 
 from gpu_regress.kernels.double_double import add, add_product
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
@@ -16,6 +17,7 @@ from gpu_regress.kernels.language import (
     Lanes,
     Scratch,
     Size,
+    checked_on,
     fma,
     in_lane,
     in_step,
@@ -40,7 +42,7 @@ from gpu_regress.kernels.rows import (
     point_at_tile,
     read_block,
 )
-from gpu_regress.kernels.solve import NEEDS_REFINEMENT, Solved
+from gpu_regress.kernels.solve import NEEDS_REFINEMENT, Solved, example_solved
 
 ESTIMATE, HIGH, LOW = range(3)  # the rows of `term`
 
@@ -60,6 +62,12 @@ def any_to_refine(solved: Solved, index: IntMatrix) -> bool:
     return flags != 0
 
 
+def _example(problem: Problem) -> Example:
+    sums = problem.normal(N_GROUPS, 2 * problem.terms + 1)
+    return problem.rows() | example_solved(problem) | {"sums": sums}
+
+
+@checked_on(_example)
 @in_step
 @kernel
 def sum_residual_products(
@@ -114,6 +122,7 @@ def sum_residual_products(
     scatter(sums, cursor, FIT, 2 * terms, squares)
 
 
+@checked_on(_example)
 @kernel
 def correct_estimates(
     item: int,

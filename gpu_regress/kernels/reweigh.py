@@ -6,6 +6,9 @@ step can be shortened, and measured in the rows' own terms.
 
 from typing import Annotated
 
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.families import (
     GAMMA_INVERSE,
     POISSON,
@@ -24,6 +27,7 @@ from gpu_regress.kernels.language import (
     Lanes,
     Scratch,
     Size,
+    checked_on,
     fma,
     in_step,
     kernel,
@@ -100,6 +104,14 @@ def note_step(
         total[0, COVERED] = min(total[0, COVERED], where(side == 0.0, 0.0, -step / residual))
 
 
+def _example(problem: Problem) -> Example:
+    group, options = np.arange(N_GROUPS), {"starting": 0, "observed": 1, "has_extra": 1}
+    course = np.stack([group % 2, 1 / (1 + group % 3)], axis=1)
+    state = {"course": course, "work": problem.positive(5, problem.n_rows)}
+    return problem.totals(N_TOTALS) | options | state
+
+
+@checked_on(_example, family=1)
 @in_step
 @kernel
 def reweigh_rows(

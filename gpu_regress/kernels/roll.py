@@ -6,6 +6,9 @@ gathers the rows from the pivot on. Each window is one factor from each pass, me
 
 from typing import Annotated, NamedTuple
 
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.explained import explained_norm
 from gpu_regress.kernels.givens import make_rotation, rotate
 from gpu_regress.kernels.language import (
@@ -21,6 +24,7 @@ from gpu_regress.kernels.language import (
     Scratch,
     Size,
     any_lane,
+    checked_on,
     fma,
     in_lane,
     kernel,
@@ -57,6 +61,7 @@ from gpu_regress.kernels.solve import (
     FIT,
     RESPONSE,
     Solved,
+    example_solved,
     final_flags,
     has_failed,
     reduce_factor,
@@ -223,6 +228,26 @@ def project_window(
         done += PAIR
 
 
+def _example(problem: Problem) -> Example:
+    """A run for each group, whose windows take in two rows and let go of one at each step."""
+    first = np.cumsum([0, *np.minimum(1 + np.arange(N_GROUPS) % 3, problem.sizes["longest_run"])])
+    windows, n_rows = np.arange(first[-1] + 1), 2 * first[-1] + 8
+    rolled = {name: problem.positive(n_rows) for name in Rolled._fields}
+    runs = {
+        "window_edges": 2 * windows + 8,
+        "window_start": windows[:-1],
+        "first_window": first,
+        "series_end": np.full(N_GROUPS, first[-1]),
+        "middles": problem.factors(),
+        "place": np.arange(n_rows)[::-1],
+        "centred": 1,
+        "noise": np.zeros((0, problem.terms + 1)),
+        "tallies": problem.normal(n_rows, COUNTS),
+    }
+    return problem.rows() | example_solved(problem, n_rows) | rolled | runs
+
+
+@checked_on(_example, stored=lambda terms: shift_at(terms + 1), longest_run=128)
 @kernel
 def roll_windows(
     item: int,

@@ -8,10 +8,11 @@ In a group of several tiles, a tile's first and last runs may go on in its neigh
 leaves out the windows that hold either, and sets aside their runs for edge_windows.py.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
+from gpu_regress.kernels.examples import Example, Problem
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
@@ -22,7 +23,6 @@ from gpu_regress.kernels.language import (
     Ints,
     LaneMatrix,
     Lanes,
-    Problem,
     Scratch,
     Size,
     any_lane,
@@ -213,18 +213,19 @@ def set_aside_last_runs(
     return count
 
 
-def _example(problem: Problem) -> dict[str, Any]:
+def _example(problem: Problem) -> Example:
     """Every other tile is one of several."""
     sizes, lags = np.diff(problem.edges), problem.sizes["lags"]
     first_end = np.cumsum([0, *np.minimum(sizes, 2 * lags + 2) * (np.arange(len(sizes)) % 2)])
-    return {
+    return problem.totals(problem.terms**2 + 1) | {
+        "has_extra": 1,
+        "sigma": problem.positive(N_GROUPS),
         "first_end": first_end,
         "ends": np.zeros((first_end[-1], problem.terms + 2)),
-        "totals": np.zeros((len(sizes), problem.terms**2 + 1)),
     }
 
 
-@checked_on(_example)
+@checked_on(_example, method=HC3, lags=0)
 @in_step
 @kernel
 def sum_score_products(

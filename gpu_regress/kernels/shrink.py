@@ -7,6 +7,7 @@ so that the conditioning is never squared and the result needs no tolerance on i
 
 from typing import Annotated
 
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.givens import make_rotation, rotate
 from gpu_regress.kernels.language import (
     INFINITY,
@@ -15,6 +16,7 @@ from gpu_regress.kernels.language import (
     Floats,
     Scratch,
     Size,
+    checked_on,
     fma,
     kernel,
     sqrt,
@@ -27,6 +29,7 @@ from gpu_regress.kernels.solve import (
     SPREAD_ROUNDING,
     TOO_FEW_ROWS,
     Solved,
+    example_solved,
 )
 
 # `a` holds the scaled factor in its first `terms` rows, and below it these facts about each
@@ -221,6 +224,12 @@ def store_solution(
         solved.estimate[fit, 0] = intercept
 
 
+def _example(problem: Problem) -> Example:
+    penalty = {"positive": 0, "l1": 0.1, "l2": 0.2, "total_weight": problem.positive(N_GROUPS)}
+    return example_solved(problem) | penalty | {"constant": 1}
+
+
+@checked_on(_example)
 @kernel
 def shrink_estimates(
     item: int,

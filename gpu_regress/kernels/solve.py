@@ -2,6 +2,9 @@
 
 from typing import Annotated, NamedTuple
 
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.householder import make_reflector, reflect
 from gpu_regress.kernels.language import (
     INFINITY,
@@ -18,6 +21,7 @@ from gpu_regress.kernels.language import (
     Scratch,
     Size,
     any_lane,
+    checked_on,
     fma,
     in_lane,
     isnan,
@@ -282,6 +286,23 @@ def solve_factor(
         store_solved(solved, index, terms, observations, rank, flags, column)
 
 
+def example_solved(problem: Problem, n_fits: int = N_GROUPS) -> Example:
+    """Factors, the options of `reduce_factor`, and `Solved`."""
+    terms = problem.terms
+    return {
+        "factors": problem.factors(),
+        "min_obs": 1,
+        "storage_rounding": np.full((1, terms + 1), 1e-7),
+        "noise": np.where(problem.random.random((N_GROUPS, terms + 1)) < 0.05, np.inf, 0),
+        "estimate": problem.normal(n_fits, terms),
+        "std_error": problem.normal(n_fits, terms),
+        "rank": np.full(n_fits, terms),
+        "sigma": problem.positive(n_fits),
+        "flags": np.full(n_fits, NEEDS_REFINEMENT),
+    }
+
+
+@checked_on(example_solved)
 @kernel
 def solve_factors(
     item: int,

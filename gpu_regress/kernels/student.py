@@ -8,6 +8,9 @@ DiDonato and Morris (1992).
 
 from typing import Annotated
 
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
@@ -19,6 +22,7 @@ from gpu_regress.kernels.language import (
     Mask,
     Scratch,
     any_lane,
+    checked_on,
     erfc,
     exp,
     fma,
@@ -89,6 +93,12 @@ def student_tail(size: Lanes, a: Lanes, large_a: Lanes, per_whole: Lanes, leadin
     return min(total, 1.0)
 
 
+def _example(problem: Problem) -> Example:
+    statistic, df = problem.normal(N_GROUPS, 3) * [1, 5, 30], np.diff(problem.edges)
+    return {"statistic": statistic, "df": df, "p_value": np.zeros_like(statistic)}
+
+
+@checked_on(_example)
 @kernel
 def two_sided_p_values(
     item: int,

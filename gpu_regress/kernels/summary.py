@@ -9,6 +9,7 @@ from gpu_regress.kernels.language import (
     LaneMatrix,
     Scratch,
     Size,
+    checked_on,
     in_step,
     kernel,
     where,
@@ -31,6 +32,7 @@ from gpu_regress.kernels.rows import (
 MINIMUM, NEGATED_MAXIMUM, SUM = range(3)
 
 
+@checked_on(lambda problem: problem.totals(3 * (problem.terms + 1)))
 @in_step
 @kernel
 def summarize_tiles(

@@ -2,6 +2,9 @@
 
 from typing import Annotated
 
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.householder import dot
 from gpu_regress.kernels.language import (
     INFINITY,
@@ -14,6 +17,7 @@ from gpu_regress.kernels.language import (
     Scratch,
     Size,
     any_lane,
+    checked_on,
     fma,
     in_step,
     kernel,
@@ -108,6 +112,13 @@ def apply_meat(
         per_row[SQUARES, i] = where(exists, per_row[ROBUST, i], -1.0)
 
 
+def _example(problem: Problem) -> Example:
+    meat, inverse = problem.positive(2, N_GROUPS, problem.terms**2)
+    own = {"meat": meat, "has_extra": 1, "projection": np.zeros((3, problem.n_rows))}
+    return problem.rows() | own | {"factors": problem.factors(), "constant": 1, "inverse": inverse}
+
+
+@checked_on(_example)
 @in_step
 @kernel
 def project_rows(
@@ -165,6 +176,7 @@ def project_rows(
         done += height
 
 
+@checked_on(_example)
 @kernel
 def invert_factors(
     item: int,

@@ -8,7 +8,6 @@ from gpu_regress import kernels
 from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.cuda.layout import choose_variant
 from gpu_regress.kernels.language import Kernel
-from gpu_regress.kernels.packed import shift_at
 
 _modules = [
     importlib.import_module(f"{kernels.__name__}.{m.name}")
@@ -27,15 +26,10 @@ def sized(name, terms, weights=0, **changes):
     rule = "team_rows" if name.endswith("in_teams") else rule
     height = getattr(CudaBackend, rule)(None, terms + 1) or 16
     usual = {"terms": terms, "columns": terms + 1, "constant": 1, "width": 1, "height": height}
-    usual |= {
-        "method": 2,
-        "lags": 0,
-        "longest_run": 128,
-        "family": 1,
-        "stored": shift_at(terms + 1),
-    } | changes
+    own = KERNELS[name].example_sizes.items()
+    usual |= {size: rule(terms) if callable(rule) else rule for size, rule in own} | changes
     fixed = [size for size, kind in KERNELS[name].parameters.items() if kind.fixed]
-    sizes = {size: usual.get(size, 1) for size in fixed}
+    sizes = {size: usual[size] for size in fixed}
     return sizes, choose_variant(KERNELS[name], tuple(sizes.items()), weights)
 
 

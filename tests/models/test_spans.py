@@ -4,7 +4,6 @@ import datetime
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 import gpu_regress as gr
@@ -100,6 +99,7 @@ def test_an_ordered_category_counts_its_levels(levels):
 
 def test_an_enum_is_ordered_and_a_polars_category_is_not():
     months = ["Nov", "Dec", "Jan"]
+    pl = pytest.importorskip("polars")
     assert counts(pl.Series(months, dtype=pl.Enum(months)), None) == [1, 2, 3]
     with refused("no reliable order"):
         counts(pl.Series(months, dtype=pl.Categorical), None)

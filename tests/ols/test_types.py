@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -46,7 +45,12 @@ def test_so_it_is_from_any_source_and_in_any_model(tmp_path):
         (gr.rolling, "y ~ I(dose > 0.1)", {"window": 30, "min_obs": 5}),
     ]:
         expected = model(formula, long, by="g", **options).estimate
-        for data in (short, pl.from_pandas(short), pa.table(short), tmp_path / "data.parquet"):
+        for data in (
+            short,
+            pytest.importorskip("polars").from_pandas(short),
+            pa.table(short),
+            tmp_path / "data.parquet",
+        ):
             close(model(formula, data, by="g", **options).estimate, expected)
 
 

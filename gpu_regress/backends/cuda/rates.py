@@ -11,6 +11,7 @@ import numpy as np
 
 from cpu_fallback import CpuBackend
 from gpu_regress.backends.cuda import cards, disk_cache
+from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.protocol import Array, Backend, items_for
 from gpu_regress.kernels.factor import factor_tiles
 from gpu_regress.kernels.factor_in_teams import factor_tiles_in_teams
@@ -71,8 +72,6 @@ def rates(index: int, threads: int) -> Rates:
     subject = (Rates._fields, cards.describe(index), platform.node(), threads)
     known = disk_cache.recall(subject)
     if not (isinstance(known, list) and list(map(type, known)) == [float] * len(Rates._fields)):
-        from gpu_regress.backends.cuda.backend import CudaBackend
-
         card = CudaBackend(index, threads)
         with card.active():
             known = _measure(CpuBackend(threads), card, card.batch_bytes(8) // 8)
@@ -107,15 +106,12 @@ def _factoring(backend: Backend, values: Array, terms: int) -> float:
     table = [
         [backend.address(values) + 8 * j, 8 * columns, 0, *ones, NO_LEVEL] for j in range(columns)
     ]
-    tables = [
-        backend.to_device(np.array(each, np.int64))
-        for each in (table, [[*ones, *ones, NO_LEVEL]] * 3)
-    ]
+    side = np.array([[*ones, *ones, NO_LEVEL]] * 3)
     tiles, edges = xp.arange(n_tiles), xp.arange(n_tiles + 1) * _PROBED_ROWS
-    rows = Rows(tables[0], tables[1], edges, tiles, tiles, xp.zeros((1, 1), np.int64), 1, 0)
+    rows = Rows(np.array(table), side, edges, tiles, tiles, np.zeros((1, 1), np.int64), 1, 0)
     factors, team_rows = xp.empty((n_tiles, shift_at(columns))), backend.team_rows(columns)
     kernel = factor_tiles_in_teams if team_rows else factor_tiles
-    arguments = (rows, terms, 0, 1, team_rows or backend.block_rows(columns), factors)
+    arguments = (rows, terms, 0, 1, team_rows or backend.factor_rows(columns), factors)
 
     def run() -> None:
         backend.launch(kernel, items_for(n_tiles, backend), *arguments, work=len(values))
