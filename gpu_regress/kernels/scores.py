@@ -12,7 +12,7 @@ from typing import Annotated
 
 import numpy as np
 
-from gpu_regress.kernels.examples import Example, Problem
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,

@@ -62,7 +62,7 @@ class Trial:
     def _make(self, name: str, kind: Type) -> Any:
         if kind.record:
             return kind.record(*(self._make(*field) for field in kind.fields))
-        value = self._values[name]
+        value: Any = self._values[name]
         if not kind.ndim:
             return value
         if isinstance(value, list) and isinstance(value[0], InPlace):
