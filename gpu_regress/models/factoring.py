@@ -108,7 +108,7 @@ def solve(
     *,
     min_obs: int = 1,
     storage_rounding: np.ndarray | None = None,
-    noise: Array = None,
+    noise: Array | None = None,
 ) -> Solved:
     """Run the kernel `solve_factors`, which changes `factors`. `reduce_factor` has the options."""
     xp, n_fits = backend.xp, len(factors)
@@ -128,14 +128,23 @@ def solve(
 
 
 def fit_design(
-    design: Design, min_obs: int, storage_rounding: np.ndarray, noise: Array
+    design: Design, min_obs: int, storage_rounding: np.ndarray, noise: Array | None
 ) -> tuple[Array, Solved]:
     """Factor, solve and refine: the solved factors, and the solutions."""
     backend, terms, constant = design.backend, design.n_terms, design.constant
-    if design.n_responses > 1 or backend.team_rows(terms + 1) or design.tiles.first is not None:
+    # A card saves a launch and a pass over the factors. The CPU is faster with two kernels.
+    has_own_thread = backend.lanes == design.n_responses == 1 and not backend.team_rows(terms + 1)
+    if not has_own_thread or design.tiles.first is not None:
         factors = factor(design)
-        options = {"min_obs": min_obs, "storage_rounding": storage_rounding, "noise": noise}
-        solved = solve(factors, terms, constant, backend, **options)
+        solved = solve(
+            factors,
+            terms,
+            constant,
+            backend,
+            min_obs=min_obs,
+            storage_rounding=storage_rounding,
+            noise=noise,
+        )
         refine(design, factors, solved)
         return factors, solved
     xp, factors = backend.xp, design.per_tile(factor_width(terms))
