@@ -4,7 +4,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from cpu_fallback import CpuBackend
 from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.cuda.cards import CardError
 from gpu_regress.backends.cuda.rates import Load, transfer_pays
-from gpu_regress.backends.protocol import Array, Backend
+from gpu_regress.backends.protocol import Array, Backend, DeviceArray
 from gpu_regress.errors import RegressError
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
@@ -35,7 +35,9 @@ def is_on_device(array: Any) -> bool:
 
 
 def backend_of(array: Array, threads: int | None = None) -> Backend:
-    return _card(array.device.id, threads, None) if is_on_device(array) else host(threads)
+    if not is_on_device(array):
+        return host(threads)
+    return _card(cast(DeviceArray, array).device.id, threads, None)
 
 
 def home_of(columns: Iterable[Any], threads: int | None, memory: int | None) -> Backend:
@@ -53,7 +55,7 @@ def move(array: Array, target: Backend) -> Array:
 def copy_into(target: Array, array: Array) -> None:
     """Fill a contiguous array from one that may be on another backend."""
     if is_on_device(array) and not is_on_device(target):
-        array.get(out=target)
+        cast(DeviceArray, array).get(out=target)
     else:
         target[...] = move(array, backend_of(target))
 

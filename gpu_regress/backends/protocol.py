@@ -13,6 +13,7 @@ if TYPE_CHECKING and TYPED_ARRAYS:
     Array: TypeAlias = NDArray[Any]  # or a CuPy array, which has the same interface
 else:
     Array: TypeAlias = Any
+DeviceArray: TypeAlias = Any  # for CuPy's own methods; CuPy is optional, and has no type hints
 Result = TypeVar("Result")
 
 

@@ -1,5 +1,7 @@
 """Moving rows with equal codes next to each other, keeping their order."""
 
+from typing import Any
+
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
@@ -13,9 +15,7 @@ _GROUP = "\0group"
 _CONVERTED_BYTES = 2**24  # columns that need converting are moved this much at a time
 
 
-def _count(
-    codes: Codes, start: int, stop: int, backend: Backend
-) -> tuple[Array, tuple[Array, ...]]:
+def _count(codes: Codes, start: int, stop: int, backend: Backend) -> tuple[Array, tuple[Any, ...]]:
     """A histogram of the codes in each thread's share of some rows, and the arguments used."""
     n_rows = stop - start
     n_chunks = max(min(backend.threads, n_rows // codes.size), 1)
@@ -80,6 +80,7 @@ def sort_rows(variables: Variables, codes: Codes, backend: Backend) -> tuple[Var
             grouped,
             backend.address(grouped),
         )
+    assert sizes is not None
     return _as_columns_of(grouped, variables), sizes
 
 

@@ -15,11 +15,11 @@ _STORAGE_CODES = {np.dtype(name): code for code, name in enumerate(STORAGE_TYPES
 class Column(NamedTuple):
     """`values` (ones if `None`; several columns if 2-D), zeroed where `codes` is not `level`."""
 
-    values: Array = None
-    codes: Array = None
+    values: Array | None = None
+    codes: Array | None = None
     level: int = NO_LEVEL
 
-    def dense(self, xp: Any) -> Array:
+    def dense(self, xp: Any) -> Array | np.float64:
         """The values that a kernel would read; a scalar for plain ones."""
         values = np.float64(1.0) if self.values is None else self.values
         if self.codes is None:
@@ -50,7 +50,7 @@ class ColumnTable:
             entries.extend(several.tolist())
         self.entries = np.array(entries, np.int64).reshape(-1, COLUMN_FIELDS)
 
-    def _locate(self, array: Array) -> tuple[int, int, int]:
+    def _locate(self, array: Array | None) -> tuple[int, int, int]:
         if array is None:
             return 0, 0, ONES
         if not isinstance(array, self._backend.xp.ndarray):

@@ -19,8 +19,10 @@ class Tiles:
     edges: Array
     owner: Array
     order: Array  # the tiles, with equal lengths near each other so that lanes finish together
-    first: Array = None  # each group's first tile, then the count; `None` if no group is split
-    wanted: Array = None  # a mask of the groups whose tiles are in `order`; `None` for all
+    first: Array | None = (
+        None  # each group's first tile, then the count; `None` if none is split
+    )
+    wanted: Array | None = None  # a mask of the groups whose tiles are in `order`; `None` for all
     _pairings: list[Array] = field(default_factory=list, repr=False)  # found once, and shared
 
     @classmethod
@@ -58,7 +60,7 @@ class Tiles:
     def __len__(self) -> int:
         return len(self.owner)
 
-    def only(self, wanted: Array) -> "Tiles":
+    def only(self, wanted: Array | None) -> "Tiles":
         if wanted is None:
             return self
         wanted = wanted.copy() if self.wanted is None else wanted & self.wanted
@@ -75,7 +77,7 @@ class Tiles:
             return results
         xp = self.backend.xp
         if not self._pairings:
-            self._pairings.extend(self._pair_off())
+            self._pairings.extend(self._pair_off(self.first))
         for level, tiles in enumerate(self._pairings):
             if per_tile > 1:
                 tiles = (tiles[:, None] * per_tile + xp.arange(per_tile)).ravel()
@@ -83,11 +85,11 @@ class Tiles:
         by_tile = results.reshape(len(self), per_tile, -1)
         return by_tile[self.first[:-1]].reshape(-1, results.shape[1])
 
-    def _pair_off(self) -> list[Array]:
+    def _pair_off(self, first: Array) -> list[Array]:
         """For each level, the tiles that take in the one 2**level further on."""
         backend, xp = self.backend, self.backend.xp
         tile = xp.arange(len(self))
-        position = tile - self.first[self.owner]
+        position = tile - first[self.owner]
         distance = position & -position  # a tile is taken in at the level of its lowest bit
         order = xp.argsort(distance, kind="stable")
         starts = xp.searchsorted(distance[order], 1 << xp.arange(len(self).bit_length() + 1))

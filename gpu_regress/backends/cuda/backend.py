@@ -11,7 +11,7 @@ from cpu_fallback import CpuBackend
 from gpu_regress.backends.cuda import cards, self_check, transfer
 from gpu_regress.backends.cuda.layout import Variant, choose_variant, lay_out
 from gpu_regress.backends.cuda.source import OPTIONS, cuda_source
-from gpu_regress.backends.protocol import Array
+from gpu_regress.backends.protocol import Array, DeviceArray
 from gpu_regress.errors import RegressError
 from gpu_regress.kernels.language import Kernel
 
@@ -104,7 +104,7 @@ class CudaBackend:
     def upload(self, batches: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
         return transfer.upload(batches, self)
 
-    def address(self, array: Array) -> int:
+    def address(self, array: DeviceArray) -> int:
         if array.device.id != self.index:
             raise TypeError(f"an array is not on {self.name}")
         return int(array.data.ptr)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gpu_regress.backends.protocol import Array, Backend
+from gpu_regress.backends.protocol import Array, Backend, DeviceArray
 
 STAGED_BYTES = 2**22  # in each pinned buffer
 DIRECT_BYTES = 2**20  # a batch this small is not worth a thread and a stream
 _BYTES_PER_THREAD = 2**23
 _MOST_THREADS = 12  # one core cannot copy as fast as the bus sends, but this many can
 
-Pair = tuple[np.ndarray, Array]  # rows on the host, and their place on the card
+Pair = tuple[np.ndarray, DeviceArray]  # rows on the host, and their place on the card
 
 
 class _Buffers:
@@ -27,7 +27,7 @@ class _Buffers:
         self._sent: list[Any] = [None, None]
         self._turn = 0
 
-    def send(self, source: np.ndarray, target: Array) -> None:
+    def send(self, source: np.ndarray, target: DeviceArray) -> None:
         turn = self._turn = 1 - self._turn
         if self._sent[turn] is not None:
             self._sent[turn].synchronize()
@@ -41,7 +41,7 @@ class _Buffers:
         self._sent[turn] = self._stream.record()
 
 
-def _in_parts(source: np.ndarray, target: Array) -> Iterator[Pair]:
+def _in_parts(source: np.ndarray, target: DeviceArray) -> Iterator[Pair]:
     if source.ndim == 2 and source[:1].nbytes > STAGED_BYTES:
         for pair in zip(source, target, strict=True):
             yield from _in_parts(*pair)
