@@ -14,6 +14,9 @@ from gpu_regress.execution.sources import MemorySource, Source
 from gpu_regress.fit.fit import Fit
 from gpu_regress.formula.expression import Factor, Node
 from gpu_regress.formula.parse import MOST_TERMS, Formula, too_many_terms
+from gpu_regress.models.glm import Family, Link
+from gpu_regress.models.registry import spec_of
+from gpu_regress.models.standard_errors import Cov
 from gpu_regress.spec import Spec, column_names
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -52,7 +55,7 @@ def ols(
     min_obs: int | None = None,
     responses: Names = None,
     absorb: Names = None,
-    cov: str = "classical",
+    cov: Cov = "classical",
     cluster: str | None = None,
     lags: int | None = None,
     order: str | None = None,
@@ -95,15 +98,15 @@ def glm(
     formula: str,
     data: Any,
     *,
-    family: str = "gaussian",
-    link: str | None = None,
+    family: Family = "gaussian",
+    link: Link | None = None,
     offset: str | None = None,
     by: Names = None,
     weights: str | None = None,
     frequency: str | None = None,
     min_obs: int | None = None,
     responses: Names = None,
-    cov: str = "classical",
+    cov: Cov = "classical",
     cluster: str | None = None,
     lags: int | None = None,
     order: str | None = None,
@@ -204,7 +207,7 @@ def rolling(
 def _fit(
     kind: str, data: Any, backend: Any, threads: Any, memory: Any, temp_dir: Any, **options: Any
 ) -> Fit:
-    spec = Spec(kind=kind, **options)
+    spec = spec_of(kind=kind, **options)
     return fit_source(
         spec, open_source(data, Resources.checked(backend, threads, memory, temp_dir))
     )
@@ -227,7 +230,7 @@ def lstsq(
     names: Sequence[str] | None = None,
     weights: Any = None,
     min_obs: int | None = None,
-    cov: str = "classical",
+    cov: Cov = "classical",
     cluster: Any = None,
     lags: int | None = None,
     backend: str = "auto",
@@ -273,8 +276,9 @@ def lstsq(
     whole_y = Node("column", value=called[arrays.RESPONSE])
     responses = tuple(Factor(label, whole_y) for label in labels or [whole_y.value])
     left = "" if several else f"{labels[0] if labels else 'y'} "
-    spec = Spec(
+    spec = spec_of(
         f"{left}~ {' + '.join(terms if intercept else ('0', *terms)) or '1'}",
+        "ols",
         responses=several,
         by=(called[arrays.GROUP],) if x.ndim == 3 or groups is not None else (),
         weights=None if weights is None else called[arrays.WEIGHTS],

@@ -4,32 +4,21 @@ import math
 import operator
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, field, fields
 from datetime import timedelta
 from decimal import Decimal
+from enum import Enum, auto
 from fractions import Fraction
+from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from gpu_regress.errors import RegressError, listing, unknown
+from gpu_regress.errors import RegressError, unknown
 
-COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
-MOST_LAGS = 10_000
-# Each family's links, the default first.
-LINKS = {
-    "gaussian": ("identity",),
-    "binomial": ("logit", "probit"),
-    "poisson": ("log",),
-    "gamma": ("inverse", "log"),
-}
-_SHARED = ("formula", "kind", "by", "weights", "frequency", "min_obs", "responses")
-_ROBUST = ("cov", "cluster", "lags", "order")
-OPTIONS = {
-    "ols": (*_SHARED, *_ROBUST, "absorb"),
-    "glm": (*_SHARED, *_ROBUST, "family", "link", "offset"),
-    "penalized": (*_SHARED, "penalty", "l1_ratio", "positive"),
-    "rolling": (*_SHARED, "order", "window", "span"),
-}
+if TYPE_CHECKING:
+    from gpu_regress.models.estimator import Estimator
+
+Choice = TypeVar("Choice", bound=str)
 _NUMBER = r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?"
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -123,7 +112,7 @@ def real_number(option: str, given: Any, least: float, most: float = math.inf) -
     return float(given)
 
 
-def one_of(option: str, given: Any, choices: Iterable[str]) -> str:
+def one_of(option: str, given: Any, choices: Iterable[Choice]) -> Choice:
     """The choice that `given` spells, in any letter case."""
     choices = list(choices)
     for choice in choices:
@@ -132,30 +121,73 @@ def one_of(option: str, given: Any, choices: Iterable[str]) -> str:
     raise unknown(f"`{option}` called", given, choices)
 
 
+class Use(Enum):
+    """What a model does with the column that an option names."""
+
+    KEY = auto()
+    EFFECT = auto()
+    WEIGHTS = auto()
+    FREQUENCY = auto()
+    CLUSTER = auto()
+    ORDER = auto()
+    OFFSET = auto()
+
+
+def option(
+    metavar: str | None,
+    text: str,
+    default: Any = None,
+    use: Use | None = None,
+    *,
+    chooses: bool = False,
+) -> Any:
+    """A field that is also a flag and a job file's key. If it `chooses`, it implies its model."""
+    facts = {"metavar": metavar, "help": text, "use": use, "chooses": chooses}
+    return field(default=default, metadata=facts)
+
+
 @dataclass(frozen=True)
-class Spec:
-    """A checked model description. docs/python.md and docs/models.md define the fields."""
+class Options:
+    """Options that check themselves. One whose default is `()` takes several columns."""
+
+    @classmethod
+    def declared(cls) -> dict[str, Field[Any]]:
+        return {each.name: each for each in fields(cls) if each.metadata}
+
+    def __post_init__(self) -> None:
+        for name, declared in self.declared().items():
+            if declared.default == ():
+                self._set(name, column_names(name, getattr(self, name)))
+            elif declared.metadata["use"] and not isinstance(getattr(self, name), str | None):
+                raise RegressError(f"`{name}` takes the name of one column of the data.")
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def check_shared(self, shared: "Options") -> None:
+        """Refuse those of the `Spec`'s options that do not go with these."""
+
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.declared()}
+
+    def columns(self, use: Use) -> tuple[str, ...]:
+        named = (name for name, each in self.declared().items() if each.metadata["use"] is use)
+        return tuple(c for name in named for c in column_names(name, getattr(self, name)))
+
+
+@dataclass(frozen=True)
+class Spec(Options):
+    """The options that all models share, and the model with its own."""
 
     formula: str
-    kind: str = "ols"
-    by: tuple[str, ...] = ()
-    weights: str | None = None
-    frequency: str | None = None
-    min_obs: int | None = None
-    responses: tuple[str, ...] = ()
-    absorb: tuple[str, ...] = ()
-    cov: str = "classical"
-    cluster: str | None = None
-    lags: int | None = None
-    order: str | None = None
-    family: str | None = None
-    link: str | None = None
-    offset: str | None = None
-    penalty: float | None = None
-    l1_ratio: float | None = None
-    positive: bool = False
-    window: int | None = None
-    span: float | str | None = None  # text is a `Duration`
+    estimator: "Estimator"
+    by: tuple[str, ...] = option(
+        "COLUMN", "A fit for each value; repeat for more keys.", (), Use.KEY
+    )
+    weights: str | None = option("COLUMN", "Precision weights.", use=Use.WEIGHTS)
+    frequency: str | None = option("COLUMN", "Repeat counts.", use=Use.FREQUENCY)
+    min_obs: int | None = option("N", "Leave smaller groups unestimated.")
+    responses: tuple[str, ...] = option("COLUMN", "For '~ x'; repeat it, or use 'gene_*'.", ())
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str):
@@ -163,97 +195,50 @@ class Spec:
                 f"The formula comes first and is text, such as 'y ~ x', "
                 f"not a {type(self.formula).__name__}."
             )
-        for option in ("by", "responses", "absorb"):
-            self._set(option, column_names(option, getattr(self, option)))
-        for option in ("weights", "frequency", "cluster", "order", "offset"):
-            if not isinstance(getattr(self, option), str | None):
-                raise RegressError(f"`{option}` takes the name of one column of the data.")
-        for option in ("min_obs", "lags"):
-            if getattr(self, option) is not None:
-                self._set(option, whole_number(option, getattr(self, option), 0))
-        if (self.lags or 0) > MOST_LAGS:
-            raise RegressError(f"`lags` can be at most {MOST_LAGS:,}.")
-        self._set("cov", one_of("cov", self.cov, COVARIANCES))
-        self._set("kind", one_of("kind", self.kind, OPTIONS))
-        for field in fields(self):
-            if field.name not in OPTIONS[self.kind] and getattr(self, field.name) != field.default:
-                raise RegressError(f"`{field.name}` does not apply to {self.kind} models.")
-        if self.kind == "glm":
-            self._check_family()
-        if self.kind == "penalized":
-            self._check_penalty()
-        if self.kind == "rolling":
-            self._check_window()
-        else:
-            self._check_covariance()
+        super().__post_init__()
+        if self.min_obs is not None:
+            self._set("min_obs", whole_number("min_obs", self.min_obs, 0))
+        self.estimator.check_shared(self)
 
-    def _set(self, field: str, value: Any) -> None:
-        object.__setattr__(self, field, value)
+    def options(self) -> dict[str, Any]:
+        """The estimator's too."""
+        return super().options() | self.estimator.options()
 
-    def _check_family(self) -> None:
-        family = one_of("family", "gaussian" if self.family is None else self.family, LINKS)
-        links = LINKS[family]
-        link = links[0] if self.link is None else str(self.link).casefold()
-        if link not in links:
-            raise RegressError(
-                f"The {family} family has no `link` {self.link!r}. It takes: {listing(links)}."
-            )
-        self._set("family", family)
-        self._set("link", link)
-
-    def _check_penalty(self) -> None:
-        if self.positive not in (True, False):
-            raise RegressError(f"`positive` must be True or False, not {self.positive!r}.")
-        if self.penalty is None and not self.positive:
-            raise RegressError("A penalized model needs `penalty`, or `positive`.")
-        self._set("positive", bool(self.positive))
-        penalty = 0.0 if self.penalty is None else self.penalty
-        l1_ratio = 1.0 if self.l1_ratio is None else self.l1_ratio
-        self._set("penalty", real_number("penalty", penalty, 0.0))
-        self._set("l1_ratio", real_number("l1_ratio", l1_ratio, 0.0, 1.0))
-
-    def _check_window(self) -> None:
-        if self.window is not None and self.span is not None:
-            raise RegressError("Give `window` or `span`, not both.")
-        if self.window is not None:
-            self._set("window", whole_number("window", self.window, 1))
-        if self.span is None:
-            return
-        self._set("span", length_of_time("span", self.span))
-        if self.order is None:
-            raise RegressError("`span` needs `order`, the column of times that it reaches along.")
-
-    def _check_covariance(self) -> None:
-        if self.cluster is not None and self.cov == "classical":
-            self._set("cov", "cluster")
-        for option, cov in (("cluster", "cluster"), ("lags", "HAC")):
-            given = getattr(self, option) is not None
-            if given and self.cov != cov:
-                raise RegressError(f"`{option}` applies only with cov={cov!r}.")
-            if not given and self.cov == cov:
-                raise RegressError(f"cov={cov!r} needs `{option}`.")
-        if self.order is not None and self.cov != "HAC":
-            raise RegressError("`order` applies only with cov='HAC'.")
-        if self.cov == "HAC" and self.frequency is not None:
-            raise RegressError("cov='HAC' cannot take `frequency`: repeats have no place in time.")
-        if len(self.absorb) > 1 and self.cov in ("HC2", "HC3"):
-            raise RegressError(
-                f"cov={self.cov!r} needs leverages, which are not known with several absorbed "
-                "effects. Use 'HC1' or 'cluster', or move an effect into the formula with C()."
-            )
+    @cached_property
+    def uses(self) -> dict[Use, tuple[str, ...]]:
+        """The columns that options name, as opposed to the formula."""
+        return {use: self.columns(use) + self.estimator.columns(use) for use in Use}
 
     @property
-    def fixed_dispersion(self) -> bool:
-        return self.family in ("binomial", "poisson")
+    def option_columns(self) -> list[str]:
+        return [name for names in self.uses.values() for name in names]
 
     @property
     def key_columns(self) -> list[str]:
         """The columns that label a fit."""
-        in_time = [self.order] if self.kind == "rolling" and self.order is not None else []
+        in_time = self.uses[Use.ORDER] if self.estimator.per_window else ()
         return list(dict.fromkeys([*self.by, *in_time]))
 
     @property
-    def option_columns(self) -> list[str]:
-        """The columns that options name, as opposed to the formula."""
-        single = (self.weights, self.frequency, self.cluster, self.order, self.offset)
-        return [*self.by, *self.absorb, *(name for name in single if name is not None)]
+    def absorb(self) -> tuple[str, ...]:
+        return self.uses[Use.EFFECT]
+
+    @property
+    def cluster(self) -> str | None:
+        return next(iter(self.uses[Use.CLUSTER]), None)
+
+    @property
+    def order(self) -> str | None:
+        return next(iter(self.uses[Use.ORDER]), None)
+
+    @property
+    def offset(self) -> str | None:
+        return next(iter(self.uses[Use.OFFSET]), None)
+
+    @property
+    def cov(self) -> str:
+        return getattr(self.estimator, "cov", "classical")
+
+    @property
+    def lags(self) -> int | None:
+        return getattr(self.estimator, "lags", None)

@@ -28,7 +28,6 @@ from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError, listing, missing_extra
 from gpu_regress.execution.column_uses import named_columns
 from gpu_regress.execution.files import FileSource
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import concatenate, slices
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.rereading import FittedRows
@@ -39,6 +38,7 @@ from gpu_regress.fit.saving import model_files, model_writer
 from gpu_regress.inference.adjust import adjust_p_values
 from gpu_regress.inference.distributions import check_level
 from gpu_regress.inference.fama_macbeth import period_key
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.status import STATUS_NAMES, status_codes
 from gpu_regress.spec import Spec
 
@@ -81,7 +81,7 @@ def check_job(job: Job) -> Spec:
 def fit_command(job: Job, say: Messages) -> None:
     spec = check_job(job)
     source = FileSource(job.files(job.data), resources_of(job))
-    reads_again = (job.diagnostics or job.report) and spec.kind != "rolling"
+    reads_again = (job.diagnostics or job.report) and spec.estimator.name != "rolling"
     run_job(job, source, [spec] * reads_again, say)
 
 
@@ -114,7 +114,7 @@ def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) ->
             with replacing_folder(Path(job.output).expanduser(), RECORD) as folder:
                 tally = _write(job, source, folder)
                 record |= {
-                    "model": spec.kind,
+                    "model": spec.estimator.name,
                     "backend": ", ".join(sorted(tally.backends)),
                     "n_fits": tally.statuses.total(),
                     "status_counts": dict(tally.statuses.most_common()),
@@ -123,7 +123,7 @@ def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) ->
                     "seconds": round(time.perf_counter() - started, 3),
                 }
                 (folder / RECORD).write_text(json.dumps(record, indent=1) + "\n")
-    n_fits, unit = tally.statuses.total(), "window" if spec.kind == "rolling" else "group"
+    n_fits, unit = tally.statuses.total(), "window" if spec.estimator.name == "rolling" else "group"
     say(
         f"Fitted {n_fits:,} {unit}{'s' * (n_fits != 1)} on {', '.join(sorted(tally.backends))} "
         f"in {time.perf_counter() - started:.1f} s: {describe_counts(tally.statuses)}."
@@ -187,7 +187,7 @@ def _check_sheets(job: Job, parts: list[Fitted]) -> None:
     check_sheet("coefficients", n_fits * (1 if job.wide else len(model.terms)))
     if job.anova:
         check_sheet("anova", n_fits * (len(model.coding.formula.terms) + 1))
-    if job.diagnostics and model.spec.kind != "rolling":
+    if job.diagnostics and model.spec.estimator.name != "rolling":
         check_sheet("diagnostics", int(parts[0].solution.n_rows.sum()))
 
 
@@ -234,10 +234,10 @@ def _print(job: Job, source: FileSource, say: Messages) -> Tally:
 def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     spec, tables = job.spec(), job.tables()
     parts = source.fit_parts(spec)
-    if spec.kind == "rolling" and not (job.report or job.file_format == "xlsx"):
+    if spec.estimator.name == "rolling" and not (job.report or job.file_format == "xlsx"):
         return source.near_rows(partial(_write_fits, job, parts, Flavor(), tables, folder))
     fitted = _whole(job, parts)
-    by_row = spec.kind != "rolling" and tables.pop("diagnostics", None) is not None
+    by_row = spec.estimator.name != "rolling" and tables.pop("diagnostics", None) is not None
     Stage("Writing", len(fitted.solution))
     tally = _write_fits(job, [fitted], source.flavor, tables, folder)
     if by_row:

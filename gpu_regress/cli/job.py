@@ -1,5 +1,4 @@
 """The options of `fit`, which are also the keys of a job file."""
-# ruff: noqa: RUF009 (`option` returns a field)
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, get_args
 from gpu_regress.data.files.options import Files
 from gpu_regress.data.files.replacing import finish_replacing
 from gpu_regress.errors import RegressError
+from gpu_regress.models.registry import MODELS, spec_of
 from gpu_regress.spec import Spec, one_of
 
 FORMATS = ("parquet", "csv", "xlsx")
@@ -123,13 +123,16 @@ class Job(Settings):
 
     def spec(self) -> Spec:
         """The model, once the options are checked against each other."""
-        options = {each.name: getattr(self, each.name) for each in fields(Spec)}
+        declared = [*Spec.declared(), *(n for model in MODELS.values() for n in model.declared())]
+        options = {n: getattr(self, n) for n in declared if getattr(self, n) is not getattr(Job, n)}
+        if self.cov.lower() == "classical":
+            options.pop("cov", None)
         if self.fama_macbeth and self.cov.upper() != "HAC":
-            options["lags"] = None
-        spec = Spec(**options)
+            options.pop("lags", None)
+        spec = spec_of(self.formula, self.kind, **options)
         for name, kinds in _KINDS_WITH.items():
-            if self._asks_for(name) and spec.kind not in kinds:
-                raise RegressError(f"{flag(name)} has no meaning for a {spec.kind} model.")
+            if self._asks_for(name) and spec.estimator.name not in kinds:
+                raise RegressError(f"{flag(name)} has no meaning for a {self.kind} model.")
         if self.fama_macbeth and not spec.by:
             raise RegressError("--fama-macbeth averages over periods, so it needs --by.")
         if self.time is not None and not self.fama_macbeth:

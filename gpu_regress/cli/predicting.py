@@ -106,7 +106,7 @@ def _write(tables: Iterable[pa.Table], path: Path, file_format: str) -> Counter[
 
 def predict_command(asked: Prediction, say: Messages) -> None:
     fitted, _ = load_model(asked.model)
-    if fitted.model.spec.kind == "rolling":
+    if fitted.model.spec.estimator.name == "rolling":
         raise RegressError("A rolling model has no predictions; --diagnostics gives its forecasts.")
     mapper = _WithOwnColumns(RowTable.predictions(fitted, asked.level))
     source = FileSource(asked.files(asked.data), resources_of(asked))

@@ -19,12 +19,6 @@ def safe_bytes() -> int:
     return int(_SAFE_SHARE * free_bytes())
 
 
-def can_stream(spec: Spec) -> bool:
-    return (
-        spec.kind in ("ols", "penalized") and not spec.absorb and spec.cov not in ("cluster", "HAC")
-    )
-
-
 @dataclass(frozen=True)
 class Budget:
     memory: int
@@ -34,9 +28,9 @@ class Budget:
     @classmethod
     def of(cls, resources: Resources, stored: int, spec: Spec, formula: Formula) -> "Budget":
         working = _COPIES * max(stored, 8) + 8
-        if spec.kind == "rolling":  # a result for each row, and the tables made from it
+        if spec.estimator.per_window:  # a result for each row, and the tables made from it
             working += 16 * len(formula.responses) * (2 * len(formula.terms) + 10)
-        elif not can_stream(spec):  # copies of the design
+        elif not spec.estimator.cost.streams:  # copies of the design
             working += 24 * (len(formula.terms) + 4)
         return cls(resources.memory or safe_bytes(), max(stored, 8), working)
 
@@ -57,7 +51,7 @@ class Budget:
 
     def require_room(self, spec: Spec, n_rows: int, group: str) -> None:
         """Refuse a group that this model must hold whole, and cannot."""
-        if n_rows > self.most_rows and not can_stream(spec):
+        if n_rows > self.most_rows and not spec.estimator.cost.streams:
             raise RegressError(
                 f"{group} has {n_rows:,} rows, which this model must hold at once. That needs "
                 f"about {-(-n_rows * self.working // 10**6):,} MB of memory, but the limit "

@@ -7,10 +7,10 @@ import pyarrow as pa
 from gpu_regress.data.files.types import Role
 from gpu_regress.data.labels import plain
 from gpu_regress.data.values import is_text
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
 
 _ANY_COLUMN = "\0any"

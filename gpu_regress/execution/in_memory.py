@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,7 @@ from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import bind, read_variables
-from gpu_regress.models.kinds import KINDS, ROLLING_PASSES
+from gpu_regress.models.fitted import Fitted, numbered_keys
 from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import UNSEEN_GROUP, BatchRows
 from gpu_regress.models.solution import Solution, fits_of_groups
@@ -33,31 +32,6 @@ from gpu_regress.spec import Spec
 
 _PER_ROW_BYTES = 200  # for each response: the results and the steps towards them
 _BATCHES_IN_MEMORY = 2  # a card surely has room for a group of this many batches
-
-
-def _numbered(spec: Spec, n_groups: int) -> pa.Table:
-    return pa.table({spec.by[0]: np.arange(n_groups)})
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A solved model. Fit f belongs to row `f // n_responses` of the keys."""
-
-    model: Model
-    keys: pa.Table  # may be given as `None` for a stack of groups
-    solution: Solution
-    backend: str  # that did the work
-
-    def __post_init__(self) -> None:
-        if self.keys is None:
-            del vars(self)["keys"]
-
-    def __getattr__(self, name: Literal["keys"]) -> pa.Table:  # type: ignore[misc]
-        """A stack's keys are made on first use: a card fits groups faster than they are counted."""
-        if name != "keys":
-            raise AttributeError(name)
-        n_groups = len(self.solution) // self.model.n_responses
-        return vars(self).setdefault(name, _numbered(self.model.spec, n_groups))
 
 
 @dataclass(frozen=True)
@@ -101,10 +75,11 @@ def _worker(
 ) -> Backend:
     """`held_per_row` is the working memory of a job that needs whole groups, or else 0."""
     variables, spec, columns = groups.variables, model.spec, len(model.columns) + 1
-    passes = ROLLING_PASSES if spec.kind == "rolling" else KINDS[spec.kind].passes
-    passes += 2 * (spec.cov != "classical") + 10 * len(spec.absorb)
+    passes = spec.estimator.cost.passes
     per_row = passes * columns * (columns + 2 * model.n_responses)
-    results = (variables.n_rows if spec.kind == "rolling" else len(groups)) * model.bytes_per_group
+    results = (
+        variables.n_rows if spec.estimator.per_window else len(groups)
+    ) * model.bytes_per_group
     values = variables.n_rows * variables.width
     load = Load(8 * values + results, passes * values, variables.n_rows * per_row, columns**3)
     backend = choose_backend(resources.backend, home, load, resources.memory)
@@ -137,7 +112,7 @@ def _fit_frame(
     levels: Mapping[Factor, pa.Array] | None,
 ) -> Fitted:
     home = _home(frame, [*formula.columns, *spec.option_columns[len(spec.by) :]], resources)
-    rolls = spec.kind == "rolling"
+    rolls = spec.estimator.per_window
     with _working_on(home):
         model, columns = bind(spec, formula, frame, home, levels)
         groups = _group(spec, columns, frame, home, track_rows=rolls)
@@ -153,7 +128,7 @@ def _fit_frame(
         return Fitted(model, rolling.row_keys(model, frame), solution, backend.name)
 
     def fit(batch: Batch, _: slice) -> Solution:
-        return KINDS[spec.kind].fit(model, batch)
+        return spec.estimator.fit(model, batch)
 
     job = BatchJob(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
     with _working_on(home, backend):
@@ -189,7 +164,7 @@ def _compute_rows(
         groups = _group(spec, columns, frame, home, track_rows=True)
     known = np.zeros(1, np.int64)
     if spec.by:
-        keys = _numbered(spec, len(groups)) if groups.keys is None else groups.keys
+        keys = numbered_keys(spec, len(groups)) if groups.keys is None else groups.keys
         known = row_positions(keys, fitted.keys, resources.host)
     if groups.order is not None:
         known = known[np.argsort(home.to_host(groups.order))]

@@ -9,9 +9,9 @@ import pyarrow as pa
 from gpu_regress.backends import Array, Backend, backend_of
 from gpu_regress.data.codes import encode_together
 from gpu_regress.data.labels import plain, positions
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.formula.inputs import SeenLevels
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.solution import Solution, fits_of_groups
 
 

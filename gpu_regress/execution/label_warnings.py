@@ -11,7 +11,7 @@ from gpu_regress.data.files.numbers import NUMBER_LIKE, count, matches
 from gpu_regress.data.labels import plain
 from gpu_regress.data.values import is_text
 from gpu_regress.errors import listing
-from gpu_regress.execution.in_memory import Fitted
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 
 _TOTALS = ["total", "totals", "subtotal", "grand total"]

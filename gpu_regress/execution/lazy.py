@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from gpu_regress.data.frames import Flavor, as_frame
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import MemorySource, RowMapper
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
 
 

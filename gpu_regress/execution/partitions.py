@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 
 from gpu_regress.data.frames import Frame, from_table
 from gpu_regress.execution.budget import Budget
-from gpu_regress.execution.in_memory import Fitted, fit_frame
+from gpu_regress.execution.in_memory import fit_frame
 from gpu_regress.execution.joining import as_rows, from_rows, merge_labels
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.inputs import checked_levels, is_category, see_levels
 from gpu_regress.formula.parse import Formula
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
 
 ROW = "\0row"  # the column that says where in the input a row was
@@ -103,7 +104,7 @@ class Plan:
         """Whole groups, each with its rows in input order."""
         frame, levels = self.frame(table), self.labels.levels
         fitted = fit_frame(self.spec, self.formula, frame, self.resources, levels)
-        return Part(fitted, table[ROW] if self.spec.kind == "rolling" else None)
+        return Part(fitted, table[ROW] if self.spec.estimator.per_window else None)
 
 
 def numbered(table: pa.Table, first_row: int) -> pa.Table:

@@ -16,11 +16,11 @@ from gpu_regress.data.frames import Flavor
 from gpu_regress.data.labels import plain, row_positions
 from gpu_regress.data.values import is_text
 from gpu_regress.errors import RegressError, listing
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import on_host
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import DistributedWindows, RowMapper, Source
 from gpu_regress.formula.parse import Formula
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.solution import Solution, fits_of_groups
 from gpu_regress.models.status import FAILED
 from gpu_regress.spec import Spec

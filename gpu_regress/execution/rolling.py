@@ -15,13 +15,18 @@ from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.batches import BatchJob, run_in_batches
 from gpu_regress.execution.memory import exceeds_memory, free_bytes
+from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import ORDER, Model
-from gpu_regress.models.rolling import fit_windows, room_for_windows
+from gpu_regress.models.rolling.windows import longest_run
 from gpu_regress.models.solution import Solution, fits_of_groups
-from gpu_regress.models.windows import longest_run
 
 _WORKING_BYTES = 64  # for each row of a batch: its window's bounds and its place
+
+
+def _estimator(model: Model) -> WindowEstimator:
+    assert isinstance(model.spec.estimator, WindowEstimator)
+    return model.spec.estimator
 
 
 def row_keys(model: Model, frame: Frame) -> pa.Table:
@@ -38,7 +43,7 @@ def in_order(model: Model, groups: Groups, frame: Frame, home: Backend) -> Group
         if INPUT_ROW not in variables:
             variables = variables.including(INPUT_ROW, home.xp.arange(variables.n_rows))
         variables = sort_within_groups(variables, offsets, ORDER, home)
-    if model.spec.window is not None:
+    if _estimator(model).window is not None:
         tied = variables[ORDER][1:] == variables[ORDER][:-1]
         tied[offsets[1:-1] - 1] = False
         if bool(tied.any()):
@@ -59,8 +64,8 @@ def in_order(model: Model, groups: Groups, frame: Frame, home: Backend) -> Group
 def _factor_bytes_per_row(model: Model) -> int:
     """Each run of windows has a factor for its middle, and up to two for the rows it is made of."""
     n_terms = len(model.columns)
-    run = min(model.spec.window or longest_run(n_terms), longest_run(n_terms))
-    expands = model.spec.window is None and model.spec.span is None
+    run = min(_estimator(model).window or longest_run(n_terms), longest_run(n_terms))
+    expands = _estimator(model).window is None and _estimator(model).span is None
     return (2 if expands else 3) * 8 * factor_width(n_terms) // run
 
 
@@ -81,7 +86,7 @@ def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solut
     if not elsewhere and home.name == "cpu":
         _check_room(model, int(np.diff(offsets).max()), per_row, groups.variables.n_rows)
     with home.active():
-        results = room_for_windows(model, groups.variables.n_rows, home)
+        results = _estimator(model).room(model, groups.variables.n_rows, home)
 
     def fit(batch: Batch, span: slice) -> None:
         start, stop = int(offsets[span.start]), int(offsets[span.stop])
@@ -91,9 +96,8 @@ def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solut
             else:
                 place = home.xp.arange(start, stop)
         if not elsewhere:
-            return fit_windows(model, batch, place, results)
-        own = room_for_windows(model, batch.n_rows, backend)
-        fit_windows(model, batch, backend.xp.arange(batch.n_rows), own)
+            return _estimator(model).fit_into(model, batch, place, results)
+        own = _estimator(model).fit(model, batch)
         with home.active():
             fits = fits_of_groups(place, model.n_responses)
             for name, values in own.arrays().items():

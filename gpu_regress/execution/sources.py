@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pyarrow as pa
 
 from gpu_regress.data.frames import Flavor, Frame
-from gpu_regress.execution.in_memory import Fitted, fit_frame
+from gpu_regress.execution.in_memory import fit_frame
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.times import refuse_unordered
 from gpu_regress.spec import Spec
 
@@ -91,7 +92,7 @@ class MemorySource:
         with naming_lack_of_memory():
             fitted = fit_frame(spec, formula, frame, self.resources)
         flavor = frame.flavor(spec.key_columns)
-        if spec.kind == "rolling" and frame.index is not None:
+        if spec.estimator.per_window and frame.index is not None:
             flavor = WindowFlavor(flavor.library, flavor.key_types, flavor.unordered, frame.index)
         return fitted, flavor
 

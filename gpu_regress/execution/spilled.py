@@ -22,7 +22,6 @@ from gpu_regress.data.labels import row_positions
 from gpu_regress.data.variables import Variables
 from gpu_regress.errors import listing
 from gpu_regress.execution.hashing import buckets_of, decoded
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import join_groups, on_host, take_keys
 from gpu_regress.execution.partitions import (
     ROW,
@@ -36,7 +35,7 @@ from gpu_regress.execution.partitions import (
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.spill_file import Partition, spilled
 from gpu_regress.models.binding import bind, read_variables
-from gpu_regress.models.kinds import KINDS
+from gpu_regress.models.fitted import Fitted
 
 Item = TypeVar("Item")
 _LEAST_BATCH_ROWS = 256  # rather than write smaller batches, split the partitions again
@@ -58,7 +57,7 @@ def fit_spilled(plan: Plan, tables: Iterable[pa.Table], n_rows: int) -> Iterator
         temporary_folder(plan.resources.temp_dir) as folder,
         closing(fit_partitions(plan, labelled(), n_rows, Path(folder))) as parts,
     ):
-        if plan.spec.kind == "rolling":
+        if plan.spec.estimator.per_window:
             yield from _in_input_order(plan, parts, n_rows, Path(folder))
             return
         fitted = join_groups((part.fitted for part in parts), plan.resources.host)
@@ -169,7 +168,7 @@ def _fit_alone(plan: Plan, partition: Partition) -> Part:
         with host.active(), backend.active():
             offsets = backend.to_device(np.array([0, n_rows]))
             batch = Batch(backend, offsets, n_rows, partial(read, backend), piece_rows)
-            solution = KINDS[plan.spec.kind].fit(model, batch)
+            solution = plan.spec.estimator.fit(model, batch)
             return Part(on_host(Fitted(model, keys, solution, backend.name)))
 
     return falling_back(resources.backend, attempt)

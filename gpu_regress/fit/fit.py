@@ -10,19 +10,21 @@ from gpu_regress.backends import Array
 from gpu_regress.data.arrays import GROUP, WEIGHTS, design_array, frame_of_arrays
 from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.source_choice import open_source
 from gpu_regress.execution.sources import DistributedWindows, MemorySource, Source, WindowFlavor
 from gpu_regress.fit.presenting import Presenting
 from gpu_regress.fit.rows import RowTable
-from gpu_regress.fit.statistics import Statistics
 from gpu_regress.fit.tables import Tables
 from gpu_regress.inference.fama_macbeth import period_key
+from gpu_regress.models.estimator import Method
+from gpu_regress.models.fitted import Fitted
+from gpu_regress.models.registry import MODELS
 from gpu_regress.models.solution import Solution
+from gpu_regress.models.standard_errors import checked_lags
+from gpu_regress.models.statistics import Statistics
 from gpu_regress.models.status import STATUS_NAMES
-from gpu_regress.spec import MOST_LAGS, whole_number
 
 
 def _read_only(array: Array) -> Array:
@@ -131,7 +133,7 @@ class Fit(Presenting):
     @property
     def vcov(self) -> Array:
         """(groups, terms, terms), by the fit's `cov`."""
-        self._require("vcov", "ols", "glm")
+        self._require("vcov")
         return _read_only(self._stats.vcov)
 
     @property
@@ -152,7 +154,7 @@ class Fit(Presenting):
     @property
     def r_squared(self) -> Array:
         """(groups,); uncentred without an intercept."""
-        self._require("r_squared", "ols", "penalized", "rolling")
+        self._require("r_squared")
         return _read_only(self._stats.r_squared)
 
     @property
@@ -165,11 +167,13 @@ class Fit(Presenting):
         """(groups,): names such as `ok` and `rank_deficient`, always on the host."""
         return _read_only(np.array(STATUS_NAMES, object)[self._stats.status_codes])
 
-    def _require(self, method: str, *kinds: str) -> None:
-        kind = self._model.spec.kind
-        if kind not in kinds:
+    def _require(self, method: Method) -> None:
+        estimator = self._model.spec.estimator
+        if method not in estimator.methods:
+            others = " and ".join(name for name in MODELS if method in MODELS[name].methods)
+            shown = f"{method}()" if callable(getattr(Fit, method, None)) else f"`{method}`"
             raise RegressError(
-                f"{method} has no meaning for a {kind} fit; it is for {' and '.join(kinds)}."
+                f"{shown} has no meaning for a {estimator.name} fit; it is for {others}."
             )
 
     def _frame(self, name: str, *arguments: Any) -> Any:
@@ -193,7 +197,7 @@ class Fit(Presenting):
         `adjust` is "bh", "holm" or "bonferroni", and adds `p_adjusted`, within each term.
         """
         if adjust is not None:
-            self._require("`adjust`", "ols", "glm", "rolling")
+            self._require("adjust")
         if adjust is not None and not wide:  # which needs every p-value in one place
             return self._flavor.frame(self._table("coefficients", level, adjust))
         if not wide:
@@ -208,7 +212,7 @@ class Fit(Presenting):
 
     def anova(self) -> Any:
         """Sequential sums of squares: a row for each group and formula term, and `Residuals`."""
-        self._require("anova()", "ols")
+        self._require("anova")
         return self._frame("anova")
 
     def test(
@@ -218,12 +222,12 @@ class Fit(Presenting):
 
         `hypothesis` is text such as "log(x) = -1, a = b", or a matrix C for C b = `value`.
         """
-        self._require("test()", "ols", "glm")
+        self._require("test")
         return self._frame("test", hypothesis, value, level, adjust)
 
     def optimum(self) -> Any:
         """Each group's stationary point, if the terms are a quadratic surface."""
-        self._require("optimum()", "ols")
+        self._require("optimum")
         return self._frame("optimum")
 
     def fama_macbeth(self, lags: int = 0, time: str | None = None) -> Any:
@@ -231,11 +235,9 @@ class Fit(Presenting):
 
         With several keys, `time` names the period, and each value of the others has its result.
         """
-        self._require("fama_macbeth()", "ols")
+        self._require("fama_macbeth")
         flavor, time = self._flavor, period_key(self._model.spec.by, time)
-        if whole_number("lags", lags, 0) > MOST_LAGS:
-            raise RegressError(f"`lags` can be at most {MOST_LAGS:,}.")
-        table = self._table("fama_macbeth", int(lags), time, time in flavor.unordered)
+        table = self._table("fama_macbeth", checked_lags(lags), time, time in flavor.unordered)
         other_types = {name: kind for name, kind in flavor.key_types.items() if name != time}
         return Flavor(flavor.library, other_types).frame(table)
 
@@ -264,7 +266,7 @@ class Fit(Presenting):
         After `lstsq`, `new` is an array like `X`, with `groups` if it is ragged, and with
         `weights` for the prediction intervals of a weighted fit.
         """
-        self._require("predict()", "ols", "glm", "penalized")
+        self._require("predict")
         source = self._input("predict()") if new is None else self._open(new, groups, weights)
         return source.row_frame(self._fitted, RowTable.predictions(self._fitted, level), False)
 
@@ -274,7 +276,8 @@ class Fit(Presenting):
         A loaded fit has no input: pass the data that it was fitted to. A rolling fit
         needs none: it gives each row's fit in its own window, and its forecast from the one before.
         """
-        if self._model.spec.kind == "rolling":
+        self._require("diagnostics")
+        if self._model.spec.estimator.per_window:
             if data is not None:
                 raise RegressError("A rolling fit keeps its diagnostics, so pass no data.")
             return self._frame("window_diagnostics")

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from gpu_regress.backends import Array
 from gpu_regress.errors import missing_extra
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.sources import Source
-from gpu_regress.fit.statistics import Statistics
 from gpu_regress.fit.tables import Tables
+from gpu_regress.models.fitted import Fitted
+from gpu_regress.models.statistics import Statistics
 from gpu_regress.report import markup, text
 from gpu_regress.report.results import Results
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.values import is_categorical
-from gpu_regress.execution.in_memory import Fitted, RowTask, compute_rows, key_columns
+from gpu_regress.execution.in_memory import RowTask, compute_rows, key_columns
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import FileFrame
 from gpu_regress.fit.assembly import labels, table
@@ -17,6 +17,7 @@ from gpu_regress.fit.tables import response_column
 from gpu_regress.inference.distributions import check_level
 from gpu_regress.kernels.influence import DIAGNOSTICS
 from gpu_regress.models import per_row
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
 
 
@@ -29,12 +30,12 @@ class RowTable:
 
     @classmethod
     def predictions(cls, fitted: Fitted, level: float) -> "RowTable":
-        run = partial(per_row.predict, level=check_level(level))
+        run = partial(fitted.model.spec.estimator.predict, level=check_level(level))
         return cls(fitted, RowTask(run, False, per_row.PREDICTIONS))
 
     @classmethod
     def diagnostics(cls, fitted: Fitted) -> "RowTable":
-        return cls(fitted, RowTask(per_row.diagnose, True, DIAGNOSTICS))
+        return cls(fitted, RowTask(fitted.model.spec.estimator.diagnose, True, DIAGNOSTICS))
 
     def results(self, frame: Frame, resources: Resources) -> dict[str, Any]:
         """The columns after the keys. Numbers have the shape (rows, responses)."""
@@ -54,7 +55,7 @@ class RowTable:
 
 
 def _warn_of_missing_weights(spec: Spec, frame: Frame) -> None:
-    has_intervals = spec.kind == "ols" or spec.family == "gaussian"
+    has_intervals = spec.estimator.has_inference and spec.estimator.subtracts_offset
     if has_intervals and spec.weights is not None and spec.weights not in frame:
         warnings.warn(
             f"The fit is weighted, but the new rows have no {spec.weights!r}, so their prediction "

@@ -19,6 +19,7 @@ from gpu_regress.formula.expression import (
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import Model
+from gpu_regress.models.registry import MODELS, spec_of
 from gpu_regress.models.solution import Solution
 from gpu_regress.spec import Spec
 
@@ -31,10 +32,10 @@ _ARGUMENTS = {
 
 
 def describe_model(model: Model) -> dict[str, Any]:
-    formula = model.coding.formula
+    spec, formula = model.spec, model.coding.formula
     place = {factor: at for at, factor in enumerate(formula.factors)}
     return {
-        "options": asdict(model.spec),
+        "options": {"formula": spec.formula, "kind": spec.estimator.name, **spec.options()},
         "term_names": model.terms,
         "responses": list(map(asdict, formula.responses)),
         "factors": list(map(asdict, formula.factors)),
@@ -61,7 +62,10 @@ def _factor(saved: dict[str, Any]) -> Factor:
 
 def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
     """`levels` are those of each category, then of each absorbed effect."""
-    spec, factors = Spec(**saved["options"]), list(map(_factor, saved["factors"]))
+    options = saved["options"]
+    known = {"formula", "kind", *Spec.declared(), *MODELS[options["kind"]].declared()}
+    options = {name: value for name, value in options.items() if name in known}
+    spec, factors = spec_of(**options), list(map(_factor, saved["factors"]))
     terms = tuple(tuple(factors[at] for at in term) for term in saved["terms"])
     responses = tuple(map(_factor, saved["responses"]))
     formula = Formula(responses, terms, saved["intercept"], saved.get("ones_are_intercept", False))
@@ -88,7 +92,7 @@ def check_solution(model: Model, solution: Solution) -> None:
     shapes = {"estimate": (p,), "std_error": (p,), "meat": (p, p)}
     shapes["moments"] = (len(model.group_nodes), 2)
     shapes["first_level"] = (len(model.contrasted),)
-    if model.spec.kind != "rolling":
+    if not model.spec.estimator.per_window:
         shapes["factors"] = (factor_width(p),)
     for name, array in solution.arrays().items():
         if array.shape[1:] != shapes.get(name, array.shape[1:]):

@@ -22,9 +22,9 @@ from gpu_regress.data.frames import Flavor, as_frame
 from gpu_regress.data.labels import plain
 from gpu_regress.data.periods import PandasType, read_stream
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import on_host
 from gpu_regress.fit.saved_model import check_solution, describe_model, restore_model
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.solution import Effects, Solution
 
@@ -80,7 +80,7 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
         add_fits = stack.enter_context(parquet_writer(folder / _FITS))
         add_effects = stack.enter_context(parquet_writer(folder / _EFFECTS))
         yield append
-    names = model_files(bool(description["options"]["absorb"]))[1:]
+    names = model_files(bool(description["options"].get("absorb")))[1:]
     description["files"] = {name: _file_checksum(folder / name) for name in names}
     description["checksum"] = _checksum(description)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gpu_regress.backends import backend_of
 from gpu_regress.data.arrays import free_name
 from gpu_regress.data.labels import plain
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.fit.assembly import labels, table
-from gpu_regress.fit.statistics import Statistics
 from gpu_regress.formula.surface import find_surface
 from gpu_regress.inference import goodness, optimum
 from gpu_regress.inference.adjust import adjust_p_values
@@ -19,8 +18,10 @@ from gpu_regress.inference.constraints import read_constraints
 from gpu_regress.inference.distributions import f_p_values, t_multipliers, t_p_values
 from gpu_regress.inference.fama_macbeth import arrange, average_over_periods, places_in_time
 from gpu_regress.inference.wald import wald_test
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import changed_baselines
+from gpu_regress.models.statistics import Statistics
 from gpu_regress.models.status import STATUS_NAMES
 
 
@@ -90,11 +91,8 @@ class Tables:
         for at, term in enumerate(terms):
             columns[term] = estimate[:, at]
             columns[free_name(f"{term}_se", [*terms, *columns])] = std_error[:, at]
-        closing = {"n_obs": self._host(self._stats.n_obs)}
-        if self._model.spec.kind == "glm":
-            closing["deviance"] = self._host(self._solution.deviance)
-        else:
-            closing["r_squared"] = self._host(self._stats.r_squared)
+        measure = self._model.spec.estimator.goodness.column
+        closing = {name: self._host(self._stats[name]) for name in ("n_obs", measure)}
         # The table's own columns keep their names; a term that shares one gives way.
         closing["status"] = self._status()
         taken = [*closing, *columns]
@@ -102,26 +100,9 @@ class Tables:
         return table(self.keys, renamed | closing)
 
     def metrics(self) -> pa.Table:
-        stats, solution, spec = self._stats, self._solution, self._model.spec
-        with stats.backend.active():
-            columns = {"n_obs": stats.n_obs, "n_dropped": solution.n_dropped}
-        columns |= {"rank": solution.rank, "df_resid": stats.df_resid}
-        if spec.kind == "glm":
-            columns |= {"deviance": solution.deviance, "null_deviance": solution.null_deviance}
-        else:
-            columns |= {"r_squared": stats.r_squared, "adj_r_squared": stats.adj_r_squared}
-            if spec.absorb:
-                columns["within_r_squared"] = stats.within_r_squared
-            columns |= {"sigma": solution.sigma, "f_statistic": stats.f_statistic}
-        found = {name: self._host(values) for name, values in columns.items()}
-        if "f_statistic" in found:
-            df_model = self._host(stats.df_model)
-            found["f_p_value"] = f_p_values(
-                found["f_statistic"], df_model, found["df_resid"], stats.cpu
-            )
-        found["log_likelihood"] = self._host(stats.log_likelihood)
-        found["aic"] = self._host(stats.information_criterion(bayesian=False))
-        found["bic"] = self._host(stats.information_criterion(bayesian=True))
+        columns = {name: self._stats[name] for name in ("n_obs", "n_dropped", "rank", "df_resid")}
+        columns |= self._model.spec.estimator.metrics(self._stats)
+        found = {name: backend_of(values).to_host(values) for name, values in columns.items()}
         return table(self.keys, {**found, "status": self._status()})
 
     def window_diagnostics(self) -> pa.Table:
@@ -161,7 +142,7 @@ class Tables:
         columns = {
             "f_statistic": f_statistic,
             "df": np.full(len(df), len(matrix)),
-            "df_resid": df if self._model.spec.fixed_dispersion else df.astype(np.int64),
+            "df_resid": df if self._model.spec.estimator.fixed_dispersion else df.astype(np.int64),
             "p_value": f_p_values(f_statistic, np.array(len(matrix)), df, stats.cpu),
         }
         if len(matrix) == 1:

@@ -12,7 +12,6 @@ from gpu_regress.data.labels import plain, positions
 from gpu_regress.data.values import (
     Values,
     check_numeric,
-    is_categorical,
     storage_rounding,
     to_numbers,
 )
@@ -28,6 +27,7 @@ from gpu_regress.formula.inputs import (
     see_levels,
 )
 from gpu_regress.formula.parse import Formula, parse_formula
+from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.model import (
     CLUSTER,
     FREQUENCY,
@@ -38,7 +38,7 @@ from gpu_regress.models.model import (
     Model,
     effect_variable,
 )
-from gpu_regress.models.option_columns import check_responses, ranks, weights_in
+from gpu_regress.models.option_columns import ranks, weights_in
 from gpu_regress.models.times import ordering, ranks_and_reach
 from gpu_regress.spec import Spec
 
@@ -49,16 +49,11 @@ def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
     formula = parse_formula(spec.formula, spec.responses, others)
     if spec.absorb and not formula.terms:
         raise RegressError("With `absorb`, the formula needs a term besides the intercept.")
-    if spec.kind == "rolling":
-        _refuse_group_functions(
-            [*formula.responses, *formula.factors], "would look ahead in `rolling`"
-        )
-    if spec.family not in (None, "gaussian"):
-        _refuse_group_functions(formula.responses, f"cannot be a {spec.family} response")
+    spec.estimator.check_formula(formula)
     return replace(formula, intercept=True) if spec.absorb else formula
 
 
-def _refuse_group_functions(factors: Sequence[Factor], reason: str) -> None:
+def refuse_group_functions(factors: Sequence[Factor], reason: str) -> None:
     for factor in factors:
         if any(node.operation in GROUP_FUNCTIONS for node in factor.node.walk()):
             raise RegressError(
@@ -75,12 +70,7 @@ def bind(
 ) -> tuple[Model, dict[str, Values]]:
     """The model and its variables. The categories have `levels`, or those seen in the frame."""
     frame.require([*formula.columns, *spec.option_columns])
-    for name in (response.column for response in formula.responses if spec.family == "binomial"):
-        if name is not None and is_categorical(frame[name]):
-            raise RegressError(
-                f"The response {name!r} holds text or categories. Say which is a success, "
-                f'as in I({name} == "yes") ~ x.'
-            )
+    spec.estimator.check_frame(formula, frame)
     if frame.n_rows == 0:
         raise RegressError("The data has no rows.")
     seen = {f: see_levels(f, frame, backend) for f in formula.factors if is_category(f, frame)}
@@ -141,7 +131,7 @@ def read_variables(
         check_numeric(spec.offset, frame[spec.offset])
         variables[OFFSET] = to_numbers(frame[spec.offset])
     if with_response:
-        check_responses(spec.family, formula.responses, frame, variables)
+        spec.estimator.check_responses(formula, frame, variables)
         _read_fitting_options(model, frame, backend, variables)
     return variables
 
@@ -154,9 +144,10 @@ def _read_fitting_options(
         variables[FREQUENCY] = weights_in("frequency", spec.frequency, frame)
     if spec.cluster is not None:
         variables[CLUSTER] = ranks(spec.cluster, frame[spec.cluster], backend)
-    if spec.order is not None and spec.span is not None:
+    span = spec.estimator.span if isinstance(spec.estimator, WindowEstimator) else None
+    if spec.order is not None and span is not None:
         variables[ORDER], variables[REACH] = ranks_and_reach(
-            spec.order, frame[spec.order], spec.span, backend
+            spec.order, frame[spec.order], span, backend
         )
     elif spec.order is not None:
         variables[ORDER] = ordering(spec.order, frame[spec.order], backend)

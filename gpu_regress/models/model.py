@@ -46,7 +46,7 @@ class Model:
 
     @property
     def constant(self) -> int:
-        if self.spec.kind == "penalized":  # only an intercept is free to take up a shift
+        if self.spec.estimator.shifts_only_intercept:
             return int(self.has_intercept)
         return 0 if self.spec.absorb else self.coding.constant
 
@@ -92,9 +92,9 @@ class Model:
 
     @property
     def min_obs(self) -> int:
-        if self.spec.min_obs is None and self.spec.kind == "rolling":
-            return self.spec.window or len(self.columns) + 1
-        return max(self.spec.min_obs or 0, 1)
+        if self.spec.min_obs is None:
+            return self.spec.estimator.default_min_obs(len(self.columns))
+        return max(self.spec.min_obs, 1)
 
     @property
     def has_intercept(self) -> bool:
@@ -116,30 +116,24 @@ class Model:
     @cached_property
     def bytes_per_row(self) -> int:
         """Working memory beyond the variables themselves."""
-        formula, spec = self.coding.formula, self.spec
+        formula, copies = self.coding.formula, self.spec.estimator.cost.copies
         computed = sum(f.column is None for f in (*formula.factors, *formula.responses))
         crossed = sum(len(term) > 1 for term in formula.terms)
-        copies = 3 * bool(spec.absorb) + (spec.cov in ("cluster", "HAC")) + (spec.kind == "glm")
         return 8 * (2 * (computed + crossed) + copies * (len(self.columns) + self.n_responses + 3))
 
     @property
     def bytes_per_group(self) -> int:
-        """For `rolling`, the results of one row."""
+        """The results of one group, or of one window."""
         n_terms = len(self.columns)
-        if self.spec.kind == "rolling":
+        if self.spec.estimator.per_window:
             return 8 * self.n_responses * (2 * n_terms + 12)
-        robust = 4 * n_terms**2 * (self.spec.cov != "classical" or self.spec.kind == "glm")
-        return 8 * self.n_responses * (factor_width(n_terms) + 2 * n_terms + robust + 8)
+        matrices = self.spec.estimator.cost.matrices * n_terms**2
+        return 8 * self.n_responses * (factor_width(n_terms) + 2 * n_terms + matrices + 8)
 
     @property
     def can_stream(self) -> bool:
         """Whether a group can be fitted without holding all its rows at once."""
-        spec = self.spec
-        return (
-            spec.kind in ("ols", "penalized")
-            and not spec.absorb
-            and spec.cov not in ("cluster", "HAC")
-        )
+        return self.spec.estimator.cost.streams
 
     def evaluator(self, piece: Piece, moments: Array) -> Evaluator:
         """`moments[group, node]` is the mean and the divisor of each of `group_nodes`."""
@@ -158,7 +152,7 @@ class Model:
                 xp, shape = batch.backend.xp, (piece.stop - piece.start, self.n_responses)
                 return Columns(terms, xp.broadcast_to(xp.zeros(1), shape))
             responses = [evaluator.values(each.node) for each in self.coding.formula.responses]
-            if OFFSET in variables and self.spec.family == "gaussian":
+            if OFFSET in variables and self.spec.estimator.subtracts_offset:
                 responses = [each.astype(np.float64) - variables[OFFSET] for each in responses]
             return Columns(
                 terms,

@@ -15,6 +15,7 @@ from gpu_regress.kernels.packed import entry_at, shift_at
 from gpu_regress.kernels.solve import NOT_CONVERGED
 from gpu_regress.models import separation
 from gpu_regress.models.factoring import factor, factor_width, solve
+from gpu_regress.models.glm import Glm
 from gpu_regress.models.model import OFFSET, Model
 from gpu_regress.models.status import FAILED
 
@@ -28,7 +29,7 @@ _DEVIANCE_ROUNDING = 1e-10
 
 def family_of(model: Model) -> int | None:
     """The kernels' code for the model; `None` if it is linear."""
-    return families.FAMILIES.get((model.spec.family or "", model.spec.link or ""))
+    return families.FAMILIES.get((Glm.of(model).family, Glm.of(model).link or ""))
 
 
 class Iteration:
@@ -107,7 +108,7 @@ class Iteration:
         accepted[:] = xp.where(fits, 1 - accepted, accepted)
         at, flags, self.dropped[fits] = self._aim(fits, first=True)
         self.flags[at], self._best[at], self._steps[at] = flags & FAILED, np.inf, 0
-        self._finite[at] = self.model.spec.family == "gamma"
+        self._finite[at] = Glm.of(self.model).family == "gamma"
         diagonal = self.factors[at][:, self._diagonal]
         forced = xp.isinf(diagonal) & (self.reduced is not None)  # by the start before
         self._first_diagonal[at] = xp.where(forced, self._first_diagonal[at], diagonal)
@@ -144,12 +145,12 @@ class Iteration:
 
     def aim_at_mean(self, fits: Array) -> None:
         """Make some fits' next predictor constant: their mean's, or 0 without an intercept."""
-        xp, link = self.xp, self.model.spec.link
+        xp, link = self.xp, Glm.of(self.model).link
         xp.copyto(self.factors, 0.0, where=fits[:, None])
         xp.copyto(self.course[:, reweigh.SHARE], 1.0, where=fits)
         if self.model.has_intercept:
             mean = self.opening[:, reweigh.RESPONSE_SUM] / self.opening[:, reweigh.WEIGHT_SUM]
-            odds = mean / (1 - mean) if self.model.spec.family == "binomial" else mean
+            odds = mean / (1 - mean) if Glm.of(self.model).family == "binomial" else mean
             level = 1 / mean if link == "inverse" else xp.log(odds)
             shift = self.factors[:, shift_at(self.working.n_terms)]
             xp.copyto(shift, level, where=fits)

@@ -1,11 +1,9 @@
 """Checking and converting the columns that have rules of their own: weights, labels, counts."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.backends import Array, Backend
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.values import (
     Values,
@@ -16,11 +14,10 @@ from gpu_regress.data.values import (
     to_ticks,
 )
 from gpu_regress.errors import RegressError
-from gpu_regress.formula.expression import Factor
-from gpu_regress.formula.inputs import SeenLevels, evaluate
+from gpu_regress.formula.inputs import SeenLevels
 
 
-def _refuse_rows(bad: Array, values: Array, frame: Frame, rule: str) -> None:
+def refuse_rows(bad: Array, values: Array, frame: Frame, rule: str) -> None:
     if bool(bad.any()):
         row = int(bad.argmax())
         raise RegressError(
@@ -31,28 +28,11 @@ def _refuse_rows(bad: Array, values: Array, frame: Frame, rule: str) -> None:
 def weights_in(option: str, name: str, frame: Frame) -> Array:
     check_numeric(name, frame[name])
     values = to_numbers(frame[name])
-    _refuse_rows(values < 0, values, frame, f"`{option}` column {name!r} cannot be negative")
+    refuse_rows(values < 0, values, frame, f"`{option}` column {name!r} cannot be negative")
     if option == "frequency" and values.dtype.kind == "f":
         broken = (values != values.round()) & (values == values) | (values >= 2**53)
-        _refuse_rows(broken, values, frame, f"`frequency` column {name!r} must hold whole numbers")
+        refuse_rows(broken, values, frame, f"`frequency` column {name!r} must hold whole numbers")
     return values
-
-
-def check_responses(
-    family: str | None, responses: Sequence[Factor], frame: Frame, variables: Mapping[str, Values]
-) -> None:
-    """An infinite response is no such mistake: it fails its own group."""
-    if family in (None, "gaussian"):
-        return
-    for response in responses:
-        leaves = [name for name in variables if name in response.node.columns or name[0] == "\0"]
-        y = evaluate(response.node, {name: variables[name] for name in leaves})
-        if family == "binomial":
-            bad, rule = (y < 0) | (y > 1), "from 0 to 1 (a share, with the trials as `weights`)"
-        else:
-            bad, rule = (y < 0, "0 or more") if family == "poisson" else (y <= 0, "more than 0")
-        rule = f"The {family} response {response.name!r} must be {rule}"
-        _refuse_rows(bad & backend_of(y).xp.isfinite(y), y, frame, rule)
 
 
 def in_ticks(values: Values) -> Values:

@@ -11,10 +11,8 @@ from gpu_regress.kernels.influence import DIAGNOSTICS, measure_influence
 from gpu_regress.kernels.intervals import find_intervals
 from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.whiten import project_rows
-from gpu_regress.models import glm_rows
 from gpu_regress.models.absorbing import remove_known_effects
 from gpu_regress.models.model import OFFSET, WEIGHTS, Model, effect_variable
-from gpu_regress.models.newton import family_of
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 
@@ -39,9 +37,6 @@ class BatchRows:
     def spread(self, per_fit: Array) -> Array:
         """A value for each fit, repeated for each of its rows: shape (rows, responses)."""
         return per_fit.reshape(-1, self.model.n_responses)[self.batch.whole.group]
-
-    def offset(self) -> Array:
-        return self.batch.whole.variables[OFFSET][:, None]
 
     def project(self, design: Design, meat: Array = None) -> Array:
         """The fitted value, residual and variance, as `project_rows` defines them."""
@@ -84,6 +79,50 @@ class BatchRows:
         xp.copyto(status, np.uint8(_UNSEEN_LEVEL), where=unseen)
         return status
 
+    def _add_offset(self, fitted: Array) -> None:
+        if OFFSET in self.batch.whole.variables:
+            fitted += self.batch.whole.variables[OFFSET][:, None]
+
+    def linear_predictions(self, level: float, *, with_errors: bool) -> dict[str, Array]:
+        """The linear predictor, and its intervals."""
+        solution, backend = self.solution, self.batch.backend
+        design = self.design(with_response=False)
+        projection = self.project(design, solution.meat)
+        fitted, status = projection[0], self.row_statuses(projection[2])
+        backend.xp.copyto(fitted, np.nan, where=status != _OK)
+        self._add_offset(fitted)
+        sigma = solution.sigma if with_errors else solution.sigma * np.nan
+        df = backend.to_host(inference_df(self.model, solution))
+        per_fit = (sigma, backend.to_device(t_multipliers(level, df)))
+        weights = self.batch.whole.variables.get(WEIGHTS)
+        se_fit, *intervals = _for_each_row(find_intervals, design, weights, per_fit, projection, 5)
+        if self.model.spec.weights is not None and weights is None:
+            intervals[2][:] = intervals[3][:] = np.nan  # a new row's variance is not known
+        return dict(zip(PREDICTIONS, (fitted, se_fit, *intervals, status), strict=True))
+
+    def project_fitted_rows(self, design: Design, blank_failed: bool = True) -> Array:
+        """With the offset, and with nothing for the rows of a fit that failed."""
+        projection = self.project(design)
+        if blank_failed:
+            failed = self.spread(self.solution.flags & FAILED != 0)
+            design.backend.xp.copyto(projection, np.nan, where=failed)
+        self._add_offset(projection[0])
+        return projection
+
+    def residuals(self) -> dict[str, Array]:
+        """The diagnostics of a fit whose leverages are not known."""
+        projection = self.project_fitted_rows(self.design(with_response=True))
+        missing = self.batch.backend.xp.full((4, *projection.shape[1:]), np.nan)
+        return dict(zip(DIAGNOSTICS, [*projection[:2], *missing], strict=True))
+
+    def linear_influence(self, blank_failed: bool = False) -> dict[str, Array]:
+        """The diagnostics of least squares. Its kernel itself blanks the fits that failed."""
+        fits, design = self.solution, self.design(with_response=True)
+        projection = self.project_fitted_rows(design, blank_failed)
+        counts, weights = (fits.sigma, fits.rank, fits.n_obs), design.columns.weights
+        influence = _for_each_row(measure_influence, design, weights, counts, projection, 3)
+        return dict(zip(DIAGNOSTICS, [*projection, *influence], strict=True))
+
 
 def _project(design: Design, solution: Solution, meat: Array) -> Array:
     xp = design.backend.xp
@@ -97,54 +136,10 @@ def _project(design: Design, solution: Solution, meat: Array) -> Array:
 
 def inference_df(model: Model, solution: Solution) -> Array:
     """The degrees of freedom of t statistics and intervals."""
-    if solution.n_clusters is not None and not model.spec.fixed_dispersion:
+    if solution.n_clusters is not None and not model.spec.estimator.fixed_dispersion:
         return solution.n_clusters - 1.0
     df = (solution.n_obs - solution.rank).astype(np.float64)
-    return df * 0.0 + np.inf if model.spec.fixed_dispersion else df
-
-
-def predict(rows: BatchRows, level: float) -> dict[str, Array]:
-    model, solution, backend = rows.model, rows.solution, rows.batch.backend
-    xp, spec = backend.xp, model.spec
-    design = rows.design(with_response=False)
-    projection = rows.project(design, solution.meat)
-    fitted, status = projection[0], rows.row_statuses(projection[2])
-    xp.copyto(fitted, np.nan, where=status != _OK)
-    if spec.offset is not None:
-        fitted += rows.offset()
-    sigma = solution.sigma
-    if len(spec.absorb) > 1 or (spec.absorb and spec.cov != "classical"):
-        sigma = sigma * np.nan  # the uncertainty of the effects themselves is not known
-    df = backend.to_host(inference_df(model, solution))
-    per_fit = (sigma, backend.to_device(t_multipliers(level, df)))
-    weights = rows.batch.whole.variables.get(WEIGHTS)
-    se_fit, *intervals = _for_each_row(find_intervals, design, weights, per_fit, projection, 5)
-    if spec.weights is not None and weights is None:  # then a new row's variance is not known
-        intervals[2][:] = intervals[3][:] = np.nan
-    columns = (fitted, se_fit, *intervals)
-    if family_of(model) is not None:
-        columns = glm_rows.on_response_scale(model, fitted, se_fit, *intervals[:2], backend=backend)
-    return dict(zip(PREDICTIONS, (*columns, status), strict=True))
-
-
-def diagnose(rows: BatchRows) -> dict[str, Array]:
-    model, fits, design = rows.model, rows.solution, rows.design(with_response=True)
-    xp, projection = design.backend.xp, rows.project(design)
-    if model.spec.kind != "ols" or len(model.spec.absorb) > 1:
-        xp.copyto(projection, np.nan, where=rows.spread(fits.flags & FAILED != 0))
-    if model.spec.offset is not None:
-        projection[0] += rows.offset()
-    if model.spec.kind == "penalized" or len(model.spec.absorb) > 1:  # leverages are not known
-        columns = [*projection[:2], *xp.full((4, *projection.shape[1:]), np.nan)]
-    elif family_of(model) is not None:
-        per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.deviance)
-        columns = glm_rows.influence(model, design, projection, *map(rows.spread, per_fit))
-    else:
-        counts = (fits.sigma, fits.rank, fits.n_obs)
-        weights = design.columns.weights
-        influence = _for_each_row(measure_influence, design, weights, counts, projection, 3)
-        columns = [*projection, *influence]
-    return dict(zip(DIAGNOSTICS, columns, strict=True))
+    return df * 0.0 + np.inf if model.spec.estimator.fixed_dispersion else df
 
 
 def _for_each_row(

@@ -42,7 +42,7 @@ def changed_baselines(model: Model, solution: Solution) -> Iterator[tuple[Array,
     if solution.first_level is not None:
         for at, affected in enumerate(model.baseline_dependence()):
             yield solution.first_level[:, at] > 0, affected
-    if model.spec.kind not in ("ols", "glm"):
+    if model.spec.estimator.per_window or model.spec.estimator.shifts_only_intercept:
         return
     # A term with every level loses one if it is collinear: the named one, unless that is empty.
     for at, others in _named_baselines(model):

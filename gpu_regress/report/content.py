@@ -50,15 +50,7 @@ class Regression(NamedTuple):
 
 
 def method(spec: Spec) -> str:
-    if spec.kind == "glm":
-        return f"{str(spec.family).capitalize()} GLM, {spec.link} link"
-    if spec.kind == "penalized":
-        name = {1.0: "lasso", 0.0: "ridge"}.get(spec.l1_ratio or 0.0, "elastic net")
-        name = name if spec.penalty else "least squares"
-        return f"{'non-negative ' * spec.positive}{name}".capitalize()
-    if spec.kind == "rolling":
-        return f"{'Rolling' if spec.window or spec.span else 'Expanding'} least squares"
-    return "Least squares"
+    return spec.estimator.title
 
 
 def title(results: Results) -> str:
@@ -67,16 +59,17 @@ def title(results: Results) -> str:
 
 def options(spec: Spec) -> list[tuple[str, str]]:
     """Those that shaped the numbers."""
+    own = spec.options()
     given = {
         "absorb": ", ".join(spec.absorb) or None,
         "weights": spec.weights,
         "frequency": spec.frequency,
         "offset": spec.offset,
-        "penalty": spec.penalty,
-        "l1_ratio": spec.l1_ratio if spec.penalty else None,
+        "penalty": own.get("penalty"),
+        "l1_ratio": own.get("l1_ratio") if own.get("penalty") else None,
         "order": spec.order,
-        "window": spec.window,
-        "span": spec.span,
+        "window": own.get("window"),
+        "span": own.get("span"),
         "min_obs": spec.min_obs,
         "cov": None if spec.cov == "classical" else spec.cov,
         "cluster": spec.cluster,
@@ -208,7 +201,7 @@ def shown(column: str, value: float | None) -> str:
 def regression(results: Results, fit: int, most_terms: int | None = None) -> Regression:
     columns = {"estimate": "estimate"}
     if results.has_inference:
-        statistic = "z" if results.model.spec.fixed_dispersion else "t"
+        statistic = "z" if results.model.spec.estimator.fixed_dispersion else "t"
         columns |= {"std_error": "std_error", "statistic": statistic, "p_value": "p_value"}
         columns |= {"conf_low": "2.5%", "conf_high": "97.5%"}
     records = results.records(fit, "coefficients", 0.95, None)

@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from gpu_regress.data.frames import from_table
 from gpu_regress.data.values import to_numbers
-from gpu_regress.execution.in_memory import Fitted, RowTask, compute_rows
+from gpu_regress.execution.in_memory import RowTask, compute_rows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Node
 from gpu_regress.formula.inputs import numeric_variables
 from gpu_regress.kernels.influence import DIAGNOSTICS
 from gpu_regress.models import per_row
+from gpu_regress.models.fitted import Fitted
 
 _HOST = Resources("cpu")
 
@@ -72,12 +73,14 @@ class Group:
 
     @cached_property
     def diagnostics(self) -> dict[str, np.ndarray]:
-        return self._compute(RowTask(per_row.diagnose, True, DIAGNOSTICS), self.rows)
+        return self._compute(
+            RowTask(self.model.spec.estimator.diagnose, True, DIAGNOSTICS), self.rows
+        )
 
     @property
     def has_residuals(self) -> bool:
         """Beyond rounding noise. A penalized fit has no sigma to tell by."""
-        if self.model.spec.kind == "penalized" and len(self.rows):
+        if self.model.spec.estimator.name == "penalized" and len(self.rows):
             return bool((np.abs(self.diagnostics["residual"]) > 0).any())
         return bool(self.fitted.solution.sigma[0] > 0)
 
@@ -115,5 +118,7 @@ class Group:
         spec = self.model.spec
         names = [*self.variables, *spec.absorb, *filter(None, (spec.weights, spec.offset))]
         held = {name: pa.repeat(self._typical(name), n_rows) for name in names}
-        task = RowTask(partial(per_row.predict, level=level), False, per_row.PREDICTIONS)
+        task = RowTask(
+            partial(self.model.spec.estimator.predict, level=level), False, per_row.PREDICTIONS
+        )
         return self._compute(task, pa.table({**held, **varied}))

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.labels import plain
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.formula.expression import Factor
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import changed_baselines
 from gpu_regress.models.status import STATUS_NAMES
@@ -63,11 +63,11 @@ class Results:
 
     @property
     def is_rolling(self) -> bool:
-        return self.model.spec.kind == "rolling"
+        return self.model.spec.estimator.name == "rolling"
 
     @property
     def has_inference(self) -> bool:
-        return self.model.spec.kind != "penalized"
+        return self.model.spec.estimator.name != "penalized"
 
     @property
     def unit(self) -> str:
@@ -100,12 +100,12 @@ class Results:
 
     @property
     def goodness_name(self) -> str:
-        return "deviance explained" if self.model.spec.kind == "glm" else "R-squared"
+        return "deviance explained" if self.model.spec.estimator.name == "glm" else "R-squared"
 
     @cached_property
     def goodness(self) -> np.ndarray:
         """The share of the response's variation that each fit explains."""
-        if self.model.spec.kind != "glm":
+        if self.model.spec.estimator.name != "glm":
             return on_host(self.statistic("r_squared"))
         solution = self.fitted.solution
         left, total = on_host(solution.deviance), on_host(solution.null_deviance)
@@ -194,7 +194,7 @@ class Results:
         responses = (formula.responses[0 if model.responses_are_numbered else response],)
         single = replace(
             model,
-            spec=replace(model.spec, by=(), responses=(), order=self._order_kept),
+            spec=replace(model.spec, by=(), responses=(), estimator=self._estimator_alone),
             coding=replace(model.coding, formula=replace(formula, responses=responses)),
             n_responses=1,
             storage_rounding=model.storage_rounding[response : response + 1],
@@ -209,9 +209,11 @@ class Results:
         return Fitted(single, pa.table({}), solution, "cpu")
 
     @property
-    def _order_kept(self) -> str | None:
-        """Errors that are already computed have no more use for the rows' order."""
-        return self.model.spec.order if self.is_rolling else None
+    def _estimator_alone(self) -> Any:
+        """Rows need no `order` for a fit's own plots, unless it labels a window."""
+        estimator: Any = self.model.spec.estimator
+        unordered = self.is_rolling or self.model.spec.order is None
+        return estimator if unordered else replace(estimator, order=None)
 
     def records(self, fit: int, table: str, *arguments: Any) -> list[dict[str, Any]]:
         """One fit's rows of a table, at a cost that does not grow with the other fits."""

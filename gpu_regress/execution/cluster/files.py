@@ -15,11 +15,11 @@ from gpu_regress.data.files.reader import Reader, Request
 from gpu_regress.errors import RegressError, missing_extra
 from gpu_regress.execution.column_uses import measured
 from gpu_regress.execution.files import FileSource, Result, file_frame, require_rows
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.label_warnings import distinct_keys, warn_of_each, warn_of_labels
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import RowMapper
 from gpu_regress.formula.parse import Formula
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
 
 try:

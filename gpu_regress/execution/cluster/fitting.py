@@ -18,7 +18,6 @@ from gpu_regress.errors import RegressError
 from gpu_regress.execution.budget import Budget
 from gpu_regress.execution.cluster.tasks import OneAtATime, exchange, for_each, kept, task_resources
 from gpu_regress.execution.hashing import buckets_of
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import join_groups, take_keys
 from gpu_regress.execution.partitions import (
     ROW,
@@ -34,6 +33,7 @@ from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.spilled import all_decoded, fit_partitions
 from gpu_regress.formula.parse import Formula
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
 
 _BUCKETS = 4096
@@ -104,7 +104,7 @@ def fit_pieces(
     sizes = np.stack([census.bucket_sizes for census in censuses]).sum(axis=0, dtype=np.int64)
     Stage("Fitting on the workers", starts[-1])
     fits = _fit_buckets(plan, pieces, sizes, n_tasks)
-    if spec.kind != "rolling":
+    if not spec.estimator.per_window:
         parts = (part.fitted for each in dask.compute(*fits) for part in each)
         return join_groups(parts, resources.host)
     fits = kept(fits)

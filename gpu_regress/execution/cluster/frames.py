@@ -16,12 +16,12 @@ from gpu_regress.data.frames import Flavor, as_frame
 from gpu_regress.data.values import is_text, to_arrow
 from gpu_regress.execution.cluster.fitting import ClusterWindows, fit_pieces
 from gpu_regress.execution.cluster.tasks import OneAtATime, for_each, kept, task_resources
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.execution.joining import concatenate
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import DistributedWindows, RowMapper, check_order
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
 
 

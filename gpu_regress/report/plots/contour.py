@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 
 from gpu_regress.errors import RegressError, unknown
-from gpu_regress.execution.in_memory import Fitted
 from gpu_regress.formula.surface import Surface, find_surface
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.report.group import Group
 from gpu_regress.report.plots.canvas import SKY, VERMILION, Canvas
 from gpu_regress.report.results import Results
@@ -20,7 +20,9 @@ _INK = "#00263D"
 
 def surface_of(results: Results) -> Surface | None:
     """The model's surface, if it has contours."""
-    surface = find_surface(results.model.coding) if results.model.spec.kind == "ols" else None
+    surface = (
+        find_surface(results.model.coding) if results.model.spec.estimator.name == "ols" else None
+    )
     return surface if surface and len(surface.variables) > 1 else None
 
 

@@ -75,7 +75,9 @@ def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
         if not unset and field.name not in ("kind", "response", *_OPTIONS[kind]):
             raise RegressError(f"`{field.name}` does not apply to a {kind} plot.")
     if kind not in _ACROSS and results.is_rolling != (kind == "rolling"):
-        raise RegressError(f"A {kind} plot has no meaning for a {results.model.spec.kind} fit.")
+        raise RegressError(
+            f"A {kind} plot has no meaning for a {results.model.spec.estimator.name} fit."
+        )
     if kind == "volcano" and not results.has_inference:
         raise RegressError("A penalized fit has no p-values, so it has no volcano plot.")
     return kind

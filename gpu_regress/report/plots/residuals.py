@@ -23,7 +23,7 @@ def marker_sizes(group: Group) -> np.ndarray:
 
 def against_fitted(canvas: Canvas, group: Group, title: str) -> None:
     """A GLM's raw residuals are meant to spread with the mean, so it gets standardised ones."""
-    is_glm = group.model.spec.kind == "glm"
+    is_glm = group.model.spec.estimator.name == "glm"
     if begin(canvas, group):
         residual = group.diagnostics["rstandard" if is_glm else "residual"]
         if np.isfinite(residual).any():

@@ -1,4 +1,4 @@
-"""Ordinary and weighted least squares."""
+"""The steps that the models with a fit for each group share."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,11 +9,10 @@ from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.inference.covariance import inverse_factors, robust_ratios
 from gpu_regress.inference.meat import robust_meat
-from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
-from gpu_regress.kernels.solve import NON_FINITE, NOT_CONVERGED, SATURATED, TOO_FEW_ROWS
-from gpu_regress.models.absorbing import absorb_effects
+from gpu_regress.kernels.packed import OBSERVATIONS
+from gpu_regress.kernels.solve import SATURATED
 from gpu_regress.models.centring import add_hidden_rounding, find_centring
-from gpu_regress.models.factoring import factor, fit_design, refine, solve
+from gpu_regress.models.factoring import fit_design
 from gpu_regress.models.model import CLUSTER, ORDER, Model, per_fit
 from gpu_regress.models.ranges import find_ranges, flag_changed_baselines
 from gpu_regress.models.solution import Solution
@@ -54,12 +53,6 @@ def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = 
     return solution
 
 
-def fit_ols(model: Model, batch: Batch) -> Solution:
-    if model.spec.absorb:
-        return fit_batch(model, batch, _fit_with_effects, jointly=False)
-    return fit_batch(model, batch, fit_plainly)
-
-
 def fit_plainly(model: Model, design: Design, drops: Array) -> Solution:
     return add_covariance(model, design, least_squares(model, design, drops))
 
@@ -68,33 +61,6 @@ def least_squares(model: Model, design: Design, noise: Array) -> Solution:
     n_rows = per_fit(design.batch.sizes, design)
     factors, solved = fit_design(design, model.min_obs, model.storage_rounding, noise)
     return Solution(factors, *solved, n_rows)
-
-
-def _fit_with_effects(model: Model, design: Design, drops: Array) -> Solution:
-    xp = design.backend.xp
-    absorbed = absorb_effects(model, design)
-    factors = factor(absorbed.design)
-    enough = factors[:, OBSERVATIONS] >= model.min_obs
-    # The solver sees only the rows that the effects leave over.
-    counts = factors[:, [USED_ROWS, OBSERVATIONS]]
-    left = xp.maximum(counts - absorbed.rank[:, None], 0.0)
-    factors[:, USED_ROWS], factors[:, OBSERVATIONS] = left[:, 0], left[:, 1]
-    noise = absorbed.noise if drops is None else absorbed.noise + drops
-    solved = solve(factors, design.n_terms, 0, design.backend, min_obs=0, noise=noise)
-    refine(absorbed.design, factors, solved)
-    factors[:, USED_ROWS], factors[:, OBSERVATIONS] = counts[:, 0], counts[:, 1]
-    solution = Solution(factors, *solved, design.batch.sizes)
-    solution.rank[:] += absorbed.rank
-    fail(solution, (solution.flags & NON_FINITE) != 0, NON_FINITE)
-    fail(solution, ~enough, TOO_FEW_ROWS)
-    fail(solution, absorbed.unconverged, NOT_CONVERGED)
-    solution = replace(solution, total_norm=absorbed.total_norm, effects=absorbed.effects)
-    if absorbed.counted is None:
-        return add_covariance(model, absorbed.design, solution)
-    frequency, n_left_out, rank = absorbed.counted
-    counted = absorbed.design.with_columns(absorbed.design.columns._replace(frequency=frequency))
-    n_and_k = (factors[:, OBSERVATIONS] - n_left_out, solution.rank - absorbed.rank + rank)
-    return add_covariance(model, counted, solution, n_and_k)
 
 
 def fail(solution: Solution, failed: Array, flag: Array) -> None:

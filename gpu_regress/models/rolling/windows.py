@@ -13,7 +13,7 @@ from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.models.factoring import factor, factor_width, merge_into
 from gpu_regress.models.model import ORDER, REACH
-from gpu_regress.spec import Spec
+from gpu_regress.models.rolling import Rolling
 
 _LONGEST_RUN = 128  # windows: long enough that finding the middles costs little
 _RUN_ENTRIES = 2**21  # a run holds a factor for each of its windows
@@ -34,7 +34,7 @@ class Windows:
     runs: Array  # the first window of each run, then the count
 
     @classmethod
-    def of(cls, spec: Spec, batch: Batch, longest_run: int) -> "Windows":
+    def of(cls, options: Rolling, batch: Batch, longest_run: int) -> "Windows":
         """For a batch whose groups are sorted by `order`, with any missing values last."""
         xp, variables = batch.backend.xp, batch.whole.variables
         order = variables.get(ORDER)
@@ -43,7 +43,7 @@ class Windows:
         edges = xp.arange(batch.n_rows + 1)
         if order is not None and order.dtype.kind == "f":
             opens[:-1] |= xp.isnan(order)
-        if order is not None and spec.window is None:
+        if order is not None and options.window is None:
             distinct = opens.copy()
             distinct[1:-1] |= order[1:] != order[:-1]
             edges = xp.flatnonzero(distinct)
@@ -51,10 +51,10 @@ class Windows:
         series, window = xp.flatnonzero(opens), xp.arange(len(edges) - 1)
         owner = xp.cumsum(opens[:-1]) - 1
         first = opening = series[owner]
-        run_length: Array = min(spec.window or longest_run, longest_run)
-        if spec.window is not None:
-            first = xp.maximum(window - (spec.window - 1), opening)
-        if spec.span is not None:
+        run_length: Array = min(options.window or longest_run, longest_run)
+        if options.window is not None:
+            first = xp.maximum(window - (options.window - 1), opening)
+        if options.span is not None:
             ranks, reach = (
                 xp.fmax(variables[name][edges[:-1]], 0).astype(np.int64) for name in (ORDER, REACH)
             )

@@ -9,7 +9,7 @@ import numpy as np
 from gpu_regress.backends import Array, backend_of, host
 from gpu_regress.inference import goodness, ones
 from gpu_regress.inference.covariance import covariances, inverse_factors
-from gpu_regress.inference.distributions import t_p_values
+from gpu_regress.inference.distributions import f_p_values, t_p_values
 from gpu_regress.kernels.packed import OBSERVATIONS
 from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import inference_df
@@ -32,6 +32,11 @@ class Statistics:
         self.backend = backend_of(solution.flags, threads)
         self.cpu = host(threads)
         self.xp, self.n_terms = self.backend.xp, len(model.terms)
+
+    def __getitem__(self, name: str) -> Array:
+        """An array of the solution's or a statistic, by name."""
+        found = getattr(self.solution, name, None)
+        return getattr(self, name) if found is None else found
 
     def host(self, array: Array) -> np.ndarray:
         return self.backend.to_host(array)
@@ -148,8 +153,7 @@ class Statistics:
     @_lazy
     def adj_r_squared(self) -> Array:
         spent = (self.n_obs - self._has_intercept) / self.df_resid
-        defined = (self.df_resid > 0) & (self.model.spec.kind != "penalized")
-        return self.xp.where(defined, 1 - (1 - self.r_squared) * spent, np.nan)
+        return self.xp.where(self.df_resid > 0, 1 - (1 - self.r_squared) * spent, np.nan)
 
     @_lazy
     def df_model(self) -> Array:
@@ -162,16 +166,27 @@ class Statistics:
         return self.xp.where((sigma > 0) & (self.df_model > 0), ratio, np.nan)
 
     @_lazy
-    def log_likelihood(self) -> Array:
-        value = self.solution.log_likelihood
-        if value is None:
-            value = goodness.gaussian_log_likelihood(
-                self.solution.factors, self.residual_norm, self.xp
-            )
-        return self.xp.where(self.failed, np.nan, value)
+    def gaussian_likelihood(self) -> Array:
+        return goodness.gaussian_log_likelihood(self.solution.factors, self.residual_norm, self.xp)
 
-    def information_criterion(self, bayesian: bool) -> Array:
-        with self.backend.active():
-            penalty = self.xp.log(self.solution.factors[:, OBSERVATIONS]) if bayesian else 2
-            n_parameters = self.solution.rank + (not self.model.spec.fixed_dispersion)
-            return penalty * n_parameters - 2 * self.log_likelihood
+    @_lazy
+    def share_explained(self) -> Array:
+        return self.model.spec.estimator.share_explained(self)
+
+    def least_squares_metrics(self) -> dict[str, Array]:
+        columns = {"r_squared": self.r_squared, "adj_r_squared": self.adj_r_squared}
+        if self.model.spec.absorb:
+            columns["within_r_squared"] = self.within_r_squared
+        f_test = [self.host(each) for each in (self.f_statistic, self.df_model, self.df_resid)]
+        columns |= {"sigma": self.solution.sigma, "f_statistic": f_test[0]}
+        return columns | {"f_p_value": f_p_values(f_test[0], f_test[1], f_test[2], self.cpu)}
+
+    def likelihood_metrics(self, log_likelihood: Array) -> dict[str, Array]:
+        log_likelihood = self.xp.where(self.failed, np.nan, log_likelihood)
+        n_parameters = self.solution.rank + (not self.model.spec.estimator.fixed_dispersion)
+        log_n = self.xp.log(self.solution.factors[:, OBSERVATIONS])
+        return {
+            "log_likelihood": log_likelihood,
+            "aic": 2 * n_parameters - 2 * log_likelihood,
+            "bic": log_n * n_parameters - 2 * log_likelihood,
+        }

@@ -1,4 +1,4 @@
-"""Least squares on the window that ends at each row."""
+"""Fitting the windows of a batch."""
 
 from dataclasses import replace
 
@@ -14,8 +14,9 @@ from gpu_regress.kernels.solve import Solved
 from gpu_regress.models.factoring import empty_solved, factor_width
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import Ranges
+from gpu_regress.models.rolling import Rolling
+from gpu_regress.models.rolling.windows import Windows, longest_run
 from gpu_regress.models.solution import Solution
-from gpu_regress.models.windows import Windows, longest_run
 
 _ROLLED = ("factors", "n_rows", "residual_norm", "explained_norm", "fitted", "residual", "forecast")
 
@@ -35,11 +36,12 @@ def room_for_windows(model: Model, n_rows: int, backend: Backend) -> Solution:
     )
 
 
-def fit_windows(model: Model, batch: Batch, place: Array, results: Solution) -> None:
-    """Put the fits that end at each of the batch's rows at that row's `place` in the results."""
+def fit_windows(
+    options: Rolling, model: Model, batch: Batch, place: Array, results: Solution
+) -> None:
     backend, whole = batch.backend, model.design(batch, None)
     xp, terms, k = backend.xp, whole.n_terms, whole.n_responses
-    windows = Windows.of(model.spec, batch, longest_run(terms))
+    windows = Windows.of(options, batch, longest_run(terms))
     pivots = windows.edges[windows.runs]
     series_end = windows.series[xp.searchsorted(windows.series, windows.runs[:-1], side="right")]
     # Runs whose results lie side by side share an item, as in a panel that is sorted by date.

@@ -5,12 +5,33 @@ import numpy as np
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Design
 from gpu_regress.kernels import families
-from gpu_regress.models.glm import uses_observed_information
+from gpu_regress.kernels.influence import DIAGNOSTICS
+from gpu_regress.models.glm.fitting import uses_observed_information
 from gpu_regress.models.model import Model
 from gpu_regress.models.newton import family_of
+from gpu_regress.models.per_row import PREDICTIONS, BatchRows
 
 _WORK_PER_ROW = 20
 _FULL_LEVERAGE = 1 - 1e-6  # the factor has the weights of one step before the last
+
+
+def predict(rows: BatchRows, level: float) -> dict[str, Array]:
+    model, linear = rows.model, rows.linear_predictions(level, with_errors=True)
+    if family_of(model) is None:
+        return linear
+    eta = [linear[name] for name in PREDICTIONS[:4]]
+    columns = on_response_scale(model, *eta, backend=rows.batch.backend)
+    return dict(zip(PREDICTIONS, (*columns, linear["status"]), strict=True))
+
+
+def diagnose(rows: BatchRows) -> dict[str, Array]:
+    if family_of(rows.model) is None:
+        return rows.linear_influence(blank_failed=True)
+    fits, design = rows.solution, rows.design(with_response=True)
+    projection = rows.project_fitted_rows(design)
+    per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.deviance)
+    columns = influence(rows.model, design, projection, *map(rows.spread, per_fit))
+    return dict(zip(DIAGNOSTICS, columns, strict=True))
 
 
 def _evaluate(model: Model, eta: Array, y: Array, backend: Backend) -> Array:
@@ -70,7 +91,7 @@ def influence(
     per_sigma = xp.where(sigma > 0, 1 / sigma, np.nan)
     standard = xp.sign(residual) * xp.sqrt(deviance * odds) * per_sigma
     student = xp.sign(residual) * xp.sqrt(deviance + hat * pearson * odds)
-    if not model.spec.fixed_dispersion:
+    if not model.spec.estimator.fixed_dispersion:
         others = (total - deviance * odds) / (df - 1)
         student /= xp.sqrt(xp.where((df > 1) & (others > 0), others, np.nan))
     student = xp.where(sigma > 0, student, np.nan)

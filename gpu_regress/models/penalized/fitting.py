@@ -1,4 +1,6 @@
-"""The lasso, ridge, elastic net and non-negative least squares."""
+"""Shrinking the estimates, which needs only each fit's factor."""
+
+from functools import partial
 
 import numpy as np
 
@@ -11,19 +13,20 @@ from gpu_regress.kernels.shrink import shrink_estimates
 from gpu_regress.kernels.solve import RANK_DEFICIENT
 from gpu_regress.models.factoring import factor, solve
 from gpu_regress.models.model import Model, per_fit
-from gpu_regress.models.ols import fit_batch
+from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
+from gpu_regress.models.steps import fit_batch
 
 _WORK_PER_TERM_SQUARED = 10
 
 
-def fit_penalized(model: Model, batch: Batch) -> Solution:
-    return fit_batch(model, batch, _fit)
+def fit_penalized(options: Penalized, model: Model, batch: Batch) -> Solution:
+    return fit_batch(model, batch, partial(_fit, options))
 
 
-def _fit(model: Model, design: Design, drops: Array) -> Solution:
-    backend, spec, terms, constant = design.backend, model.spec, design.n_terms, design.constant
+def _fit(options: Penalized, model: Model, design: Design, drops: Array) -> Solution:
+    backend, terms, constant = design.backend, design.n_terms, design.constant
     xp, factors = backend.xp, factor(design)
     absent = _absent_levels(model, factors, design)
     if absent is not None:
@@ -39,16 +42,16 @@ def _fit(model: Model, design: Design, drops: Array) -> Solution:
         noise=drops,
     )
     total_norm = goodness.total_norm(factors, terms, constant, model.has_intercept, backend)
-    penalty, l1_ratio = spec.penalty or 0.0, spec.l1_ratio or 0.0
+    penalty, l1_ratio = options.penalty or 0.0, options.l1_ratio
     # Only without a penalty do collinear terms leave the solution in doubt.
     in_doubt = (solved.flags & RANK_DEFICIENT != 0) & (penalty == 0)
-    if penalty == 0 and not spec.positive:
+    if penalty == 0 and not options.positive:
         drops = xp.zeros((len(factors), terms + 1))
         drops[:, :terms] = xp.where(xp.isnan(solved.estimate), np.inf, 0.0)
     backend.launch(
         shrink_estimates,
         len(factors),
-        *(factors, terms, constant, spec.positive, penalty * l1_ratio, penalty * (1 - l1_ratio)),
+        *(factors, terms, constant, options.positive, penalty * l1_ratio, penalty * (1 - l1_ratio)),
         _total_weight(model, design, factors),
         xp.empty((0, terms + 1)) if drops is None else drops,
         solved,
@@ -63,7 +66,7 @@ def _fit(model: Model, design: Design, drops: Array) -> Solution:
     solved.flags[:] |= (in_doubt & (solved.flags & FAILED == 0)) * RANK_DEFICIENT
     solved.std_error[:], solved.sigma[:] = np.nan, np.nan
     n_rows = per_fit(xp.diff(design.batch.offsets), design)
-    return Solution(factors, *solved, n_rows, total_norm=total_norm, log_likelihood=solved.sigma)
+    return Solution(factors, *solved, n_rows, total_norm=total_norm)
 
 
 def _absent_levels(model: Model, factors: Array, design: Design) -> Array:

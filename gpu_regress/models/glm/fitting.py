@@ -1,29 +1,53 @@
 """Generalised linear models: from the end of the iterations to a solution."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from gpu_regress.backends import Array
+from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.design import Batch, Columns, Design
+from gpu_regress.data.frames import Frame
 from gpu_regress.data.table import Column
+from gpu_regress.data.values import Values
+from gpu_regress.formula.expression import Factor
+from gpu_regress.formula.inputs import evaluate
 from gpu_regress.inference import goodness
 from gpu_regress.inference.covariance import inverse_factors, row_norms
 from gpu_regress.kernels import families, reweigh
 from gpu_regress.kernels.packed import COUNTS
 from gpu_regress.kernels.solve import EXACT_FIT, SATURATED, SEPARATED, TOO_FEW_ROWS
 from gpu_regress.models.factoring import factor
+from gpu_regress.models.glm import Glm
 from gpu_regress.models.model import Model
 from gpu_regress.models.newton import Iteration, family_of
-from gpu_regress.models.ols import add_covariance, fail, fit_batch, fit_plainly, least_squares
+from gpu_regress.models.option_columns import refuse_rows
 from gpu_regress.models.separation import unidentified_terms
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED, PARTLY_SEPARATED
+from gpu_regress.models.steps import add_covariance, fail, fit_batch, fit_plainly, least_squares
 
 
 def uses_observed_information(model: Model) -> bool:
     """A sandwich's bread is the observed information, which is right under any variance."""
     return model.spec.cov != "classical"
+
+
+def check_responses(
+    family: str, responses: Sequence[Factor], frame: Frame, variables: Mapping[str, Values]
+) -> None:
+    """An infinite response is no such mistake: it fails its own group."""
+    if family == "gaussian":
+        return
+    for response in responses:
+        leaves = [name for name in variables if name in response.node.columns or name[0] == "\0"]
+        y = evaluate(response.node, {name: variables[name] for name in leaves})
+        if family == "binomial":
+            bad, rule = (y < 0) | (y > 1), "from 0 to 1 (a share, with the trials as `weights`)"
+        else:
+            bad, rule = (y < 0, "0 or more") if family == "poisson" else (y <= 0, "more than 0")
+        rule = f"The {family} response {response.name!r} must be {rule}"
+        refuse_rows(bad & backend_of(y).xp.isfinite(y), y, frame, rule)
 
 
 def fit_glm(model: Model, batch: Batch) -> Solution:
@@ -60,7 +84,7 @@ def _fit_iteratively(model: Model, design: Design, drops: Array) -> Solution:
         _keep_identified(design, state, solution)
     failed, flags = solution.flags & FAILED != 0, solution.flags
 
-    if model.spec.fixed_dispersion:
+    if model.spec.estimator.fixed_dispersion:
         # Only a sandwich needs residuals.
         flags &= ~(EXACT_FIT | SATURATED * (model.spec.cov == "classical"))
         sigma = xp.ones(len(flags))
@@ -78,7 +102,7 @@ def _fit_iteratively(model: Model, design: Design, drops: Array) -> Solution:
 
     deviance = xp.where(failed, np.nan, xp.maximum(state.totals[:, reweigh.DEVIANCE_SUM], 0.0))
     log_likelihood = state.opening[:, reweigh.SATURATED_SUM] - deviance / 2
-    if not model.spec.fixed_dispersion:
+    if not model.spec.estimator.fixed_dispersion:
         log_likelihood = xp.where(sigma > 0, _gamma_likelihood(state, deviance), np.nan)
     null_deviance = xp.where(failed, np.nan, xp.maximum(_null_deviance(model, design, state), 0.0))
     return replace(
@@ -129,7 +153,8 @@ def _null_deviance(model: Model, design: Design, state: Iteration) -> Array:
         return xp.where(null.flags == 0, null.totals[:, reweigh.DEVIANCE_SUM], np.nan)
     if model.has_intercept:
         # This deviance is the same under any link, so the plainest will do.
-        link = {"binomial": "logit"}.get(model.spec.family or "", "log")
-        state.model = replace(model, spec=replace(model.spec, link=link))
+        glm = Glm.of(model)
+        plainest = replace(glm, link="logit" if glm.family == "binomial" else "log")
+        state.model = replace(model, spec=replace(model.spec, estimator=plainest))
     state.aim_at_mean(xp.ones(design.n_fits, bool))
     return state.weigh(None)[:, reweigh.DEVIANCE_SUM]

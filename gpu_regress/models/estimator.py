@@ -1,0 +1,147 @@
+"""What a model declares about itself. Everything else asks it, and nothing tests its name.
+
+This module, the registry and each model's class import no numerical library, because `--help` is
+made from them. So a model imports its numerical code inside its methods.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+
+from gpu_regress.spec import Options
+
+if TYPE_CHECKING:
+    from gpu_regress.backends import Array, Backend
+    from gpu_regress.data.design import Batch
+    from gpu_regress.data.frames import Frame
+    from gpu_regress.data.values import Values
+    from gpu_regress.formula.parse import Formula
+    from gpu_regress.models.model import Model
+    from gpu_regress.models.per_row import BatchRows
+    from gpu_regress.models.solution import Solution
+    from gpu_regress.models.statistics import Statistics
+
+# What only some fits have, by the names that `Fit` gives them.
+Method = Literal[
+    "adjust",
+    "anova",
+    "diagnostics",
+    "fama_macbeth",
+    "optimum",
+    "predict",
+    "r_squared",
+    "test",
+    "vcov",
+]
+# Those that solving a factor can give.
+SOLVER_STATUSES = ("ok", "non_finite", "too_few_rows", "saturated", "rank_deficient", "exact_fit")
+
+
+class Cost(NamedTuple):
+    """What fitting takes, for choosing a backend and the size of a batch."""
+
+    passes: int  # roughly how often the rows are factored
+    copies: int = 0  # of the design, held at once
+    matrices: int = 0  # of terms × terms, for each fit
+    streams: bool = False  # whether a group can be read a piece at a time
+
+
+class Goodness(NamedTuple):
+    """How to tell how good a fit is."""
+
+    label: str  # of the share that `Estimator.share_explained` gives
+    column: str  # the statistic or extra that closes the wide table
+
+
+class Estimator(Options, ABC):
+    """A frozen dataclass whose fields are the model's own options, each made by `option`."""
+
+    name: ClassVar[str]
+    methods: ClassVar[frozenset[Method]] = frozenset()  # any other is refused
+    statuses: ClassVar[tuple[str, ...]]  # the keys of `STATUSES` that a fit can have
+    goodness: ClassVar[Goodness]
+    per_window: ClassVar[bool] = False  # a fit for the window that ends at each row
+    is_linear: ClassVar[bool]  # the response is the linear predictor plus noise
+    # Whether only an intercept may take up a shift of the columns, not dummies that add up to 1.
+    shifts_only_intercept: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """Such as "Poisson GLM, log link"."""
+
+    @property
+    @abstractmethod
+    def cost(self) -> Cost: ...
+
+    @abstractmethod
+    def fit(self, model: Model, batch: Batch) -> Solution:
+        """The fits of a batch's groups, in order."""
+
+    @abstractmethod
+    def metrics(self, stats: Statistics) -> dict[str, Array]:
+        """The columns of `Fit.metrics` between the counts and the status."""
+
+    @abstractmethod
+    def share_explained(self, stats: Statistics) -> Array:
+        """Of each fit's variation in the response."""
+
+    def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
+        """The columns `PREDICTIONS`, if "predict" is among `methods`."""
+        raise NotImplementedError
+
+    def diagnose(self, rows: BatchRows) -> dict[str, Array]:
+        """The columns `DIAGNOSTICS`, if "diagnostics" is among `methods`."""
+        raise NotImplementedError
+
+    @property
+    def has_inference(self) -> bool:
+        """Whether it has standard errors and p-values."""
+        return "adjust" in self.methods
+
+    @property
+    def fixed_dispersion(self) -> bool:
+        """Whether the variance is known from the mean, so that statistics are z rather than t."""
+        return False
+
+    @property
+    def subtracts_offset(self) -> bool:
+        """Whether the design's response has the offset taken from it."""
+        return self.is_linear
+
+    def default_min_obs(self, n_terms: int) -> int:
+        return 1
+
+    def check_formula(self, formula: Formula) -> None:
+        """Refuse a formula that has no meaning for this model."""
+
+    def check_frame(self, formula: Formula, frame: Frame) -> None:
+        """Refuse columns of the wrong kind, before they are read."""
+
+    def check_responses(
+        self, formula: Formula, frame: Frame, variables: Mapping[str, Values]
+    ) -> None:
+        """Refuse responses that are out of range."""
+
+
+class WindowEstimator(Estimator):
+    """One with a fit for each row. Results are many, so each batch writes its own in place."""
+
+    per_window = True
+    window: int | None  # how many rows a window has
+    span: float | str | None  # or how far back it reaches; with neither, it expands
+
+    @abstractmethod
+    def room(self, model: Model, n_rows: int, backend: Backend) -> Solution:
+        """Results for `fit_into` to fill in."""
+
+    @abstractmethod
+    def fit_into(self, model: Model, batch: Batch, place: Array, results: Solution) -> None:
+        """Put the fits that end at each of the batch's rows at that row's `place` in `results`."""
+
+    def fit(self, model: Model, batch: Batch) -> Solution:
+        results = self.room(model, batch.n_rows, batch.backend)
+        self.fit_into(model, batch, batch.backend.xp.arange(batch.n_rows), results)
+        return results

@@ -1,0 +1,64 @@
+"""Ordinary and weighted least squares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, get_args
+
+from gpu_regress.errors import RegressError
+from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness, Method
+from gpu_regress.models.standard_errors import StandardErrors
+from gpu_regress.spec import Use, option
+
+if TYPE_CHECKING:
+    from gpu_regress.backends import Array
+    from gpu_regress.data.design import Batch
+    from gpu_regress.models.model import Model
+    from gpu_regress.models.per_row import BatchRows
+    from gpu_regress.models.solution import Solution
+    from gpu_regress.models.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class Ols(StandardErrors, Estimator):
+    absorb: tuple[str, ...] = option("COLUMN", "Fixed effects; repeat for more.", (), Use.EFFECT)
+
+    name = "ols"
+    title = "Least squares"
+    methods = frozenset(get_args(Method))
+    statuses = (*SOLVER_STATUSES, "baseline_absent", "not_converged")
+    goodness = Goodness("R-squared", "r_squared")
+    is_linear = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.absorb) > 1 and self.cov in ("HC2", "HC3"):
+            raise RegressError(
+                f"cov={self.cov!r} needs leverages, which are not known with several absorbed "
+                "effects. Use 'HC1' or 'cluster', or move an effect into the formula with C()."
+            )
+
+    @property
+    def cost(self) -> Cost:
+        absorbing = Cost(passes=1 + 10 * len(self.absorb), copies=3)
+        return self.with_errors(absorbing if self.absorb else Cost(passes=1, streams=True))
+
+    def fit(self, model: Model, batch: Batch) -> Solution:
+        from gpu_regress.models.ols.fitting import fit_ols
+
+        return fit_ols(model, batch)
+
+    def metrics(self, stats: Statistics) -> dict[str, Array]:
+        return stats.least_squares_metrics() | stats.likelihood_metrics(stats.gaussian_likelihood)
+
+    def share_explained(self, stats: Statistics) -> Array:
+        return stats.r_squared
+
+    def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
+        # The uncertainty of the effects themselves is known only for one, with classical errors.
+        known = not self.absorb or (len(self.absorb) == 1 and self.cov == "classical")
+        return rows.linear_predictions(level, with_errors=known)
+
+    def diagnose(self, rows: BatchRows) -> dict[str, Array]:
+        # With several effects, leverages are not known.
+        return rows.residuals() if len(self.absorb) > 1 else rows.linear_influence()

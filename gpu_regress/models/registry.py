@@ -1,0 +1,23 @@
+"""The models, by name."""
+
+from typing import Any
+
+from gpu_regress.errors import RegressError
+from gpu_regress.models.estimator import Estimator
+from gpu_regress.models.glm import Glm
+from gpu_regress.models.ols import Ols
+from gpu_regress.models.penalized import Penalized
+from gpu_regress.models.rolling import Rolling
+from gpu_regress.spec import Spec, one_of
+
+MODELS: dict[str, type[Estimator]] = {model.name: model for model in (Ols, Glm, Penalized, Rolling)}
+
+
+def spec_of(formula: str, kind: str, **options: Any) -> Spec:
+    """From the shared options and the model's own together, as `Spec.options` gives them."""
+    model = MODELS[one_of("model", kind, MODELS)]
+    own = {name: options.pop(name) for name in model.declared() if name in options}
+    for name in options:
+        if name not in Spec.declared():
+            raise RegressError(f"`{name}` does not apply to {model.name} models.")
+    return Spec(formula, model(**own), **options)
