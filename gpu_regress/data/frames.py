@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sized
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import narwhals as nw
@@ -12,7 +12,14 @@ import pyarrow as pa
 
 from gpu_regress.backends import as_array, is_on_device
 from gpu_regress.data.periods import PandasType
-from gpu_regress.data.values import Values, from_arrow, from_sequence, to_arrow
+from gpu_regress.data.values import (
+    Values,
+    from_arrow,
+    from_sequence,
+    short_float_type,
+    to_arrow,
+    to_numbers,
+)
 from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError, unknown_column
 
@@ -56,8 +63,9 @@ def _as_pandas_type(column: pa.ChunkedArray, kind: Any) -> Any:
     if isinstance(kind, pd.CategoricalDtype):
         labels = kind.categories
         labels = labels.astype(str) if labels.dtype.name.startswith(_LABELLED) else labels
-        found = column.to_pandas().astype("category").array
-        codes = np.append(labels.get_indexer(found.categories), -1)[found.codes]
+        found = column.combine_chunks().dictionary_encode()  # whole, it would lose a time zone
+        places = np.append(labels.get_indexer(found.dictionary.to_pandas()), -1)
+        codes = places[found.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
         return pd.Categorical.from_codes(codes, dtype=kind)
     if kind.name.startswith("period"):
         return column.to_pandas().astype(object).astype(kind)
@@ -106,6 +114,15 @@ class Frame:
                 raise unknown_column(name, self.names, self.note_on_names)
             if self._repeated and self.names.count(name) > 1:
                 raise RegressError(f"The data has more than one column called {name!r}.")
+
+    def in_float64(self) -> "Frame":
+        """With its short floats widened."""
+
+        def read(name: str) -> Values:
+            values = self[name]
+            return to_numbers(values).astype(np.float64) if short_float_type(values) else values
+
+        return replace(self, read=read, _columns={})
 
     def flavor(self, keys: Collection[str]) -> Flavor:
         types = {key: self.native_type(key) for key in keys} if self.native_type else {}

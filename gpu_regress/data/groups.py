@@ -26,9 +26,7 @@ class Groups:
     variables: Variables
     offsets: Array
     keys: pa.Table | None  # sorted; `None` for a stack, whose groups are numbered from 0
-    order: Array | None = (
-        None  # the stored group of each key; `None` if they are in key order
-    )
+    order: Array | None = None  # the stored group of each key; `None` if they are in key order
     size: int | None = None  # of each group of a stack
 
     def __len__(self) -> int:

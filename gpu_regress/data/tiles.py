@@ -19,9 +19,7 @@ class Tiles:
     edges: Array
     owner: Array
     order: Array  # the tiles, with equal lengths near each other so that lanes finish together
-    first: Array | None = (
-        None  # each group's first tile, then the count; `None` if none is split
-    )
+    first: Array | None = None  # each group's first tile, then the count; `None` if none is split
     wanted: Array | None = None  # a mask of the groups whose tiles are in `order`; `None` for all
     _pairings: list[Array] = field(default_factory=list, repr=False)  # found once, and shared
 

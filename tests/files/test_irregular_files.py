@@ -128,14 +128,15 @@ def test_rows_go_on_after_a_blank_line(fit):
     assert_d0(fit(noted, by=None))
 
 
-def test_sums_under_a_sheet(tmp_path):
+@pytest.mark.parametrize("label", ["Average", "N"])
+def test_sums_under_a_sheet(label, tmp_path):
     pytest.importorskip("python_calamine")
     book, path = pytest.importorskip("openpyxl").Workbook(), tmp_path / "data.xlsx"
     rows = [["run", "x", "y"], [1, 1, 1], [2, 2, 3], [], [3, 3, 2], [4, 4, 4], []]
-    for row in (*rows, ["Average", 2.5, 2.5], ["Maximum", 4, 4]):
+    for row in (*rows, [label, 4, 4], ["Maximum", 4, 4]):
         book.active.append(row)
     book.save(path)
-    with pytest.warns(UserWarning, match=r"sheet 'Sheet'.*line 8 \('Average"):
+    with pytest.warns(UserWarning, match=rf"sheet 'Sheet'.*line 8 \('{label}"):
         assert_d0(gr.ols("y ~ x", path))
     assert_d0(gr.ols("y ~ x", gr.Files(path, last_line=6)))
 
@@ -149,6 +150,11 @@ def test_row_names_as_r_writes_them(separator, quote, fit):
         warnings.simplefilter("always")
         assert_clean(fit(content, "y ~ ."))
     assert bool(caught) == (separator == "," and not quote)
+
+
+def test_r_may_leave_the_last_column_empty(fit):
+    rows = "".join(f'"{at}",{row},\n' for at, row in enumerate(D0.split()[1:], 1))
+    assert_d0(fit('"x","y","note"\n' + rows, by=None))
 
 
 def test_r_writes_a_single_column(fit):
@@ -256,6 +262,20 @@ def test_keys_from_text_match_typed_ones(written, typed, fit, tmp_path):
     if written[0] > "2":  # the others are read as numbers there
         found = fit(content, "y ~ x + C(g)", None).predict(tmp_path / "new.parquet")
         np.testing.assert_allclose(found.fitted, [4, 2.75, np.nan])
+
+
+@pytest.mark.parametrize("keys", [[date(2020, 1, 1), date(2020, 2, 1)], [0.5, 1.0], [False, True]])
+def test_a_fit_with_typed_keys_knows_its_rows_in_a_text_file(keys, tmp_path):
+    data = pd.DataFrame({"g": np.repeat(keys, 4), "x": [1, 2, 3, 4] * 2, "y": [1, 3, 2, 4] * 2})
+    data.to_csv(tmp_path / "rows.csv")
+    found = gr.ols("y ~ x", data, by="g").diagnostics(tmp_path / "rows.csv")
+    np.testing.assert_allclose(found.fitted, 0.5 + 0.8 * data.x)
+
+
+def test_a_category_of_zoned_times_keeps_its_labels():
+    days = pd.to_datetime(["2020-01-01", "2020-07-01", None]).tz_localize("Europe/Paris")
+    data = pd.DataFrame({"g": days.astype("category"), "y": [1.0, 2, 3]})
+    pd.testing.assert_series_equal(gr.ols("y ~ 1", data, by="g").metrics().g, data.g)
 
 
 def test_a_value_with_two_spellings_matches_neither(fit):

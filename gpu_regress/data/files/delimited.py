@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import re
 import warnings
 import zipfile
 import zlib
@@ -127,7 +128,9 @@ class DelimitedReader(Reader):
         """Allow for R's row names, and for a separator that ends only the header or the rows."""
         width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(names)
         spare = chain(names[width:], *(row[len(names) :] for row in rows))
-        if not any(map(str.strip, spare)):
+        # R quotes the numbers of its rows, and may leave the last column empty.
+        numbered = width == len(names) + 1 and re.match(r'"1".[^"]', head[self._skipped])
+        if not (numbered or any(map(str.strip, spare))):
             return (names + [""] * width)[:width]
         if any(len(row) != len(names) + 1 for row in rows) or len({r[0] for r in rows}) < len(rows):
             return names

@@ -9,7 +9,7 @@ from gpu_regress.data.files.numbers import MISSING
 
 _NUMBER = re.compile(r"\W*\d[\d.,'’\s/:T-]*(?:[eE][-+]?\d+)?\W*|(?i:[-+]?inf(?:inity)?)")  # or date
 _SUMS = "(?:grand |sub)?totals?|averages?|means?|median|maximum|minimum|variance|standard deviation"
-_SUMS_OR_NAMES = r"sum|avg|max|min|count|sd|std|std?\.? ?dev"  # of a person, a state or a stock
+_SUMS_OR_NAMES = r"sum|avg|max|min|count|sd|std|std?\.? ?dev|^n$"  # of a person, a state or a stock
 _SUMMARY = re.compile(rf"(?i)\b(?:{_SUMS}|{_SUMS_OR_NAMES})\b")
 _SURELY_SUMMARY = re.compile(rf"(?i)\W*(?:{_SUMS})\W*")
 _ROWS, _COLUMNS = 16, 64  # that show a table's shape
