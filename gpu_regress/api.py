@@ -14,9 +14,9 @@ from gpu_regress.execution.sources import MemorySource, Source
 from gpu_regress.fit.fit import Fit
 from gpu_regress.formula.expression import Factor, Node
 from gpu_regress.formula.parse import MOST_TERMS, Formula, too_many_terms
-from gpu_regress.models.glm import Family, Link
+from gpu_regress.inference.cov_types import Cov
+from gpu_regress.models.glm.families import FamilyName, LinkName
 from gpu_regress.models.registry import spec_of
-from gpu_regress.models.standard_errors import Cov
 from gpu_regress.spec import Spec, column_names
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -98,8 +98,8 @@ def glm(
     formula: str,
     data: Any,
     *,
-    family: Family = "gaussian",
-    link: Link | None = None,
+    family: FamilyName = "gaussian",
+    link: LinkName | None = None,
     offset: str | None = None,
     by: Names = None,
     weights: str | None = None,

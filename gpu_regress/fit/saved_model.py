@@ -10,13 +10,13 @@ import pyarrow as pa
 from gpu_regress.formula.coding import code_terms
 from gpu_regress.formula.expression import (
     ARITHMETIC,
-    GROUP_FUNCTIONS,
     MATH_FUNCTIONS,
     TESTS,
     Factor,
     Node,
 )
 from gpu_regress.formula.parse import Formula
+from gpu_regress.formula.transforms import STATE_SIZE, TRANSFORMS
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import Model
 from gpu_regress.models.registry import MODELS, spec_of
@@ -26,7 +26,7 @@ from gpu_regress.spec import Spec
 # The operations that a saved formula may name, and how many arguments each takes.
 _ARGUMENTS = {
     **dict.fromkeys(("column", "number", "text_test"), 0),
-    **dict.fromkeys((*MATH_FUNCTIONS, *GROUP_FUNCTIONS, "negative"), 1),
+    **dict.fromkeys((*MATH_FUNCTIONS, *TRANSFORMS, "negative"), 1),
     **dict.fromkeys((*ARITHMETIC.values(), *TESTS.values()), 2),
 }
 
@@ -90,7 +90,7 @@ def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
 def check_solution(model: Model, solution: Solution) -> None:
     p = len(model.terms)
     shapes = {"estimate": (p,), "std_error": (p,), "meat": (p, p)}
-    shapes["moments"] = (len(model.group_nodes), 2)
+    shapes["moments"] = (len(model.group_nodes), STATE_SIZE)
     shapes["first_level"] = (len(model.contrasted),)
     if not model.spec.estimator.per_window:
         shapes["factors"] = (factor_width(p),)

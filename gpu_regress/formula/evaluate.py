@@ -1,6 +1,6 @@
 """Computing expressions and design columns, against either array namespace."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.table import Column
-from gpu_regress.formula.coding import Coding, DesignColumn, Indicator
-from gpu_regress.formula.expression import GROUP_FUNCTIONS, TESTS, Factor, Node
+from gpu_regress.formula.coding import DesignColumn, Indicator
+from gpu_regress.formula.expression import TESTS, Factor, Node
 
 
 def text_test_variable(node: Node) -> str:
@@ -25,23 +25,18 @@ def short_test_variable(node: Node) -> str:
 class Evaluator:
     """Evaluates against one set of rows, computing what is shared only once.
 
-    `moments(node)` gives, for a `center` or `scale` node, each row's mean and divisor.
+    `state(node)` gives what a transform has learnt, for the group of each row.
     """
 
     def __init__(
         self,
         variables: Mapping[str, Array],
         xp: Any,
-        moments: Callable[[Node], tuple[Array, Array]] | None = None,
+        state: Callable[[Node], Sequence[Array]] = lambda _: (),
         dtype: Any = np.float64,
     ) -> None:
-        self._variables, self._xp, self._moments = variables, xp, moments
-        self._dtype = dtype
+        self._variables, self._xp, self.state, self._dtype = variables, xp, state, dtype
         self._known: dict[Any, Array] = {}
-
-    def moments(self, node: Node) -> tuple[Array, Array]:
-        assert self._moments is not None
-        return self._moments(node)
 
     def values(self, node: Node) -> Array:
         """A bare column comes back as it is stored; anything else is computed in `dtype`."""
@@ -61,9 +56,8 @@ class Evaluator:
         if node.operation in TESTS.values() and short_test_variable(node) in self._variables:
             return self._variables[short_test_variable(node)].astype(self._dtype)
         arguments = [self._compute(argument) for argument in node.arguments]
-        if node.operation in GROUP_FUNCTIONS:
-            mean, divisor = self.moments(node)
-            return (arguments[0] - mean) / divisor
+        if node.transform:
+            return node.transform.apply(arguments[0], self.state(node))
         if node.operation == "power" and node.arguments[1] == Node("number", value=2.0):
             return arguments[0] * arguments[0]
         result = getattr(xp, node.operation)(*arguments)
@@ -105,6 +99,3 @@ class Evaluator:
         return (
             Column(values, *self._cell(column.indicators)) if column.indicators else Column(values)
         )
-
-    def terms(self, coding: Coding) -> list[Column]:
-        return [self.column(column) for column in coding.columns]

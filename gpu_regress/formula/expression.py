@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from gpu_regress.errors import RegressError
+from gpu_regress.formula.transforms import TRANSFORMS, Transform
 
 MATH_FUNCTIONS = ("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "sin", "cos")
-GROUP_FUNCTIONS = ("center", "scale")
 ARITHMETIC = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -66,6 +66,14 @@ class Node:
         yield self
 
     @property
+    def transform(self) -> Transform | None:
+        return TRANSFORMS.get(self.operation)
+
+    @property
+    def uses_other_rows(self) -> bool:
+        return any(node.transform for node in self.walk())
+
+    @property
     def columns(self) -> list[str]:
         leaves = [node for node in self.walk() if node.operation in ("column", "text_test")]
         return [leaf.value if leaf.operation == "column" else leaf.value[0] for leaf in leaves]
@@ -88,6 +96,11 @@ class Factor:
     def column(self) -> str | None:
         """The column's name, if the factor is nothing more."""
         return self.node.value if self.node.operation == "column" else None
+
+
+def refuse_transforms(factors: Iterable[Factor], reason: str) -> None:
+    for name in (factor.name for factor in factors if factor.node.uses_other_rows):
+        raise RegressError(f"{name} {reason}: it uses the whole group. Use the plain column.")
 
 
 def parse_factor(text: str) -> Factor:
@@ -126,7 +139,7 @@ class _Parser:
         tree = self.tree
         if isinstance(tree, ast.Call) and ast.unparse(tree.func) == "C" and tree.args:
             node, baseline = self.node(tree.args[0]), self.baseline(tree)
-            if any(part.operation in GROUP_FUNCTIONS for part in node.walk()):
+            if node.uses_other_rows:
                 raise self.refusal("a category's levels cannot depend on the group")
             factor = Factor(self.show(tree), node, True, baseline)
         else:
@@ -204,9 +217,9 @@ class _Parser:
         name = re.sub(r"^(np|numpy)\.", "", written)
         if written == "C":
             raise self.refusal("C() takes a column and stands alone; join it to others with ':'")
-        if name not in MATH_FUNCTIONS and written not in ("I", *GROUP_FUNCTIONS):
+        if name not in MATH_FUNCTIONS and written not in ("I", *TRANSFORMS):
             way_round = _WAYS_ROUND.get(written, "compute it as a column of the data first")
-            functions = ", ".join(("I", "C", *MATH_FUNCTIONS, *GROUP_FUNCTIONS))
+            functions = ", ".join(("I", "C", *MATH_FUNCTIONS, *TRANSFORMS))
             raise self.refusal(f"{written}() is not one of {functions}; {way_round}")
         if len(call.args) != 1 or call.keywords:
             raise self.refusal(f"{written}() takes exactly one argument")

@@ -22,7 +22,7 @@ from gpu_regress.data.values import (
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.coding import Category
 from gpu_regress.formula.evaluate import Evaluator, short_test_variable, text_test_variable
-from gpu_regress.formula.expression import GROUP_FUNCTIONS, TESTS, Factor, Node
+from gpu_regress.formula.expression import TESTS, Factor, Node
 
 MOST_LEVELS = 500
 UNSEEN_LEVEL = -1
@@ -63,9 +63,7 @@ def numeric_variables(nodes: Iterable[Node], frame: Frame, backend: Backend) -> 
 
 def _short_type(test: Node, frame: Frame) -> type | None:
     """The widest type of a comparison's columns, if they all hold short floats."""
-    if test.operation.startswith("logical") or any(
-        node.operation in GROUP_FUNCTIONS for node in test.walk()
-    ):
+    if test.operation.startswith("logical") or test.uses_other_rows:
         return None
     types = {short_float_type(frame[name]) for name in test.columns}
     return np.result_type(*types).type if types and None not in types else None

@@ -5,47 +5,41 @@ import numpy as np
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
 from gpu_regress.data.folding import Folding, edges_of, padded, runs_in
+from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.kernels import scores
 from gpu_regress.kernels.edge_windows import sum_edge_windows
 
-_METHODS = {"HC2": scores.HC2, "HC3": scores.HC3, "cluster": scores.CLUSTER, "HAC": scores.BARTLETT}
 _WINDOWS_PER_PIECE = 64
 
 
 def robust_meat(
-    design: Design, factors: Array, sigma: Array, n_obs: Array, rank: Array, cov: str, lags: int
+    design: Design, factors: Array, sigma: Array, n_obs: Array, rank: Array, covariance: Covariance
 ) -> tuple[Array, Array]:
     """M for each fit, and its number of clusters. M is NaN where the estimator does not exist.
 
-    For `cluster` and `HAC` the rows are sorted, and the design's extra column holds any codes.
+    The rows are sorted as the covariance asks, and the design's extra column holds any such codes.
     """
     xp, terms = design.backend.xp, design.n_terms
-    totals = _sum_products(design, factors, sigma, _METHODS.get(cov, scores.PLAIN), lags)
+    totals = _sum_products(design, factors, sigma, covariance)
     n_runs = totals[:, terms * terms].copy()
     df_resid = xp.where(n_obs > rank, n_obs - rank, np.nan)
-    correction = xp.ones(len(totals))
-    if cov == "HC1":
-        correction = n_obs / df_resid
-    elif cov == "HAC":
-        correction = xp.where(n_runs > 1, n_obs / df_resid / (lags + 1), np.nan)
-    elif cov == "cluster":
-        correction = xp.where(n_runs > 1, n_runs / (n_runs - 1) * (n_obs - 1) / df_resid, np.nan)
+    correction = covariance.correction(n_obs, df_resid, n_runs, xp)
     return (totals[:, : terms * terms] * correction[:, None]).reshape(-1, terms, terms), n_runs
 
 
-def _sum_products(design: Design, factors: Array, sigma: Array, method: int, lags: int) -> Array:
+def _sum_products(design: Design, factors: Array, sigma: Array, covariance: Covariance) -> Array:
     """For each fit, what `sum_score_products` gives for a tile."""
     backend, terms, k = design.backend, design.n_terms, design.n_responses
-    xp, tiles = backend.xp, design.tiles
+    xp, tiles, lags = backend.xp, design.tiles, covariance.reach
     has_extra = design.batch.piece_rows is None and design.columns.extra is not None
     first_end, n_ends = xp.empty(0, np.int64), 0
-    if tiles.first is not None and method in (scores.CLUSTER, scores.BARTLETT):
+    if tiles.first is not None and covariance.sorted_by:
         is_split = xp.diff(tiles.first)[tiles.owner] > 1
         first_end = edges_of(xp.minimum(xp.diff(tiles.edges), 2 * lags + 2) * is_split, backend)
         n_ends = int(first_end[-1])
     ends = xp.zeros((k * n_ends, padded(terms + 2, backend)))
     totals = design.per_tile(padded(terms * terms + 1, backend), zeroed=tiles.first is not None)
-    sizes = (terms, design.block_rows, method, lags)
+    sizes = (terms, design.block_rows, covariance.method, lags)
     design.launch(
         scores.sum_score_products, *sizes, has_extra, factors, sigma, first_end, ends, totals
     )

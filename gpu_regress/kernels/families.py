@@ -19,19 +19,12 @@ from gpu_regress.kernels.language import (
     sqrt,
     where,
 )
+from gpu_regress.kernels.model_codes import BINOMIAL, GAMMA, INVERSE, LOG, LOGIT, POISSON, PROBIT
 
-LOGIT, PROBIT, POISSON, GAMMA_LOG, GAMMA_INVERSE = range(5)
-FAMILIES = {
-    ("binomial", "logit"): LOGIT,
-    ("binomial", "probit"): PROBIT,
-    ("poisson", "log"): POISSON,
-    ("gamma", "log"): GAMMA_LOG,
-    ("gamma", "inverse"): GAMMA_INVERSE,
-}
 # The rows that `evaluate_family` writes. All but the first two are for a prior weight of 1.
 MEAN, SLOPE, DEVIANCE, PEARSON, WEIGHT = range(5)
 
-# Further out, a row's weight would vanish and take the row with it.
+# Means are held at these predictors. Further out a row's weight would underflow, and drop the row.
 FARTHEST, FARTHEST_PROBIT = 300.0, 25.0
 ROOT_TWO_PI = 2.5066282746310002
 
@@ -42,32 +35,29 @@ def times_log(x: Lanes) -> Lanes:
     return where(inside, x * log(x), 0.0) if any_lane(inside) else 0.0
 
 
-def starting_predictor(family: int, y: Lanes, trials: Lanes) -> Lanes:
+def starting_predictor(variance: int, link: int, y: Lanes, trials: Lanes) -> Lanes:
     """Near the response, as R starts."""
-    if family == POISSON:
-        return log(y + 0.1)
-    if family == GAMMA_LOG:
-        return log(y)
-    if family == GAMMA_INVERSE:
-        return 1.0 / y
-    odds = (trials * y + 0.5) / (trials * (1.0 - y) + 0.5)
-    return log(odds) * (0.6 if family == PROBIT else 1.0)
+    if variance == BINOMIAL:
+        odds = (trials * y + 0.5) / (trials * (1.0 - y) + 0.5)
+        return log(odds) * (0.6 if link == PROBIT else 1.0)
+    mean = y + 0.1 if variance == POISSON else y
+    return 1.0 / mean if link == INVERSE else log(mean)
 
 
-def boundary_side(family: int, y: Lanes) -> Lanes:
+def boundary_side(variance: int, y: Lanes) -> Lanes:
     """1 or -1 where the row's likelihood keeps rising as `eta` goes that way; else 0."""
-    return where(y == 0.0, -1.0, where((y == 1.0) & (family <= PROBIT), 1.0, 0.0))
+    return where(y == 0.0, -1.0, where((y == 1.0) & (variance == BINOMIAL), 1.0, 0.0))
 
 
-def mean_of(family: int, eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+def mean_of(variance: int, link: int, eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """The mean, one minus it without cancellation, and its derivative."""
-    if family == GAMMA_INVERSE:
+    if link == INVERSE:
         mean = 1.0 / eta
         return mean, 1.0 - mean, -mean * mean
-    if family >= POISSON:
-        mean = exp(max(eta, -FARTHEST) if family == POISSON else eta)
+    if link == LOG:
+        mean = exp(max(eta, -FARTHEST) if variance == POISSON else eta)
         return mean, 1.0 - mean, mean
-    if family == LOGIT:
+    if link == LOGIT:
         odds = exp(-min(abs(eta), FARTHEST))
         small = odds / (1.0 + odds)
         slope = small * (1.0 - small)
@@ -77,9 +67,9 @@ def mean_of(family: int, eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     return where(eta < 0.0, small, 1.0 - small), where(eta < 0.0, 1.0 - small, small), slope
 
 
-def binomial_deviance(family: int, y: Lanes, eta: Lanes, small: Lanes) -> Lanes:
+def binomial_deviance(link: int, y: Lanes, eta: Lanes, small: Lanes) -> Lanes:
     log_large = log1p(-small)
-    if family == LOGIT:
+    if link == LOGIT:
         log_small = log_large - abs(eta)
     else:
         log_small = log(small) - 0.5 * max(eta * eta - FARTHEST_PROBIT * FARTHEST_PROBIT, 0.0)
@@ -94,36 +84,36 @@ def far_hazard(size: Lanes) -> Lanes:
 
 
 def likelihood_at(
-    family: int, observed: int, y: Lanes, eta: Lanes
+    variance: int, link: int, observed: int, y: Lanes, eta: Lanes
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """A row's deviance, score, information (observed, or else expected) and Pearson residual²."""
-    mean, rest, slope = mean_of(family, eta)
-    if family <= PROBIT:
-        deviance = binomial_deviance(family, y, eta, min(mean, rest))
+    mean, rest, slope = mean_of(variance, link, eta)
+    if variance == BINOMIAL:
+        deviance = binomial_deviance(link, y, eta, min(mean, rest))
         gap = y * rest - (1.0 - y) * mean
         per_variance = 1.0 / (mean * rest)
         score, weight = gap, slope
-        if family == PROBIT:
+        if link == PROBIT:
             score, weight = gap * slope * per_variance, slope * per_variance * slope
-        if family == PROBIT and any_lane(abs(eta) > FARTHEST_PROBIT):
-            # The mean stops there, but a row on the wrong side pulls ever harder.
+        if link == PROBIT and any_lane(abs(eta) > FARTHEST_PROBIT):
+            # The mean is held there, but a row on the wrong side has an ever larger score.
             hazard = far_hazard(max(abs(eta), FARTHEST_PROBIT))
             gain = where(abs(eta) > FARTHEST_PROBIT, hazard - far_hazard(FARTHEST_PROBIT), 0.0)
             unlikely = where(eta < 0.0, y, y - 1.0)
             score += unlikely * gain
             deviance += 2.0 * abs(unlikely) * log1p(gain / far_hazard(FARTHEST_PROBIT))
-        if family == PROBIT and observed:
+        if link == PROBIT and observed:
             near = max(min(eta, FARTHEST_PROBIT), -FARTHEST_PROBIT)
             up, down = slope / mean, slope / rest
             weight = y * up * (up + near) + (1.0 - y) * down * (down - near)
         return deviance, score, weight, gap * gap * per_variance
     excess = (y - mean) / mean
-    if family == POISSON:
+    if variance == POISSON:
         deviance = 2.0 * (y * log1p(max(excess, 1e-16 - 1.0)) - (y - mean))
-        deviance += 2.0 * y * max(-FARTHEST - eta, 0.0)  # where the mean has stopped
+        deviance += 2.0 * y * max(-FARTHEST - eta, 0.0)  # beyond where the mean is held
         return deviance, y - mean, mean, excess * (y - mean)
     deviance = 2.0 * (y / mean - 1.0 - log(y / mean))
-    if family == GAMMA_INVERSE:
+    if link == INVERSE:
         return deviance, mean - y, mean * mean, excess * excess
     vanished = y / mean < 1e-300  # as when the mean overflows
     if any_lane(vanished):
@@ -140,11 +130,11 @@ def log_factorial_excess(n: Lanes) -> Lanes:
     return where(n > 300.0, stirling, lgamma(min(n, 300.0) + 1.0) - (times_log(n) - n))
 
 
-def saturated_likelihood(family: int, y: Lanes, prior: Lanes) -> Lanes:
+def saturated_likelihood(variance: int, y: Lanes, prior: Lanes) -> Lanes:
     """The log-likelihood of a perfect fit; for Gamma, the part that is free of the dispersion."""
-    if family == POISSON:
+    if variance == POISSON:
         return -prior * log_factorial_excess(y)
-    if family >= GAMMA_LOG:
+    if variance == GAMMA:
         return -prior * log(y)
     if not any_lane((y > 0.0) & (y < 1.0)):
         return 0.0 * y
@@ -157,15 +147,22 @@ def _example(problem: Problem) -> Example:
     return {"observed": 1, "eta": eta, "response": response, "evaluated": np.zeros((5, N_GROUPS))}
 
 
-@checked_on(_example, family=1)
+@checked_on(_example, variance=BINOMIAL, link=PROBIT)
 @kernel
 def evaluate_family(
-    item: int, family: Size, observed: int, eta: Floats, response: Floats, evaluated: FloatMatrix
+    item: int,
+    variance: Size,
+    link: Size,
+    observed: int,
+    eta: Floats,
+    response: Floats,
+    evaluated: FloatMatrix,
 ) -> None:
     """One row's column of `evaluated`. With no responses, only MEAN and SLOPE."""
-    mean, _, slope = mean_of(family, eta[item])
+    mean, _, slope = mean_of(variance, link, eta[item])
     evaluated[MEAN, item], evaluated[SLOPE, item] = mean, slope
     if response.shape[0] > 0:
-        deviance, _, weight, pearson = likelihood_at(family, observed, response[item], eta[item])
+        y = response[item]
+        deviance, _, weight, pearson = likelihood_at(variance, link, observed, y, eta[item])
         evaluated[DEVIANCE, item], evaluated[PEARSON, item] = deviance, pearson
         evaluated[WEIGHT, item] = weight

@@ -1,8 +1,4 @@
-"""One step of iteratively reweighted least squares: move the linear predictor, and weigh the rows.
-
-A fit's current solution is its solved factor. Its rows keep their own linear predictors, so that a
-step can be shortened, and measured in the rows' own terms.
-"""
+"""A generalised linear model's step: move the linear predictor, and weigh the rows."""
 
 from typing import Annotated
 
@@ -10,9 +6,6 @@ import numpy as np
 
 from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.families import (
-    GAMMA_INVERSE,
-    POISSON,
-    PROBIT,
     boundary_side,
     likelihood_at,
     saturated_likelihood,
@@ -20,7 +13,6 @@ from gpu_regress.kernels.families import (
 )
 from gpu_regress.kernels.language import (
     INFINITY,
-    LANES,
     FloatMatrix,
     IntMatrix,
     LaneMatrix,
@@ -33,16 +25,15 @@ from gpu_regress.kernels.language import (
     kernel,
     where,
 )
-from gpu_regress.kernels.packed import entry_at, gather, scatter, shift_at
+from gpu_regress.kernels.model_codes import BINOMIAL, GAMMA, INVERSE, PROBIT
+from gpu_regress.kernels.packed import gather, scatter, shift_at
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     EXTRA,
-    FIRST_ROW,
     FIT,
     FREQUENCY,
     PRECISION,
     ROOT_WEIGHT,
-    ROW_COUNT,
     WEIGHT_FIELDS,
     Rows,
     block_length,
@@ -52,11 +43,8 @@ from gpu_regress.kernels.rows import (
     read_block,
     read_side,
 )
+from gpu_regress.kernels.steps import SHARE, load_coefficients, load_step, store_trial
 
-# The rows of `work`, after two for linear predictors: the accepted one, and the one on trial.
-WORKING_WEIGHT, WORKING_RESPONSE = 2, 3
-# The columns of `course`: which row of `work` is accepted, and how much of the step to take.
-ACCEPTED, SHARE = range(2)
 # The columns of `totals`. The first are negated maxima over the rows, of the step's size relative
 # to the predictor; of its progress towards a boundary that a row's response lies on; of its
 # movement in any other way; and of that progress as a share of the working residual.
@@ -66,40 +54,21 @@ N_MAXIMA = 4
 DEVIANCE_SUM, PEARSON_SUM, WEIGHT_SUM, RESPONSE_SUM, SATURATED_SUM, INFORMATION_SUM = range(4, 10)
 N_TOTALS = 10
 
-COEFFICIENT, SHIFT = range(2)  # the rows of `term`
 LARGEST_RESIDUAL = 1e13  # a row that is badly missed keeps its score, but gains some weight
 # A row that would be within 1e-20 of its boundary after so many more steps is not leaving it.
 DEEP, DEEP_PROBIT, STEPS_AHEAD = 46.0, 9.3, 20.0
 
 
-def load_coefficients(
-    factors: FloatMatrix, cursor: IntMatrix, terms: int, term: LaneMatrix
-) -> None:
-    """Those of the shifted terms, which give predictions that lose no digits to an offset."""
-    for j in range(terms):
-        term[COEFFICIENT, j] = gather(factors, cursor, FIT, entry_at(j, terms))
-        term[SHIFT, j] = gather(factors, cursor, FIT, shift_at(j))
-    for back in range(terms):
-        j = terms - 1 - back
-        diagonal = gather(factors, cursor, FIT, entry_at(j, j))
-        coefficient = term[COEFFICIENT, j] = where(
-            diagonal > 0.0, term[COEFFICIENT, j] / diagonal, 0.0
-        )
-        for i in range(j):
-            entry = gather(factors, cursor, FIT, entry_at(i, j))
-            term[COEFFICIENT, i] = fma(-entry, coefficient, term[COEFFICIENT, i])
-
-
 def note_step(
-    family: int, y: Lanes, eta: Lanes, step: Lanes, residual: Lanes, total: LaneMatrix
+    variance: int, link: int, y: Lanes, eta: Lanes, step: Lanes, residual: Lanes, total: LaneMatrix
 ) -> None:
-    size = abs(eta) if family == GAMMA_INVERSE else 1.0 + abs(eta)
+    size = abs(eta) if link == INVERSE else 1.0 + abs(eta)
     total[0, MOVED] = min(total[0, MOVED], -abs(step) / size)
-    if family <= POISSON:
-        side = boundary_side(family, y)
+    if variance != GAMMA:
+        side = boundary_side(variance, y)
         total[0, TOWARDS] = min(total[0, TOWARDS], -side * step)
         depth = side * fma(STEPS_AHEAD, step, eta)
-        back = where(depth > (DEEP_PROBIT if family == PROBIT else DEEP), 0.0, side * step)
+        back = where(depth > (DEEP_PROBIT if link == PROBIT else DEEP), 0.0, side * step)
         total[0, OTHERWISE] = min(total[0, OTHERWISE], where(side == 0.0, -abs(step), back))
         total[0, COVERED] = min(total[0, COVERED], where(side == 0.0, 0.0, -step / residual))
 
@@ -111,7 +80,7 @@ def _example(problem: Problem) -> Example:
     return problem.totals(N_TOTALS) | options | state
 
 
-@checked_on(_example, family=1)
+@checked_on(_example, variance=BINOMIAL, link=PROBIT)
 @in_step
 @kernel
 def reweigh_rows(
@@ -119,7 +88,8 @@ def reweigh_rows(
     rows: Rows,
     terms: Size,
     height: Size,
-    family: Size,
+    variance: Size,
+    link: Size,
     starting: int,
     observed: int,
     has_extra: int,
@@ -150,21 +120,10 @@ def reweigh_rows(
         read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
         if has_extra:
             read_side(rows, cursor, EXTRA, done, n, weight)
-        for lane in range(LANES):
-            first, accepted = (
-                cursor[FIRST_ROW, lane] + done,
-                int(course[cursor[FIT, lane], ACCEPTED]),
-            )
-            for i in range(min(0 if starting else cursor[ROW_COUNT, lane] - done, height)):
-                per_row[0, i, lane] = work[accepted, first + i]
-
         if not starting:
             for i in range(min(n, height)):
                 per_row[1, i] = base + (weight[EXTRA, i] if has_extra else 0.0)
-            for j in range(terms):
-                shift, coefficient = term[SHIFT, j], term[COEFFICIENT, j]
-                for i in range(min(n, height)):
-                    per_row[1, i] = fma(block[j, i] - shift, coefficient, per_row[1, i])
+            load_step(course, work, cursor, done, n, terms, term, block, per_row)
 
         for i in range(min(n, height)):
             usable, y = weight[ROOT_WEIGHT, i] > 0.0, block[terms, i]
@@ -173,8 +132,8 @@ def reweigh_rows(
             repeats = weight[FREQUENCY, i] if rows.weighted else 1.0
             y, step = where(usable, y, 1.0), 0.0
             if starting:
-                eta = starting_predictor(family, y, prior)
-                perfect = saturated_likelihood(family, y, prior)
+                eta = starting_predictor(variance, link, y, prior)
+                perfect = saturated_likelihood(variance, y, prior)
                 total[0, WEIGHT_SUM] += where(usable, prior * repeats, 0.0)
                 total[0, RESPONSE_SUM] += where(usable, prior * repeats * y, 0.0)
                 total[0, SATURATED_SUM] += where(usable, repeats * perfect, 0.0)
@@ -182,13 +141,13 @@ def reweigh_rows(
                 eta = per_row[1, i]
                 step = where(usable, eta - per_row[0, i], 0.0)
                 eta = where(usable, where(share < 1.0, fma(share, step, per_row[0, i]), eta), 1.0)
-            deviance, score, information, pearson = likelihood_at(family, observed, y, eta)
-            if family != GAMMA_INVERSE:
+            deviance, score, information, pearson = likelihood_at(variance, link, observed, y, eta)
+            if link != INVERSE:
                 information = max(information, abs(score) * (1.0 / LARGEST_RESIDUAL))
             residual = score / information
             if starting:
                 total[0, INFORMATION_SUM] += where(usable, prior * repeats * information, 0.0)
-            note_step(family, y, eta, step, residual, total)
+            note_step(variance, link, y, eta, step, residual, total)
             total[0, DEVIANCE_SUM] += where(usable, prior * repeats * deviance, 0.0)
             total[0, PEARSON_SUM] += where(usable, prior * repeats * pearson, 0.0)
             # A row that cannot be weighed must fail its fit, not pass for a missing one.
@@ -197,16 +156,7 @@ def reweigh_rows(
             per_row[0, i] = eta
             per_row[1, i] = where(usable, where(sound, prior * information, 1.0), 0.0)
             per_row[2, i] = where(sound, working, INFINITY)
-
-        for lane in range(LANES):
-            first, trial = (
-                cursor[FIRST_ROW, lane] + done,
-                1 - int(course[cursor[FIT, lane], ACCEPTED]),
-            )
-            for i in range(min(cursor[ROW_COUNT, lane] - done, height)):
-                work[trial, first + i] = per_row[0, i, lane]
-                work[WORKING_WEIGHT, first + i] = per_row[1, i, lane]
-                work[WORKING_RESPONSE, first + i] = per_row[2, i, lane]
+        store_trial(course, work, cursor, done, per_row)
         done += height
     point_at_tile(rows, cursor, 0)
     for at in range(N_TOTALS):

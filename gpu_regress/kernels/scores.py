@@ -34,6 +34,7 @@ from gpu_regress.kernels.language import (
     where,
     with_lane,
 )
+from gpu_regress.kernels.model_codes import BARTLETT, CLUSTER, HC2, HC3
 from gpu_regress.kernels.packed import finish_scatter, load_factor, scatter_later
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
@@ -57,7 +58,6 @@ from gpu_regress.kernels.rows import (
 )
 from gpu_regress.kernels.whiten import MISFIT, SQUARES, add_products, whiten_block
 
-PLAIN, HC2, HC3, CLUSTER, BARTLETT = range(5)
 FULL_LEVERAGE = 1.0 - 1e-11  # rounding cannot tell a leverage above this from 1
 
 CLOSED = MISFIT  # a row of `per_row`: the number of the run that ended just before, from 1; or 0
@@ -83,7 +83,8 @@ def to_scores(
         multiplier, precision = block[terms, i] * per_sigma, 1.0
         if weighted:
             precision, frequency = weight[PRECISION, i], weight[FREQUENCY, i]
-            multiplier *= precision * (frequency if method >= CLUSTER else sqrt(frequency))
+            in_runs = method == CLUSTER or method == BARTLETT
+            multiplier *= precision * (frequency if in_runs else sqrt(frequency))
         if method == HC2 or method == HC3:
             leverage = precision * (per_row[SQUARES, i] + (weight[EXTRA, i] if has_extra else 0.0))
             rest = where(leverage < FULL_LEVERAGE, 1.0 - leverage, NAN)

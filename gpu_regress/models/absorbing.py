@@ -61,9 +61,9 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     terms = [Column(values[:, at]) for at in range(design.n_terms)]
     left = columns._replace(terms=terms, responses=values[:, design.n_terms])
     counted = None
-    if model.spec.cov in ("HC2", "HC3"):
+    if model.covariance.needs_leverage:
         left = left._replace(extra=1.0 / cell_weight[layout.cells[0]])
-    elif model.spec.cov == "cluster":
+    elif model.covariance.counts_clusters:
         counted = count_for_clusters(
             layout, offsets, n_cells, columns.frequency, columns.extra, backend
         )

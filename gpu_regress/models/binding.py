@@ -17,7 +17,7 @@ from gpu_regress.data.values import (
 )
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.coding import code_terms
-from gpu_regress.formula.expression import GROUP_FUNCTIONS, Factor
+from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.inputs import (
     UNSEEN_LEVEL,
     SeenLevels,
@@ -51,14 +51,6 @@ def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
         raise RegressError("With `absorb`, the formula needs a term besides the intercept.")
     spec.estimator.check_formula(formula)
     return replace(formula, intercept=True) if spec.absorb else formula
-
-
-def refuse_group_functions(factors: Sequence[Factor], reason: str) -> None:
-    for factor in factors:
-        if any(node.operation in GROUP_FUNCTIONS for node in factor.node.walk()):
-            raise RegressError(
-                f"{factor.name} {reason}: it uses the whole group. Use the plain column."
-            )
 
 
 def bind(

@@ -1,4 +1,4 @@
-"""`center` and `scale`: each group's mean and divisor, and the rounding that they hide.
+"""Learning each group's state of a formula's transforms, and the rounding that they hide.
 
 Taking away a large mean leaves values that look precise, but that were rounded at their old size.
 The rank rule must know that, or it would fit the rounding.
@@ -13,7 +13,8 @@ from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Columns, Design, Piece
 from gpu_regress.data.table import Column
 from gpu_regress.formula.evaluate import Evaluator
-from gpu_regress.formula.expression import GROUP_FUNCTIONS, TESTS, Factor, Node
+from gpu_regress.formula.expression import TESTS, Factor, Node
+from gpu_regress.formula.transforms import STATE_SIZE, Sample
 from gpu_regress.inference.covariance import row_norms
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
 from gpu_regress.kernels.solve import OFFSET_ROUNDING, RESPONSE_SHARE, SPREAD_ROUNDING
@@ -26,16 +27,16 @@ _IN_STEPS = (*TESTS.values(), "floor_divide", "remainder")  # whose results carr
 class Centring(NamedTuple):
     """Both have a row for each group, and a column for each of `Model.group_nodes`."""
 
-    moments: Array = None  # the mean and the divisor
+    moments: Array = None  # the transform's state
     rounding: Array = None  # of the argument, relative; 0 where the rank rule's own margin has it
 
 
 def find_centring(model: Model, batch: Batch) -> Centring:
-    """Over the rows that have the value and some weight."""
+    """Inner transforms come first, since an outer one learns from their results."""
     if not model.group_nodes:
         return Centring()
     xp, shape = batch.backend.xp, (batch.n_groups, len(model.group_nodes))
-    moments, rounding = xp.empty((*shape, 2)), xp.empty(shape)
+    moments, rounding = xp.zeros((*shape, STATE_SIZE)), xp.empty(shape)
     for at, node in enumerate(model.group_nodes):
 
         def build(piece: Piece, node: Node = node) -> Columns:
@@ -47,12 +48,11 @@ def find_centring(model: Model, batch: Batch) -> Centring:
         r = factor(Design(batch, build, n_terms=1, constant=1))
         mean = r[:, shift_at(1)] + r[:, entry_at(0, 1)] / r[:, entry_at(0, 0)]
         deviation = r[:, entry_at(1, 1)] / xp.sqrt(r[:, OBSERVATIONS] - 1)
-        # An infinite mean must fail its group; a constant is left as rounding, and so is dropped.
-        moments[:, at, 0] = xp.where(xp.isfinite(mean), mean, 0.0)
         relative = _relative_rounding(model, node)
         hidden = relative * xp.abs(mean)
-        varies = (deviation > hidden) & xp.isfinite(deviation)
-        moments[:, at, 1] = xp.where(varies, deviation, 1.0) if node.operation == "scale" else 1.0
+        assert node.transform is not None
+        for place, values in enumerate(node.transform.learn(Sample(mean, deviation, hidden))):
+            moments[:, at, place] = values
         matters = (hidden > SPREAD_ROUNDING * deviation) | (relative > SPREAD_ROUNDING)
         rounding[:, at] = relative * matters
     return Centring(moments, rounding)
@@ -67,13 +67,12 @@ def _relative_rounding(model: Model, node: Node) -> float:
 def _row_errors(node: Node, evaluator: Evaluator, own: dict[Node, Array], xp: Any) -> Array:
     """How far hidden rounding may have moved each row's value; `None` for not at all."""
     errors = [_row_errors(argument, evaluator, own, xp) for argument in node.arguments]
-    centres = node.operation in GROUP_FUNCTIONS
-    if node.operation in _IN_STEPS or not (centres or any(e is not None for e in errors)):
+    if node.operation in _IN_STEPS or not (node.transform or any(e is not None for e in errors)):
         return None
     values = [evaluator.values(each).astype(np.float64, copy=False) for each in node.arguments]
-    if centres:
+    if node.transform:
         error = own[node] * xp.abs(values[0]) + (0.0 if errors[0] is None else errors[0])
-        return error / evaluator.moments(node)[1]
+        return node.transform.carry(error, evaluator.state(node))
     operation, total = getattr(xp, node.operation), 0.0
     for at, error in enumerate(errors):
         if error is not None:
@@ -96,7 +95,7 @@ def add_hidden_rounding(model: Model, design: Design, centring: Centring, noise:
     centred = {
         j: _product(factors)
         for j, factors in enumerate(products)
-        if any(node.operation in GROUP_FUNCTIONS for each in factors for node in each.node.walk())
+        if any(each.node.uses_other_rows for each in factors)
     }
 
     def errors(piece: Piece, columns: Columns) -> Columns:

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
+from gpu_regress.inference.cov_types import CLASSICAL, Covariance
 from gpu_regress.spec import Options
 
 if TYPE_CHECKING:
@@ -100,6 +101,10 @@ class Estimator(Options, ABC):
     def has_inference(self) -> bool:
         """Whether it has standard errors and p-values."""
         return "adjust" in self.methods
+
+    @property
+    def covariance(self) -> Covariance:
+        return CLASSICAL
 
     @property
     def fixed_dispersion(self) -> bool:

@@ -11,7 +11,8 @@ from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Columns, Design, Piece
 from gpu_regress.formula.coding import Category, Coding, DesignColumn
 from gpu_regress.formula.evaluate import Evaluator
-from gpu_regress.formula.expression import GROUP_FUNCTIONS, Factor, Node
+from gpu_regress.formula.expression import Factor, Node
+from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.spec import Spec
 
@@ -43,6 +44,10 @@ class Model:
     @cached_property
     def terms(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def covariance(self) -> Covariance:
+        return self.spec.estimator.covariance
 
     @property
     def constant(self) -> int:
@@ -111,7 +116,7 @@ class Model:
         """The `center` and `scale` calls, inner ones first."""
         formula = self.coding.formula
         nodes = (node for f in (*formula.factors, *formula.responses) for node in f.node.walk())
-        return list(dict.fromkeys(node for node in nodes if node.operation in GROUP_FUNCTIONS))
+        return list(dict.fromkeys(node for node in nodes if node.transform))
 
     @cached_property
     def bytes_per_row(self) -> int:

@@ -12,6 +12,7 @@ from gpu_regress.kernels.intervals import find_intervals
 from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.whiten import project_rows
 from gpu_regress.models.absorbing import remove_known_effects
+from gpu_regress.models.long_form import long_forms
 from gpu_regress.models.model import OFFSET, WEIGHTS, Model, effect_variable
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
@@ -42,19 +43,18 @@ class BatchRows:
         """The fitted value, residual and variance, as `project_rows` defines them."""
         if not self.model.spec.absorb:
             return _project(design, self.solution, meat)
-        xp, k = design.backend.xp, design.n_responses
-        projection = xp.empty((3, design.batch.n_rows, k))
-        for at in range(k):
-            solution = self.solution.take(xp.arange(at, len(self.solution), k))
+        xp, batch = design.backend.xp, design.batch
+        projection = xp.empty((3, batch.n_rows * design.n_responses))
+        for long in long_forms(self.model, design):
+            solution = self.solution.take(long.places(xp.arange(batch.n_groups)))
             assert solution.effects is not None
-            left, offset, known = remove_known_effects(
-                design.single_response(at), solution.effects, self.model
-            )
+            left, offset, known = remove_known_effects(long.design, solution.effects, self.model)
             fitted, residual, variance = _project(left, solution, None)[..., 0]
-            projection[0, :, at] = xp.where(known, fitted + offset, np.nan)
-            projection[1, :, at] = xp.where(known, residual, np.nan)
-            projection[2, :, at] = xp.where(known | xp.isnan(variance), variance, np.inf)
-        return projection
+            at = slice(None) if design.n_responses == 1 else long.places(xp.arange(batch.n_rows))
+            projection[0, at] = xp.where(known, fitted + offset, np.nan)
+            projection[1, at] = xp.where(known, residual, np.nan)
+            projection[2, at] = xp.where(known | xp.isnan(variance), variance, np.inf)
+        return projection.reshape(3, batch.n_rows, -1)
 
     def row_statuses(self, variance: Array) -> Array:
         """Each prediction's place in `ROW_STATUSES`, given the projection's variance."""
@@ -136,10 +136,10 @@ def _project(design: Design, solution: Solution, meat: Array) -> Array:
 
 def inference_df(model: Model, solution: Solution) -> Array:
     """The degrees of freedom of t statistics and intervals."""
-    if solution.n_clusters is not None and not model.spec.estimator.fixed_dispersion:
-        return solution.n_clusters - 1.0
     df = (solution.n_obs - solution.rank).astype(np.float64)
-    return df * 0.0 + np.inf if model.spec.estimator.fixed_dispersion else df
+    if model.spec.estimator.fixed_dispersion:
+        return df * 0.0 + np.inf
+    return model.covariance.df(df, solution.n_clusters)
 
 
 def _for_each_row(

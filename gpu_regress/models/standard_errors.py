@@ -1,13 +1,13 @@
 """The options of a model that offers robust standard errors."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import MISSING, dataclass, fields
+from functools import cached_property
 
 from gpu_regress.errors import RegressError
+from gpu_regress.inference.cov_types import COVARIANCES, Cov, Covariance
 from gpu_regress.models.estimator import Cost
 from gpu_regress.spec import Options, Use, one_of, option, whole_number
 
-Cov = Literal["classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
 MOST_LAGS = 10_000
 
 
@@ -32,25 +32,28 @@ class StandardErrors(InTime):
         super().__post_init__()
         if self.lags is not None:
             self._set("lags", checked_lags(self.lags))
-        self._set("cov", one_of("cov", self.cov, get_args(Cov)))
-        if self.cluster is not None and self.cov == "classical":
+        self._set("cov", one_of("cov", self.cov, COVARIANCES))
+        if self.cluster is not None and COVARIANCES[self.cov] is Covariance:
             self._set("cov", "cluster")
-        for name, cov in (("cluster", "cluster"), ("lags", "HAC")):
-            given = getattr(self, name) is not None
-            if given and self.cov != cov:
+        defaults = {each.name: each.default for each in fields(COVARIANCES[self.cov])}
+        for name in ("cluster", "lags", "order"):
+            if getattr(self, name) is None and defaults.get(name) is MISSING:
+                raise RegressError(f"cov={self.cov!r} needs `{name}`.")
+            if getattr(self, name) is not None and name not in defaults:
+                cov = next(c for c, kind in COVARIANCES.items() if name in kind.__match_args__)
                 raise RegressError(f"`{name}` applies only with cov={cov!r}.")
-            if not given and self.cov == cov:
-                raise RegressError(f"cov={cov!r} needs `{name}`.")
-        if self.order is not None and self.cov != "HAC":
-            raise RegressError("`order` applies only with cov='HAC'.")
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        kind = COVARIANCES[self.cov]
+        return kind(*(getattr(self, each.name) for each in fields(kind)))
 
     def check_shared(self, shared: Options) -> None:
-        if self.cov == "HAC" and shared.columns(Use.FREQUENCY):
-            raise RegressError("cov='HAC' cannot take `frequency`: repeats have no place in time.")
+        self.covariance.check(bool(shared.columns(Use.FREQUENCY)), len(self.columns(Use.EFFECT)))
 
     def with_errors(self, fitting: Cost) -> Cost:
         """The cost of the estimates and their errors together."""
-        if self.cov == "classical":
+        if not self.covariance.is_robust:
             return fitting
-        sorts = self.cov in ("cluster", "HAC")
+        sorts = not self.covariance.can_stream
         return Cost(fitting.passes + 2, fitting.copies + sorts, 4, fitting.streams and not sorts)

@@ -13,41 +13,33 @@ from gpu_regress.kernels.packed import OBSERVATIONS
 from gpu_regress.kernels.solve import SATURATED
 from gpu_regress.models.centring import add_hidden_rounding, find_centring
 from gpu_regress.models.factoring import fit_design
+from gpu_regress.models.long_form import fit_in_long_form
 from gpu_regress.models.model import CLUSTER, ORDER, Model, per_fit
 from gpu_regress.models.ranges import find_ranges, flag_changed_baselines
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
+from gpu_regress.spec import Use
 
 # Fits a design, given `noise` for `solve`: infinite for the columns that must be dropped.
 DesignFitter = Callable[[Model, Design, Array], Solution]
+_SORTING: dict[Use | None, str] = {Use.CLUSTER: CLUSTER, Use.ORDER: ORDER}
 
 
 def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = True) -> Solution:
-    """The steps that all per-group models share. Unless `jointly`, responses take turns."""
-    xp = batch.backend.xp
-    for name in (CLUSTER, ORDER):
-        if not model.can_stream and name in batch.whole.variables:
-            batch = batch.sorted_by(name)
+    """The steps that all per-group models share. Unless `jointly`, responses go in long form."""
+    sorting = _SORTING.get(model.covariance.sorted_by)
+    if sorting and sorting in batch.whole.variables:
+        batch = batch.sorted_by(sorting)
     centring = find_centring(model, batch)
     moments = centring.moments
     design = model.design(batch, moments)
     ranges = find_ranges(model, design, moments)
-    drops, k = ranges.forced_drops(model, batch.backend), design.n_responses
+    drops = ranges.forced_drops(model, batch.backend)
     drops = add_hidden_rounding(model, design, centring, drops)
-    if jointly or k == 1:
+    if jointly:
         solution = fitter(model, design, drops)
     else:
-        parts = [
-            fitter(
-                replace(model, storage_rounding=model.storage_rounding[at : at + 1]),
-                design.single_response(at),
-                None if drops is None else drops[at::k].copy(),
-            )
-            for at in range(k)
-        ]
-        solution = Solution.concatenate(parts).take(
-            xp.arange(design.n_fits).reshape(k, -1).T.ravel()
-        )
+        solution = fit_in_long_form(model, design, drops, fitter)
     solution = replace(solution, moments=per_fit(moments, design), **ranges._asdict())
     flag_changed_baselines(model, solution)
     return solution
@@ -80,16 +72,15 @@ def add_covariance(
 
     `n_and_k` are the observations and parameters of the small-sample scale, if not the fit's own.
     """
-    spec, backend = model.spec, design.backend
-    xp = backend.xp
-    if spec.cov == "classical":
+    covariance, backend, xp = model.covariance, design.backend, design.backend.xp
+    if not covariance.is_robust:
         return solution
     factors, sigma = solution.factors, solution.sigma
-    if spec.cov == "HAC":
-        periods = design.batch.whole.variables.get(ORDER)
-        design = design.with_columns(design.columns._replace(extra=periods))
+    if covariance.sorted_by:
+        runs = design.batch.whole.variables.get(_SORTING[covariance.sorted_by])
+        design = design.with_columns(design.columns._replace(extra=runs))
     n_obs, rank = n_and_k or (factors[:, OBSERVATIONS], solution.rank)
-    meat, n_clusters = robust_meat(design, factors, sigma, n_obs, rank, spec.cov, spec.lags or 0)
+    meat, n_clusters = robust_meat(design, factors, sigma, n_obs, rank, covariance)
     inverse = inverse_factors(factors, design.n_terms, design.constant, backend)
     ratios = robust_ratios(inverse, meat, backend)
     # One cluster or period, or a leverage of 1, leaves no degrees of freedom where they are needed.
@@ -100,5 +91,5 @@ def add_covariance(
         std_error=solution.std_error * xp.where(exact, 1.0, ratios),
         flags=solution.flags | undefined * SATURATED,
         meat=meat,
-        n_clusters=n_clusters if spec.cov == "cluster" else None,
+        n_clusters=n_clusters if covariance.counts_clusters else None,
     )

@@ -4,7 +4,8 @@ import pytest
 
 from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.cuda.self_check import mismatches
-from gpu_regress.kernels import families, scores
+from gpu_regress.kernels import model_codes
+from gpu_regress.models.glm.families import FAMILIES
 from tests.cuda.catalogue import cases, sized
 
 
@@ -22,10 +23,15 @@ def test_kernel_matches_the_cpu(card, name, terms, weights):
         ("factor_tiles", 4, {"constant": 3, "width": 2, "weights": None}),
         ("factor_tiles_in_teams", 5, {"constant": 2, "width": 17}),
         ("factor_tiles_in_teams", 600, {}),
-        *[("reweigh_rows", 2, {"family": family}) for family in families.FAMILIES.values()],
-        ("sum_score_products", 3, {"method": scores.CLUSTER}),
-        ("sum_score_products", 3, {"method": scores.BARTLETT, "lags": 3}),
-        ("sum_score_products", 3, {"method": scores.BARTLETT, "lags": 300}),
+        *[
+            ("reweigh_rows", 2, {"variance": family.variance, "link": link.code})
+            for family in FAMILIES.values()
+            for link in (family.link, *family.other_links)
+            if link.code is not None
+        ],
+        ("sum_score_products", 3, {"method": model_codes.CLUSTER}),
+        ("sum_score_products", 3, {"method": model_codes.BARTLETT, "lags": 3}),
+        ("sum_score_products", 3, {"method": model_codes.BARTLETT, "lags": 300}),
     ],
 )
 def test_other_variants_match_the_cpu(card, name, terms, changes):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from gpu_regress.errors import RegressError, listing
 from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness
+from gpu_regress.models.glm.families import FAMILIES, Family, FamilyName, LinkName
 from gpu_regress.models.standard_errors import StandardErrors
 from gpu_regress.spec import Use, one_of, option
 
@@ -23,23 +24,11 @@ if TYPE_CHECKING:
     from gpu_regress.models.solution import Solution
     from gpu_regress.models.statistics import Statistics
 
-Family = Literal["gaussian", "binomial", "poisson", "gamma"]
-Link = Literal["identity", "logit", "probit", "log", "inverse"]
-# Each family's links, the default first.
-LINKS: dict[Family, tuple[Link, ...]] = {
-    "gaussian": ("identity",),
-    "binomial": ("logit", "probit"),
-    "poisson": ("log",),
-    "gamma": ("inverse", "log"),
-}
-
 
 @dataclass(frozen=True)
 class Glm(StandardErrors, Estimator):
-    family: Family = option(
-        "NAME", "A GLM: gaussian, binomial, poisson, gamma.", "gaussian", chooses=True
-    )
-    link: Link | None = option("NAME", "Such as probit or log; R's by default.")
+    family: FamilyName = option("NAME", f"A GLM: {', '.join(FAMILIES)}.", "gaussian", chooses=True)
+    link: LinkName | None = option("NAME", "Such as probit or log; R's by default.")
     offset: str | None = option("COLUMN", "Added to a GLM's linear predictor.", use=Use.OFFSET)
 
     name = "glm"
@@ -53,8 +42,8 @@ class Glm(StandardErrors, Estimator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        family = one_of("family", "gaussian" if self.family is None else self.family, LINKS)
-        links = LINKS[family]
+        family = one_of("family", "gaussian" if self.family is None else self.family, FAMILIES)
+        links = list(FAMILIES[family].links)
         link = links[0] if self.link is None else str(self.link).casefold()
         if link not in links:
             raise RegressError(
@@ -63,10 +52,11 @@ class Glm(StandardErrors, Estimator):
         self._set("family", family)
         self._set("link", link)
 
-    @staticmethod
-    def of(model: Model) -> Glm:
-        assert isinstance(model.spec.estimator, Glm)
-        return model.spec.estimator
+    @property
+    def distribution(self) -> Family:
+        """The family, with its link."""
+        family = FAMILIES[self.family]
+        return family._replace(link=family.links[str(self.link)])
 
     @property
     def title(self) -> str:
@@ -78,22 +68,22 @@ class Glm(StandardErrors, Estimator):
 
     @property
     def fixed_dispersion(self) -> bool:
-        return self.family in ("binomial", "poisson")
+        return self.distribution.fixed_dispersion
 
     @property
     def subtracts_offset(self) -> bool:
-        return self.family == "gaussian"
+        return self.distribution.is_linear
 
     def check_formula(self, formula: Formula) -> None:
-        from gpu_regress.models.binding import refuse_group_functions
+        from gpu_regress.formula.expression import refuse_transforms
 
-        if self.family != "gaussian":
-            refuse_group_functions(formula.responses, f"cannot be a {self.family} response")
+        if not self.distribution.is_linear:
+            refuse_transforms(formula.responses, f"cannot be a {self.family} response")
 
     def check_frame(self, formula: Formula, frame: Frame) -> None:
         from gpu_regress.data.values import is_categorical
 
-        for name in (each.column for each in formula.responses if self.family == "binomial"):
+        for name in (each.column for each in formula.responses if self.distribution.has_outcomes):
             if name is not None and is_categorical(frame[name]):
                 raise RegressError(
                     f"The response {name!r} holds text or categories. Say which is a success, "
@@ -105,17 +95,17 @@ class Glm(StandardErrors, Estimator):
     ) -> None:
         from gpu_regress.models.glm.fitting import check_responses
 
-        check_responses(self.family, formula.responses, frame, variables)
+        check_responses(self.distribution, formula.responses, frame, variables)
 
     def fit(self, model: Model, batch: Batch) -> Solution:
         from gpu_regress.models.glm.fitting import fit_glm
 
-        return fit_glm(model, batch)
+        return fit_glm(self.distribution, model, batch)
 
     def metrics(self, stats: Statistics) -> dict[str, Array]:
         deviances = {name: stats[name] for name in ("deviance", "null_deviance")}
-        is_gaussian = self.family == "gaussian"
-        likelihood = stats.gaussian_likelihood if is_gaussian else stats["log_likelihood"]
+        is_linear = self.distribution.is_linear
+        likelihood = stats.gaussian_likelihood if is_linear else stats["log_likelihood"]
         return deviances | stats.likelihood_metrics(likelihood)
 
     def share_explained(self, stats: Statistics) -> Array:
@@ -125,9 +115,9 @@ class Glm(StandardErrors, Estimator):
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         from gpu_regress.models.glm.rows import predict
 
-        return predict(rows, level)
+        return predict(self.distribution, rows, level)
 
     def diagnose(self, rows: BatchRows) -> dict[str, Array]:
         from gpu_regress.models.glm.rows import diagnose
 
-        return diagnose(rows)
+        return diagnose(self.distribution, rows)

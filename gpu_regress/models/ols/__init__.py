@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
-from gpu_regress.errors import RegressError
 from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness, Method
 from gpu_regress.models.standard_errors import StandardErrors
 from gpu_regress.spec import Use, option
@@ -30,14 +29,6 @@ class Ols(StandardErrors, Estimator):
     goodness = Goodness("R-squared", "r_squared")
     is_linear = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if len(self.absorb) > 1 and self.cov in ("HC2", "HC3"):
-            raise RegressError(
-                f"cov={self.cov!r} needs leverages, which are not known with several absorbed "
-                "effects. Use 'HC1' or 'cluster', or move an effect into the formula with C()."
-            )
-
     @property
     def cost(self) -> Cost:
         absorbing = Cost(passes=1 + 10 * len(self.absorb), copies=3)
@@ -56,7 +47,7 @@ class Ols(StandardErrors, Estimator):
 
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         # The uncertainty of the effects themselves is known only for one, with classical errors.
-        known = not self.absorb or (len(self.absorb) == 1 and self.cov == "classical")
+        known = not self.absorb or (len(self.absorb) == 1 and not self.covariance.is_robust)
         return rows.linear_predictions(level, with_errors=known)
 
     def diagnose(self, rows: BatchRows) -> dict[str, Array]:

@@ -54,10 +54,10 @@ class Rolling(InTime, WindowEstimator):
         return self.window or n_terms + 1
 
     def check_formula(self, formula: Formula) -> None:
-        from gpu_regress.models.binding import refuse_group_functions
+        from gpu_regress.formula.expression import refuse_transforms
 
         everything = [*formula.responses, *formula.factors]
-        refuse_group_functions(everything, "would look ahead in `rolling`")
+        refuse_transforms(everything, "would look ahead in `rolling`")
 
     def room(self, model: Model, n_rows: int, backend: Backend) -> Solution:
         from gpu_regress.models.rolling.fitting import room_for_windows

@@ -12,6 +12,7 @@ from gpu_regress.kernels.packed import COUNTS
 from gpu_regress.kernels.roll import Rolled, Runs, roll_windows
 from gpu_regress.kernels.solve import Solved
 from gpu_regress.models.factoring import empty_solved, factor_width
+from gpu_regress.models.long_form import long_forms
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import Ranges
 from gpu_regress.models.rolling import Rolling
@@ -39,36 +40,35 @@ def room_for_windows(model: Model, n_rows: int, backend: Backend) -> Solution:
 def fit_windows(
     options: Rolling, model: Model, batch: Batch, place: Array, results: Solution
 ) -> None:
-    backend, whole = batch.backend, model.design(batch, None)
-    xp, terms, k = backend.xp, whole.n_terms, whole.n_responses
-    windows = Windows.of(options, batch, longest_run(terms))
+    for long in long_forms(model, model.design(batch, None)):
+        _roll(options, long.model, long.design, long.places(place), results)
+
+
+def _roll(options: Rolling, model: Model, design: Design, fits: Array, results: Solution) -> None:
+    backend, batch, terms = design.backend, design.batch, design.n_terms
+    xp, windows = backend.xp, Windows.of(options, batch, longest_run(terms))
     pivots = windows.edges[windows.runs]
     series_end = windows.series[xp.searchsorted(windows.series, windows.runs[:-1], side="right")]
     # Runs whose results lie side by side share an item, as in a panel that is sorted by date.
-    tiles = Tiles.between(pivots, xp.argsort(place[pivots[:-1]]), backend)
-    solved = Solved(*(getattr(results, name) for name in Solved._fields))
-    rolled = Rolled(*(getattr(results, name) for name in _ROLLED))
-    for at in range(k):
-        design, fits = whole.single_response(at), place if k == 1 else place * k + at
-        first_level = _first_levels(model, design, windows)
-        drops = Ranges(first_level).forced_drops(model, backend)
-        middles = windows.middles(design)
-        replace(design, given_tiles=tiles).launch(
-            roll_windows,
-            terms,
-            design.constant,
-            factor_width(terms),
-            longest_run(terms),
-            model.has_intercept,
-            model.min_obs,
-            backend.to_device(model.storage_rounding[at : at + 1]),
-            xp.empty((0, terms + 1)) if drops is None else drops,
-            Runs(windows.edges, windows.start, windows.runs, series_end, middles, fits),
-            solved,
-            rolled,
-        )
-        if drops is not None:
-            results.forecast[fits[_below_baseline(model, batch, windows, first_level)]] = np.nan
+    tiles = Tiles.between(pivots, xp.argsort(fits[pivots[:-1]]), backend)
+    first_level = _first_levels(model, design, windows)
+    drops = Ranges(first_level).forced_drops(model, backend)
+    replace(design, given_tiles=tiles).launch(
+        roll_windows,
+        terms,
+        design.constant,
+        factor_width(terms),
+        longest_run(terms),
+        model.has_intercept,
+        model.min_obs,
+        backend.to_device(model.storage_rounding),
+        xp.empty((0, terms + 1)) if drops is None else drops,
+        Runs(windows.edges, windows.start, windows.runs, series_end, windows.middles(design), fits),
+        Solved(*(getattr(results, name) for name in Solved._fields)),
+        Rolled(*(getattr(results, name) for name in _ROLLED)),
+    )
+    if drops is not None:
+        results.forecast[fits[_below_baseline(model, batch, windows, first_level)]] = np.nan
 
 
 def _first_levels(model: Model, design: Design, windows: Windows) -> Array:

@@ -1,8 +1,14 @@
 """Which rows a generalised linear model fits at their boundary, and which terms the rest identify.
 
-A step that moves some rows towards their boundaries, and leaves the others nearly still, suggests
-that they are separated. So does an outlier, beside which every other row looks still. What tells
-them apart is the rank: a separated row is no linear combination of the rows that stay.
+The criterion is that of Correia, Guimarães and Zylkin, "Verifying the existence of maximum
+likelihood estimates for generalized linear models", as their primer gives it for Poisson models
+(github.com/sergiocorreia/ppmlhdfe, guides/separation_primer.md): if some Xb is zero in every row
+inside its range, and moves no other row away from its boundary, the rows that it moves are
+separated. They search for b by a separate iteration. Here Newton's steps supply it, since they
+tend to such a direction.
+
+A step can also look like that because of an outlier, beside which every other row seems still.
+The rank tells them apart: a separated row is no linear combination of the rows that stay.
 """
 
 import numpy as np
@@ -12,18 +18,40 @@ from gpu_regress.data.design import Design
 from gpu_regress.data.sorting import group_of_rows
 from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms
 from gpu_regress.kernels.packed import entry_at, shift_at
+from gpu_regress.kernels.reweigh import COVERED, OTHERWISE, TOWARDS
 from gpu_regress.kernels.whiten import PROJECTED_VARIANCE, project_rows
 from gpu_regress.models.factoring import factor, solve
 from gpu_regress.models.model import Model
 
+_ONE_WAY = 1e-8  # of a step's progress towards the boundaries: any other movement is rounding
+_STILL = 1e-12  # of that progress: a row that moves less is not moving
+_BEYOND_DOUBT = 1e3  # times the largest movement in any other way
 
-def rows_of(design: Design, fits: Array) -> tuple[Array, Array]:
-    """The rows of the fits in a mask, and each one's fit, at no cost for the other rows."""
+
+def suggests(totals: Array) -> Array:
+    """Which fits' step moved rows only towards their boundaries."""
+    return totals[:, OTHERWISE] <= _ONE_WAY * totals[:, TOWARDS]
+
+
+def rules_out(totals: Array) -> Array:
+    """Which fits' step proves that no rows are separated.
+
+    A step's weighted residuals are orthogonal to every Xb. If each boundary row's still points to
+    its boundary, as when the step covered under half of its working residual, no Xb can separate.
+    """
+    return totals[:, COVERED] < 0.5
+
+
+def moved_rows(design: Design, fits: Array, work: Array, totals: Array) -> tuple[Array, Array]:
+    """The rows that some fits' last step moved, and each one's fit, at no cost for other fits."""
     xp, offsets = design.backend.xp, design.batch.offsets
     at = xp.flatnonzero(fits)
     starts = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(xp.diff(offsets)[at])])
     place = group_of_rows(starts, design.backend)
-    return xp.arange(len(place)) + (offsets[at] - starts[:-1])[place], at[place]
+    rows, owner = xp.arange(len(place)) + (offsets[at] - starts[:-1])[place], at[place]
+    least = xp.maximum(_STILL * totals[:, TOWARDS], _BEYOND_DOUBT * totals[:, OTHERWISE])
+    moved = xp.abs(work[0, rows] - work[1, rows]) > least[owner]
+    return rows[moved], owner[moved]
 
 
 def remove_separated(
