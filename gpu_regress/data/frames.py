@@ -1,6 +1,5 @@
 """pandas, Polars and PyArrow frames and dicts: columns out of them, and tables back into them."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,14 +11,7 @@ import pyarrow as pa
 
 from gpu_regress.backends import as_array, is_on_device
 from gpu_regress.data.periods import PandasType
-from gpu_regress.data.values import (
-    Values,
-    from_arrow,
-    from_sequence,
-    short_float_type,
-    to_arrow,
-    to_numbers,
-)
+from gpu_regress.data.values import Values, from_arrow, from_sequence, to_arrow, widened
 from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError, unknown_column
 
@@ -116,13 +108,7 @@ class Frame:
                 raise RegressError(f"The data has more than one column called {name!r}.")
 
     def in_float64(self) -> "Frame":
-        """With its short floats widened."""
-
-        def read(name: str) -> Values:
-            values = self[name]
-            return to_numbers(values).astype(np.float64) if short_float_type(values) else values
-
-        return replace(self, read=read, _columns={})
+        return replace(self, read=lambda name: widened(self[name]), _columns={})
 
     def flavor(self, keys: Collection[str]) -> Flavor:
         types = {key: self.native_type(key) for key in keys} if self.native_type else {}
@@ -146,7 +132,7 @@ def as_frame(data: Any) -> Frame:
 
 
 def from_table(table: pa.Table, library: str) -> Frame:
-    ranked = _pandas_categories(table.schema)
+    ranked = pandas_categories(table.schema)
 
     def read(name: str) -> Values:
         if periods := PandasType.of(table.field(name)):
@@ -166,8 +152,8 @@ def from_table(table: pa.Table, library: str) -> Frame:
     )
 
 
-def _pandas_categories(schema: pa.Schema) -> set[str]:
-    described = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("columns", [])
+def pandas_categories(schema: pa.Schema) -> set[str]:
+    described = (schema.pandas_metadata or {}).get("columns", [])
     return {
         entry.get("field_name") for entry in described if entry.get("pandas_type") == "categorical"
     }
@@ -175,7 +161,7 @@ def _pandas_categories(schema: pa.Schema) -> set[str]:
 
 def unordered_categories(schema: pa.Schema) -> set[str]:
     """Those from pandas that were never given an order."""
-    return _pandas_categories(schema) & {
+    return pandas_categories(schema) & {
         field.name
         for field in schema
         if pa.types.is_dictionary(field.type) and not (field.type.ordered or PandasType.of(field))

@@ -82,6 +82,11 @@ def short_float_type(values: Values) -> type | None:
     return {pa.float32(): np.float32, pa.float16(): np.float16}.get(kind)
 
 
+def widened(values: Values) -> Values:
+    """Short floats as float64, and anything else as it is."""
+    return to_numbers(values).astype(np.float64) if short_float_type(values) else values
+
+
 def storage_rounding(values: Values) -> float:
     """The relative precision of a column of short floats; 0 for any other."""
     return _ROUNDING.get(short_float_type(values), 0.0)

@@ -108,8 +108,7 @@ class Cells:
 
     def without(self, codes: tuple[str, ...]) -> "Cells":
         """With the cells that hold these codes emptied."""
-        coded = pc.is_in(self.text, pa.array(codes, TEXT)) if codes else None
-        if coded is None or not count(coded):
+        if not (codes and count(coded := pc.is_in(self.text, pa.array(codes, TEXT)))):
             return self
         return Cells(pc.if_else(coded, "", self.text), self.indices, self.notation)
 

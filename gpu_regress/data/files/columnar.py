@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from gpu_regress.data.files.cells import TEXT
 from gpu_regress.data.files.header import HEAD_LINES
 from gpu_regress.data.files.reader import Chunk, Reader, Request
-from gpu_regress.data.frames import SEVERAL_LEVELS, unordered_categories
+from gpu_regress.data.frames import SEVERAL_LEVELS, pandas_categories, unordered_categories
 from gpu_regress.data.periods import PandasType
 from gpu_regress.data.values import is_text
 
@@ -46,9 +46,8 @@ class Columnar(Reader):
 
     def _adopt(self, schema: pa.Schema) -> None:
         from_pandas = schema.pandas_metadata or {}
-        described = from_pandas.get("columns", [])
         self.index_names = [n for n in from_pandas.get("index_columns", []) if isinstance(n, str)]
-        ranked = {c.get("field_name") for c in described if c.get("pandas_type") == "categorical"}
+        ranked = pandas_categories(schema)
         self._types = [_usual_type(field.type, field.name in ranked) for field in schema]
         self._own_names = schema.names
         self._periods = {

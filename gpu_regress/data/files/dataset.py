@@ -155,6 +155,7 @@ class Dataset:
     def __init__(self, listing: Listing, options: Files, hints: Collection[str]) -> None:
         self.files = [open_file(entry, options, hints) for entry in listing.entries]
         self._options = options
+        self._row_labels = {name for file in self.files for name in file.index_names}
         self._uses: Sequence[Roles] = ()
         self._kept: tuple[Request, list[list[Chunk]]] | None = None
 
@@ -171,20 +172,15 @@ class Dataset:
         names = first.names.spelled_as(hints)
         for file in others:
             names += [name for name in file.names.all if name not in first.names]
-        labels = self._index_names()
         return [
             name
             for name in dict.fromkeys(filter(None, names))
-            if name not in labels or all(name in file.names for file in self.files)
+            if name not in self._row_labels or all(name in file.names for file in self.files)
         ]
 
     def variables(self, hints: Collection[str]) -> list[str]:
         """The columns that a formula's dot may stand for."""
-        labels = self._index_names()
-        return [name for name in self.names(hints) if name not in labels]
-
-    def _index_names(self) -> set[str]:
-        return {name for file in self.files for name in file.index_names}
+        return [name for name in self.names(hints) if name not in self._row_labels]
 
     def require(self, names: Iterable[str]) -> None:
         for name in names:

@@ -144,8 +144,6 @@ class DelimitedReader(Reader):
 
     def _find_end(self) -> None:
         """Leave out what follows a blank line and is not more rows."""
-        if self._end_is_known:
-            return
         self._end_is_known = True
         with self._bytes() as stream:
             text = io.TextIOWrapper(stream, self.options.encoding)

@@ -17,6 +17,7 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
 from gpu_regress.data.files.header import FORMULA_START
+from gpu_regress.data.files.numbers import count, matches
 from gpu_regress.data.values import is_text, to_numbers
 from gpu_regress.errors import RegressError, missing_extra
 
@@ -57,7 +58,8 @@ def parquet_writer(path: Path) -> Iterator[Append]:
         nonlocal writer
         if writer is None:
             # Estimates neither repeat nor compress, and trying takes most of the time.
-            labels = [f.name for f in table.schema if not _holds_floats(f.type)]
+            floats = (pa.types.is_floating, pa.types.is_nested)
+            labels = [f.name for f in table.schema if not any(test(f.type) for test in floats)]
             writer = pq.ParquetWriter(
                 path,
                 table.schema,
@@ -73,10 +75,6 @@ def parquet_writer(path: Path) -> Iterator[Append]:
     finally:
         if writer is not None:
             writer.close()
-
-
-def _holds_floats(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_nested(kind))
 
 
 def csv_writer(stream: BinaryIO) -> Append:
@@ -97,22 +95,18 @@ def csv_writer(stream: BinaryIO) -> Append:
                 if is_text(column.type):
                     column = columns[at] = column.cast(pa.large_string())
                     distinct = pc.unique(column)
-                    if _any_match(distinct, f"^{FORMULA_START}"):
+                    if count(matches(distinct, f"^{FORMULA_START}")):
                         columns[at] = pc.replace_substring_regex(
                             column, f"^({FORMULA_START})", r"'\1"
                         )
                     # Some spreadsheets also split lines at semicolons and tabs.
-                    quoting = "needed" if _any_match(distinct, r'[,;"\t\r\n]') else quoting
+                    quoting = "needed" if count(matches(distinct, r'[,;"\t\r\n]')) else quoting
             text = pa.BufferOutputStream()
             options = arrow_csv.WriteOptions(include_header=False, quoting_style=quoting)
             arrow_csv.write_csv(pa.table(columns, names=part.column_names), text, options)
             stream.write(memoryview(text.getvalue()))
 
     return append
-
-
-def _any_match(text: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 
 @contextmanager
