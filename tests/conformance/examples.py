@@ -1,0 +1,35 @@
+"""What each model is checked on. A new model adds its entry to `EXAMPLES`, and nothing else."""
+
+from typing import Any, NamedTuple
+
+
+class Example(NamedTuple):
+    """The columns are those of `sample.table`. Terms must include x and z."""
+
+    response: str
+    terms: str = "x + z"
+    options: dict[str, Any] = {}  # noqa: RUF012 (never changed)
+
+
+# Options that read rows in time must name `order`, since the rows are shuffled.
+EXAMPLES = {
+    "ols": {
+        "plain": Example("real"),
+        "surface": Example("real", "x + z + I(x**2) + I(z**2)", {"weights": "w", "cov": "HC3"}),
+        "absorbed": Example("real", options={"absorb": ["c", "firm"], "cluster": "firm"}),
+        "HAC": Example("real", "center(x) + z + c", {"cov": "HAC", "lags": 2, "order": "t"}),
+    },
+    "glm": {
+        "poisson": Example("count", options={"family": "poisson", "offset": "exposure"}),
+        "probit": Example("share", options={"family": "binomial", "link": "probit", "cov": "HC1"}),
+        "gamma": Example("amount", options={"family": "gamma", "link": "log", "frequency": "f"}),
+    },
+    "penalized": {
+        "elastic net": Example("real", "scale(x) + z + c", {"penalty": 0.05, "l1_ratio": 0.5}),
+        "non-negative": Example("real", options={"positive": True, "weights": "w"}),
+    },
+    "rolling": {
+        "window": Example("real", options={"order": "t", "window": 12, "min_obs": 8}),
+        "span": Example("real", options={"order": "t", "span": 20.5, "weights": "w"}),
+    },
+}
