@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test bounds lint bench
 
 demo: .venv/installed-plot
 	$(BIN)/gpu-regress fit examples/gapminder.csv 'lifeExp ~ year' --by country -o results --report
 
 test: .venv/installed-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+bounds: .venv/installed-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 tests/bounds.py
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

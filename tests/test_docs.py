@@ -1,5 +1,6 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The examples in the manual and in docstrings run, and the manual's links lead somewhere."""
 
+import doctest
 import importlib
 import re
 import shutil
@@ -9,6 +10,18 @@ import pytest
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for package in ("gpu_regress", "cpu_fallback")
+    for path in sorted((ROOT / package).rglob("*.py"))
+    if ">>> " in path.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_the_docstrings_examples_give_what_they_show(module):
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert attempted and not failed
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The commands, and their help."""
 
 from collections.abc import Callable
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING
 from inspect import Parameter, Signature
 from types import GenericAlias
 from typing import Annotated, Any, TypeVar
@@ -9,7 +9,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from gpu_regress import __version__
-from gpu_regress.cli.job import Job, Prediction, Settings, flag, value_type
+from gpu_regress.cli.flags import Flag, flag
+from gpu_regress.cli.job import Job, Prediction, Settings
 from gpu_regress.cli.messages import messages
 from gpu_regress.errors import RegressError, listing
 
@@ -33,41 +34,32 @@ app = typer.Typer(
 )
 
 
-def _parameter(field: Field[Any]) -> Parameter:
-    kind: Any = field.type
-    flags = [flag(field.name), *_SHORT_FLAGS.get(field.name, ())]
-    if field.default is MISSING:
-        default = typer.Argument(**field.metadata)
-    elif _takes_one_value(field):  # as a list, or Typer would keep the last of several in silence
-        default = typer.Option(None, *flags, **field.metadata)
-        kind = GenericAlias(list, value_type(kind)) | None
+def _parameter(name: str, declared: Flag) -> Parameter:
+    kind, flags = declared.types[0], [flag(name), *_SHORT_FLAGS.get(name, ())]
+    if declared.default is MISSING:
+        default = typer.Argument(**declared.shown)
+    elif declared.takes_one_value:  # as a list, or Typer would keep the last of several in silence
+        default, kind = typer.Option(None, *flags, **declared.shown), GenericAlias(list, kind)
     else:
-        default = typer.Option(field.default, *flags, **field.metadata)
-    return Parameter(field.name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-
-
-def _takes_one_value(field: Field[Any]) -> bool:
-    return field.default is not MISSING and value_type(field.type) in (str, int, float)
+        default = typer.Option(declared.default, *flags, **declared.shown)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 
 
 def _settings(kind: type[Chosen], given: dict[str, Any]) -> Chosen:
-    for field in filter(_takes_one_value, fields(kind)):
-        values = given[field.name] or [field.default]
-        if len(values) > 1:
-            raise RegressError(
-                f"{flag(field.name)} takes one value, but is given {len(values)}: "
-                f"{listing(values)}."
-            )
-        given[field.name] = values[0]
-    return kind(**given)
+    for name, declared in kind.flags().items():
+        if declared.takes_one_value:
+            values = given[name] or [declared.default]
+            if len(values) > 1:
+                raise RegressError(
+                    f"{flag(name)} takes one value, but is given {len(values)}: {listing(values)}."
+                )
+            given[name] = values[0]
+    return kind.of(given)
 
 
-def _options_from(options: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command the fields of a dataclass as its options, the shared settings last."""
-
+def _options_from(kind: type[Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def decorate(command: Any) -> Any:
-        listed = sorted(fields(options), key=lambda field: field in fields(Settings))
-        parameters = list(map(_parameter, listed))
+        parameters = [_parameter(*each) for each in kind.flags().items()]
         command.__signature__ = Signature(parameters)
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import operator
 import sys
 import time
 from collections import Counter
@@ -18,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress import __version__
+from gpu_regress.cli.flags import model_flags
 from gpu_regress.cli.job import FORMATS, Job
 from gpu_regress.cli.messages import Messages
 from gpu_regress.cli.placement import placed, resources_of
@@ -81,16 +83,19 @@ def check_job(job: Job) -> Spec:
 def fit_command(job: Job, say: Messages) -> None:
     spec = check_job(job)
     source = FileSource(job.files(job.data), resources_of(job))
-    reads_again = (job.diagnostics or job.report) and spec.estimator.name != "rolling"
+    reads_again = (job.diagnostics or job.report) and not spec.estimator.per_window
     run_job(job, source, [spec] * reads_again, say)
 
 
 def fingerprint(job: Job, source: FileSource) -> dict[str, Any]:
     """What a job's results depend on, as JSON holds it."""
     stats = [(entry.path, entry.path.stat()) for entry in source.listing.entries]
+    unset = {name: each.default for name, each in model_flags().items()}
+    options = unset | asdict(job) | job.options
+    del options["options"]
     return {
         "version": __version__,
-        "options": asdict(job),
+        "options": options,
         "inputs": [
             {"path": str(path), "bytes": stat.st_size, "modified_ns": stat.st_mtime_ns}
             for path, stat in stats
@@ -99,7 +104,7 @@ def fingerprint(job: Job, source: FileSource) -> dict[str, Any]:
 
 
 def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) -> Tally:
-    """Rows that are read are kept for the models in `sharing`."""
+    """Fit, and print or write. The rows are kept in memory for the models in `sharing`."""
     started, record = time.perf_counter(), fingerprint(job, source)
     job = _with_matching_responses(job, source)
     spec = job.spec()
@@ -123,7 +128,7 @@ def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) ->
                     "seconds": round(time.perf_counter() - started, 3),
                 }
                 (folder / RECORD).write_text(json.dumps(record, indent=1) + "\n")
-    n_fits, unit = tally.statuses.total(), "window" if spec.estimator.name == "rolling" else "group"
+    n_fits, unit = tally.statuses.total(), "window" if spec.estimator.per_window else "group"
     say(
         f"Fitted {n_fits:,} {unit}{'s' * (n_fits != 1)} on {', '.join(sorted(tally.backends))} "
         f"in {time.perf_counter() - started:.1f} s: {describe_counts(tally.statuses)}."
@@ -134,7 +139,7 @@ def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) ->
 
 def _with_matching_responses(job: Job, source: FileSource) -> Job:
     """A pattern stands for the columns that match it, and that the model has no other use for."""
-    given = job.responses or []
+    given = job.spec().responses
     patterns = [name for name in given if glob.escape(name) != name]
     if not patterns:
         return job
@@ -150,7 +155,7 @@ def _with_matching_responses(job: Job, source: FileSource) -> Job:
             raise RegressError(
                 f"No column matches --responses {name!r}. There are: {listing(columns)}."
             )
-    return replace(job, responses=list(dict.fromkeys(responses)))
+    return replace(job, options=job.options | {"responses": list(dict.fromkeys(responses))})
 
 
 def describe_counts(statuses: Counter[str]) -> str:
@@ -169,7 +174,8 @@ def _check_output(job: Job, source: FileSource) -> None:
     ):
         raise RegressError(f"{job.output!r} is the input folder. Write the results elsewhere.")
     names = [f"{name}.{job.file_format}" for name in job.tables()]
-    names += [*model_files(bool(job.absorb)) * (not job.no_model), RECORD, *[_REPORT] * job.report]
+    names += [] if job.no_model else model_files(bool(job.spec().absorb))
+    names += [RECORD, _REPORT] if job.report else [RECORD]
     check_folder(folder, names, [entry.path for entry in source.listing.entries])
 
 
@@ -187,7 +193,7 @@ def _check_sheets(job: Job, parts: list[Fitted]) -> None:
     check_sheet("coefficients", n_fits * (1 if job.wide else len(model.terms)))
     if job.anova:
         check_sheet("anova", n_fits * (len(model.coding.formula.terms) + 1))
-    if job.diagnostics and model.spec.estimator.name != "rolling":
+    if job.diagnostics and not model.spec.estimator.per_window:
         check_sheet("diagnostics", int(parts[0].solution.n_rows.sum()))
 
 
@@ -234,16 +240,16 @@ def _print(job: Job, source: FileSource, say: Messages) -> Tally:
 def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     spec, tables = job.spec(), job.tables()
     parts = source.fit_parts(spec)
-    if spec.estimator.name == "rolling" and not (job.report or job.file_format == "xlsx"):
+    if spec.estimator.per_window and not (job.report or job.file_format == "xlsx"):
         return source.near_rows(partial(_write_fits, job, parts, Flavor(), tables, folder))
     fitted = _whole(job, parts)
-    by_row = spec.estimator.name != "rolling" and tables.pop("diagnostics", None) is not None
+    by_row = not spec.estimator.per_window and tables.pop("diagnostics", None) is not None
     Stage("Writing", len(fitted.solution))
     tally = _write_fits(job, [fitted], source.flavor, tables, folder)
     if by_row:
         rows = FittedRows(source, True).row_tables(fitted, RowTable.diagnostics(fitted), True)
         path = folder / f"diagnostics.{job.file_format}"
-        source.near_rows(partial(write_rows, rows, path, job.file_format))
+        source.near_rows(partial(_write_rows, rows, path, job.file_format))
     if job.report:
         Stage("Drawing the report", 0)
         Fit(fitted, Flavor(), source).report(folder / _REPORT)
@@ -268,18 +274,17 @@ def _write_fits(
         def write(name: str, part: Fitted) -> None:
             writers[name](_table(part, name, tables[name], resources, flavor.unordered))
 
-        steps = [*(partial(write, name) for name in tables), *saving]
+        steps: list[Callable[[Fitted], None]] = [
+            *(partial(write, name) for name in tables),
+            *saving,
+        ]
         for part in _in_slices(job, parts):
-            resources.host.map(partial(_apply, part), steps)
+            resources.host.map(operator.call, [partial(step, part) for step in steps])
             tally.add(part)
     return tally
 
 
-def _apply(part: Fitted, step: Callable[[Fitted], None]) -> None:
-    step(part)
-
-
-def write_rows(tables: Iterable[pa.Table], path: Path, file_format: str) -> None:
+def _write_rows(tables: Iterable[pa.Table], path: Path, file_format: str) -> None:
     with table_writer(path, file_format) as append:
         for table in tables:
             append(table)

@@ -1,40 +1,20 @@
 """The options of `fit`, which are also the keys of a job file."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
-from types import UnionType
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
+from gpu_regress.cli.flags import Flag, argument, flag, flags_of, model_flags, option, switch
 from gpu_regress.data.files.options import Files
 from gpu_regress.data.files.replacing import finish_replacing
 from gpu_regress.errors import RegressError
+from gpu_regress.models.estimator import Method
 from gpu_regress.models.registry import MODELS, spec_of
 from gpu_regress.spec import Spec, one_of
 
 FORMATS = ("parquet", "csv", "xlsx")
-_KINDS_WITH = {
-    "adjust": ("ols", "glm", "rolling"),
-    "anova": ("ols",),
-    "test": ("ols", "glm"),
-    "optimum": ("ols",),
-    "fama_macbeth": ("ols",),
-}
 _OWN_FILE = ("diagnostics", "anova", "test", "optimum", "fama_macbeth", "report")
-_MODEL, _ERRORS, _OTHERS = "Model", "Standard errors", "Other models"
 _TABLES, _READING, _RUNNING = "Results", "Reading", "Running"
-
-
-def argument(text: str) -> Any:
-    return field(metadata={"help": text})
-
-
-def option(panel: str, metavar: str | None, text: str, default: Any = None) -> Any:
-    shown = {"help": text, "metavar": metavar, "rich_help_panel": panel, "show_default": False}
-    return field(default=default, metadata=shown)
-
-
-def switch(panel: str, text: str) -> Any:
-    return option(panel, None, text, False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,10 +33,20 @@ class Settings:
     sheet: str | None = option(_READING, "NAME", "Of an Excel workbook.")
     backend: str = option(_RUNNING, "NAME", "auto (the default), cpu, gpu or gpu:1.", "auto")
     threads: int | None = option(_RUNNING, "N", "CPU threads; all by default.")
-    memory: str | None = option(_RUNNING, "SIZE", "Such as 2GB. Larger data is spilled.")
+    memory: str | int | None = option(_RUNNING, "SIZE", "Such as 2GB. Larger data is spilled.")
     temp_dir: str | None = option(_RUNNING, "DIR", "Where to spill.")
     scheduler: str | None = option(_RUNNING, "ADDRESS", "Run on this Dask cluster.")
     quiet: bool = switch(_RUNNING, "Print only warnings and errors.")
+
+    @classmethod
+    def flags(cls) -> dict[str, Flag]:
+        """These shared settings come last."""
+        listed = sorted(fields(cls), key=lambda each: each in fields(Settings))
+        return flags_of(cls, {each.name: each for each in listed if each.metadata})
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        return cls(**given)
 
     def files(self, paths: list[str]) -> Files:
         return Files(paths, **{f.name: getattr(self, f.name) for f in fields(Files)[1:]})
@@ -66,25 +56,9 @@ class Settings:
 class Job(Settings):
     data: list[str] = argument("Files, folders or globs, or - for standard input.")
     formula: str = argument("Such as 'log(units) ~ log(price) + promo'.")
-    by: list[str] | None = option(_MODEL, "COLUMN", "A fit for each value; repeat for more keys.")
-    weights: str | None = option(_MODEL, "COLUMN", "Precision weights.")
-    frequency: str | None = option(_MODEL, "COLUMN", "Repeat counts.")
-    min_obs: int | None = option(_MODEL, "N", "Leave smaller groups unestimated.")
-    responses: list[str] | None = option(_MODEL, "COLUMN", "For '~ x'; repeat it, or use 'gene_*'.")
-    absorb: list[str] | None = option(_MODEL, "COLUMN", "Fixed effects; repeat for more.")
-    cov: str = option(_ERRORS, "KIND", "classical, HC0 to HC3, cluster or HAC.", "classical")
-    cluster: str | None = option(_ERRORS, "COLUMN", "Cluster the errors by it.")
-    lags: int | None = option(_ERRORS, "N", "For --cov HAC and --fama-macbeth.")
-    order: str | None = option(_ERRORS, "COLUMN", "Time, for HAC and rolling windows.")
-    family: str | None = option(_OTHERS, "NAME", "A GLM: gaussian, binomial, poisson, gamma.")
-    link: str | None = option(_OTHERS, "NAME", "Such as probit or log; R's by default.")
-    offset: str | None = option(_OTHERS, "COLUMN", "Added to a GLM's linear predictor.")
-    penalty: float | None = option(_OTHERS, "X", "Lasso, ridge or elastic net.")
-    l1_ratio: float | None = option(_OTHERS, "X", "1 for lasso (the default), 0 for ridge.")
-    positive: bool = switch(_OTHERS, "No negative slopes.")
-    window: int | None = option(_OTHERS, "N", "Rolling windows of this many rows.")
-    span: str | None = option(_OTHERS, "LENGTH", "Windows of 30d, 3mo, or a length of --order.")
-    expanding: bool = switch(_OTHERS, "Windows of all rows so far.")
+    options: dict[str, Any]  # those of `model_flags` that are given
+    model: str | None = option("Model", "NAME", f"{', '.join(MODELS)}; else the flags choose.")
+    expanding: bool = switch("Other models", "Windows of all rows so far.")
     output: str | None = option(_TABLES, "DIR", "Write the tables and the model here.")
     format: str | None = option(_TABLES, "NAME", "parquet (the default), csv or xlsx.")
     wide: bool = switch(_TABLES, "A row of coefficients for each group.")
@@ -99,23 +73,38 @@ class Job(Settings):
     no_model: bool = switch(_TABLES, "Leave out the saved model.")
     report: bool = switch(_TABLES, "A page of plots, report.html.")
 
-    @property
-    def kind(self) -> str:
-        windows = sum((self.window is not None, self.span is not None, self.expanding))
-        if windows > 1:
+    @classmethod
+    def flags(cls) -> dict[str, Flag]:
+        return model_flags() | super().flags()
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        options = {}
+        for name, declared in model_flags().items():
+            if not declared.is_unset(value := given.pop(name, None)):
+                options[name] = value
+        return cls(options=options, **given)
+
+    def _kind(self) -> str:
+        """The model that --model names, or that a flag implies, or else the first."""
+        if ("window" in self.options) + ("span" in self.options) + self.expanding > 1:
             raise RegressError("Give only one of --window, --span and --expanding.")
-        chosen = {
-            "glm": self.family is not None,
-            "penalized": self.penalty is not None or self.positive,
-            "rolling": windows,
+        if self.model is not None:
+            return self.model
+        implied = {
+            kind: flag(name)
+            for kind, model in MODELS.items()
+            for name, declared in model.declared().items()
+            if name in self.options and declared.metadata["chooses"]
         }
-        kinds = [kind for kind in chosen if chosen[kind]]
-        if len(kinds) > 1:
+        if self.expanding:
+            implied[next(kind for kind in MODELS if MODELS[kind].per_window)] = "--expanding"
+        if len(implied) > 1:
             raise RegressError(
-                "--family, --penalty and --window (or --span or --expanding) each choose a kind "
-                f"of model, and cannot be combined: this asks for {' and '.join(kinds)}."
+                f"{' and '.join(implied.values())} each choose a kind of model, and cannot be "
+                f"combined: this asks for {' and '.join(implied)}."
             )
-        return kinds[0] if kinds else "ols"
+        return next(iter(implied or MODELS))
 
     @property
     def file_format(self) -> str:
@@ -123,16 +112,16 @@ class Job(Settings):
 
     def spec(self) -> Spec:
         """The model, once the options are checked against each other."""
-        declared = [*Spec.declared(), *(n for model in MODELS.values() for n in model.declared())]
-        options = {n: getattr(self, n) for n in declared if getattr(self, n) is not getattr(Job, n)}
-        if self.cov.lower() == "classical":
-            options.pop("cov", None)
-        if self.fama_macbeth and self.cov.upper() != "HAC":
-            options.pop("lags", None)
-        spec = spec_of(self.formula, self.kind, **options)
-        for name, kinds in _KINDS_WITH.items():
-            if self._asks_for(name) and spec.estimator.name not in kinds:
-                raise RegressError(f"{flag(name)} has no meaning for a {self.kind} model.")
+        given = dict(self.options)
+        if self.fama_macbeth and given.get("cov", "").upper() != "HAC":
+            given.pop("lags", None)
+        spec = spec_of(self.formula, self._kind(), **given)
+        estimator = spec.estimator
+        if self.expanding and not estimator.per_window:
+            raise RegressError(f"`expanding` does not apply to {estimator.name} models.")
+        for name in filter(self._asks_for, get_args(Method)):
+            if name not in estimator.methods:
+                raise RegressError(f"{flag(name)} has no meaning for a {estimator.name} model.")
         if self.fama_macbeth and not spec.by:
             raise RegressError("--fama-macbeth averages over periods, so it needs --by.")
         if self.time is not None and not self.fama_macbeth:
@@ -147,12 +136,12 @@ class Job(Settings):
         return spec
 
     def mend_output(self) -> None:
-        """First of all, so that the results of a killed run are whole even if this one fails."""
+        """Finish what a killed run was writing. Call it first, in case this run fails too."""
         if self.output:
             finish_replacing(Path(self.output).expanduser())
 
     def _asks_for(self, name: str) -> bool:
-        return getattr(self, name) not in (None, False)
+        return getattr(self, name, None) not in (None, False)
 
     def tables(self) -> dict[str, dict[str, Any]]:
         """The methods of `Fit` whose tables are wanted, and their arguments."""
@@ -163,19 +152,10 @@ class Job(Settings):
             "anova": {},
             "test": {"hypothesis": self.test, **inference},
             "optimum": {},
-            "fama_macbeth": {"lags": self.lags or 0, "time": self.time},
+            "fama_macbeth": {"lags": self.options.get("lags", 0), "time": self.time},
             "diagnostics": {},
         }
         return {n: given for n, given in tables.items() if n not in _OWN_FILE or self._asks_for(n)}
-
-
-def value_type(hint: Any) -> Any:
-    """The `X` of `X | None`."""
-    return get_args(hint)[0] if isinstance(hint, UnionType) else hint
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 @dataclass(frozen=True, kw_only=True)

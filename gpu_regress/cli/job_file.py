@@ -5,14 +5,12 @@ import os
 import tomllib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_origin, get_type_hints
+from typing import Any, get_origin
 
 from gpu_regress.cli.fitting import check_job
-from gpu_regress.cli.job import Job, value_type
+from gpu_regress.cli.job import Job
 from gpu_regress.errors import RegressError, unknown
 
-_KINDS = {name: value_type(hint) for name, hint in get_type_hints(Job).items()} | {"name": str}
-_NUMBERS_FOR_TEXT: dict[str, tuple[type, ...]] = {"memory": (int,), "span": (int, float)}
 _DESCRIPTIONS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -48,19 +46,19 @@ def read_jobs(file: str) -> dict[str, Job]:
 
 
 def _checked(table: dict[str, Any]) -> dict[str, Any]:
-    checked = {}
+    checked, types = {}, {name: each.types for name, each in Job.flags().items()} | {"name": [str]}
     for written, value in table.items():
         key = {"o": "output", "out": "output"}.get(written, written.replace("-", "_"))
-        if key not in _KINDS:
-            raise unknown("key", written, _KINDS)
+        if key not in types:
+            raise unknown("key", written, types)
         if key in checked:
             raise RegressError(f"`{key}` is given twice.")
-        kind = _KINDS[key]
+        kind = types[key][0]
         if get_origin(kind) is list:  # whose items are checked later
             value = value if isinstance(value, list) else [value]
-        elif (kind, type(value)) == (float, int) or type(value) in _NUMBERS_FOR_TEXT.get(key, ()):
+        elif type(value) in types[key] or (type(value) is int and float in types[key]):
             value = kind(value)
-        elif type(value) is not kind:
+        else:
             raise RegressError(f"`{written}` must be {_DESCRIPTIONS[kind]}, not {value!r}.")
         checked[key] = value
     return checked
@@ -79,7 +77,7 @@ def _job(name: str, defaults: dict[str, Any], own: dict[str, Any], folder: Path)
     for key in ("output", "temp_dir"):
         if key in options:
             options[key] = os.path.realpath(folder / Path(options[key]).expanduser())
-    job = Job(**options)
+    job = Job.of(options)
     check_job(job)
     return replace(job, data=[_beside(folder, given) for given in job.data])
 

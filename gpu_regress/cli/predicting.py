@@ -106,8 +106,10 @@ def _write(tables: Iterable[pa.Table], path: Path, file_format: str) -> Counter[
 
 def predict_command(asked: Prediction, say: Messages) -> None:
     fitted, _ = load_model(asked.model)
-    if fitted.model.spec.estimator.name == "rolling":
-        raise RegressError("A rolling model has no predictions; --diagnostics gives its forecasts.")
+    estimator = fitted.model.spec.estimator
+    if "predict" not in estimator.methods:
+        instead = "; --diagnostics gives its forecasts" * estimator.per_window
+        raise RegressError(f"A {estimator.name} model has no predictions{instead}.")
     mapper = _WithOwnColumns(RowTable.predictions(fitted, asked.level))
     source = FileSource(asked.files(asked.data), resources_of(asked))
     if asked.output:

@@ -107,6 +107,11 @@ class Estimator(Options, ABC):
         return CLASSICAL
 
     @property
+    def in_title(self) -> tuple[str, ...]:
+        """The options that a summary leaves out, because the title says all that matters."""
+        return ()
+
+    @property
     def fixed_dispersion(self) -> bool:
         """Whether the variance is known from the mean, so that statistics are z rather than t."""
         return False

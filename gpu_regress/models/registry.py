@@ -10,6 +10,7 @@ from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.rolling import Rolling
 from gpu_regress.spec import Spec, one_of
 
+# The first is the command line's default.
 MODELS: dict[str, type[Estimator]] = {model.name: model for model in (Ols, Glm, Penalized, Rolling)}
 
 

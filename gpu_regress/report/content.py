@@ -14,17 +14,18 @@ SIGNIFICANCE = 0.05
 FIRST_FITS = 5
 _QUANTILES = {"5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95%": 0.95}
 _MOST_TERMS_BESIDE_KEYS = 6
-_METRICS = {
+_FIRST_OPTIONS = ("absorb", "weights", "frequency", "offset")
+_LAST_OPTIONS = ("min_obs", "cov", "cluster", "lags")
+_UNLISTED_METRICS = ("rank", "log_likelihood", "bic", "status")
+_METRIC_LABELS = {  # any other goes by its column's name
     "n_obs": "observations",
     "n_dropped": "rows dropped",
     "df_resid": "residual df",
     "r_squared": "R-squared",
     "adj_r_squared": "adjusted R-squared",
     "within_r_squared": "within R-squared",
-    "sigma": "sigma",
     "f_statistic": "F",
     "f_p_value": "p of F",
-    "deviance": "deviance",
     "null_deviance": "null deviance",
     "aic": "AIC",
 }
@@ -49,48 +50,34 @@ class Regression(NamedTuple):
     metrics: list[tuple[str, str]]
 
 
-def method(spec: Spec) -> str:
-    return spec.estimator.title
-
-
 def title(results: Results) -> str:
-    return f"{method(results.model.spec)}: {results.formula}"
+    return f"{results.estimator.title}: {results.formula}"
 
 
 def options(spec: Spec) -> list[tuple[str, str]]:
-    """Those that shaped the numbers."""
-    own = spec.options()
-    given = {
-        "absorb": ", ".join(spec.absorb) or None,
-        "weights": spec.weights,
-        "frequency": spec.frequency,
-        "offset": spec.offset,
-        "penalty": own.get("penalty"),
-        "l1_ratio": own.get("l1_ratio") if own.get("penalty") else None,
-        "order": spec.order,
-        "window": own.get("window"),
-        "span": own.get("span"),
-        "min_obs": spec.min_obs,
-        "cov": None if spec.cov == "classical" else spec.cov,
-        "cluster": spec.cluster,
-        "lags": spec.lags,
-    }
-    return [
-        (name, f"{value:g}" if isinstance(value, float) else printable(str(value)))
-        for name, value in given.items()
-        if value is not None
-    ]
+    """Those that shaped the numbers, and that neither the title nor the extent tells."""
+    given, told = spec.options(), ("by", "responses", *spec.estimator.in_title)
+    given["cov"] = given["cov"] if spec.estimator.covariance.is_robust else None
+    own = [name for name in given if name not in (*_FIRST_OPTIONS, *_LAST_OPTIONS, *told)]
+    values = {name: given.get(name) for name in (*_FIRST_OPTIONS, *own, *_LAST_OPTIONS)}
+    return [(n, _option(v)) for n, v in values.items() if v not in (None, ()) and v is not False]
+
+
+def _option(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_option, value))
+    return f"{value:g}" if isinstance(value, float) else printable(str(value))
 
 
 def extent(results: Results) -> str:
     """Such as "142 groups by country"."""
     model, by = results.model, printable(", ".join(results.model.spec.by))
-    noun = "window" if results.is_rolling else "group"
+    noun = "window" if results.per_window else "group"
     groups = counted(len(results) // model.n_responses, noun) + f" by {by}" * bool(by)
     if not model.keyed_by_response:
         return groups
     responses = counted(model.n_responses, "response")
-    return f"{groups}, {responses}" if by or results.is_rolling else responses
+    return f"{groups}, {responses}" if by or results.per_window else responses
 
 
 def row_counts(results: Results) -> dict[str, str]:
@@ -110,7 +97,7 @@ def row_counts(results: Results) -> dict[str, str]:
 
 
 def scope(results: Results) -> str:
-    if results.is_rolling:
+    if results.per_window:
         return extent(results)
     rows = ", ".join(f"{count} {fate}" for fate, count in row_counts(results).items())
     return f"{extent(results)}; rows: {rows}"
@@ -147,15 +134,15 @@ def across_fits(results: Results, most: int) -> Grid:
         rows.append(_spread(coefficient.name, results.estimate[fits, coefficient.term]))
         rows[-1].append(_share_notable(results, coefficient, fits))
     for response in results.responses_apart:
-        name = results.qualified(f"({results.goodness_name})", response)
+        name = results.qualified(f"({results.estimator.goodness.label})", response)
         rows.append([*_spread(name, results.goodness[results.of_response(response)]), ""])
-    last = f"p<{SIGNIFICANCE}" if results.has_inference else "not 0"
+    last = f"p<{SIGNIFICANCE}" if results.estimator.has_inference else "not 0"
     note = left_out(len(coefficients) - most, "term")
     return Grid(["term", f"{results.unit}s", *_QUANTILES, last], rows, note=note)
 
 
 def _share_notable(results: Results, coefficient: Coefficient, fits: np.ndarray) -> str:
-    if not results.has_inference:
+    if not results.estimator.has_inference:
         return share(int(np.count_nonzero(results.estimate[fits, coefficient.term])), len(fits))
     p_value = results.p_value[fits, coefficient.term]
     return share(int((p_value < SIGNIFICANCE).sum()), int(np.isfinite(p_value).sum()))
@@ -172,7 +159,7 @@ def key_heading(results: Results) -> str:
 def first_fits(results: Results, most_terms: int = _MOST_TERMS_BESIDE_KEYS) -> Grid:
     """For windows, the last: the first have too few rows."""
     everything = range(len(results))
-    fits = everything[-FIRST_FITS:] if results.is_rolling else everything[:FIRST_FITS]
+    fits = everything[-FIRST_FITS:] if results.per_window else everything[:FIRST_FITS]
     terms = [printable(term) for term in results.model.terms[:most_terms]]
     rows = [
         [
@@ -200,8 +187,8 @@ def shown(column: str, value: float | None) -> str:
 
 def regression(results: Results, fit: int, most_terms: int | None = None) -> Regression:
     columns = {"estimate": "estimate"}
-    if results.has_inference:
-        statistic = "z" if results.model.spec.estimator.fixed_dispersion else "t"
+    if results.estimator.has_inference:
+        statistic = "z" if results.estimator.fixed_dispersion else "t"
         columns |= {"std_error": "std_error", "statistic": statistic, "p_value": "p_value"}
         columns |= {"conf_low": "2.5%", "conf_high": "97.5%"}
     records = results.records(fit, "coefficients", 0.95, None)
@@ -220,8 +207,8 @@ def regression(results: Results, fit: int, most_terms: int | None = None) -> Reg
         f"status: {status}" + f". {meaning} {advice}" * bool(advice),
         Grid(header, rows, note=left_out(len(records) - len(rows), "term")),
         [
-            (text, shown(m, metrics[m]))
-            for m, text in _METRICS.items()
-            if metrics.get(m) is not None
+            (_METRIC_LABELS.get(name, name), shown(name, value))
+            for name, value in metrics.items()
+            if value is not None and name not in _UNLISTED_METRICS
         ],
     )

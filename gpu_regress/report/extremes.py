@@ -46,7 +46,7 @@ def _ends(results: Results, coefficient: Coefficient, count: int) -> tuple[list[
 def ends_table(results: Results, coefficient: Coefficient) -> Grid:
     lowest, highest = _ends(results, coefficient, _LISTED)
     columns = {"estimate": results.estimate[:, coefficient.term]}
-    if results.has_inference:
+    if results.estimator.has_inference:
         columns["std_error"] = results.std_error[:, coefficient.term]
         columns["p_value"] = results.p_value[:, coefficient.term]
     columns["n_obs"] = results.n_obs
@@ -81,14 +81,14 @@ def _extreme(results: Results) -> list[Pick]:
 def _worst(results: Results, count: int) -> list[Pick]:
     fits = np.flatnonzero(np.isfinite(results.goodness))
     return [
-        Pick(fit, f"{_ordinal(rank)}lowest {results.goodness_name}")
+        Pick(fit, f"{_ordinal(rank)}lowest {results.estimator.goodness.label}")
         for rank, fit in enumerate(_least(fits, results.goodness[fits], count), 1)
     ]
 
 
 def _distinct(results: Results, picks: list[Pick], taken: list[Pick]) -> list[Pick]:
     """Neighbouring windows are much alike, so a rolling group is shown only once."""
-    identify = results.series_name if results.is_rolling else int
+    identify = results.series_name if results.per_window else int
     first = {identify(pick.fit): pick for pick in reversed([*taken, *picks])}
     return [pick for pick in picks if first[identify(pick.fit)] is pick]
 
@@ -96,7 +96,7 @@ def _distinct(results: Results, picks: list[Pick], taken: list[Pick]) -> list[Pi
 def closer_looks(results: Results) -> dict[str, list[Pick]]:
     """By heading. A few groups are all shown."""
     unit, most = results.unit, _MOST_EXTREME + _MOST_WORST
-    if results.is_rolling and (last := last_of_each_series(results, most)):
+    if results.per_window and (last := last_of_each_series(results, most)):
         return {"Over time": [Pick(fit, "the last window") for fit in last]}
     if len(results) <= most:
         heading = "The fit" if len(results) == 1 else f"Each {unit}"

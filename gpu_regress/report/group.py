@@ -25,7 +25,7 @@ class Group:
     """`fitted` is a single fit on the host. Only the rows that it could use are kept."""
 
     def __init__(self, fitted: Fitted, rows: pa.Table, response: str, sampled: bool) -> None:
-        self.fitted, self.model = fitted, fitted.model
+        self.fitted, self.model, self.estimator = fitted, fitted.model, fitted.model.spec.estimator
         self.response, self.sampled = response, sampled
         self.rows = rows.filter(self._usable(rows)).combine_chunks()
 
@@ -73,14 +73,12 @@ class Group:
 
     @cached_property
     def diagnostics(self) -> dict[str, np.ndarray]:
-        return self._compute(
-            RowTask(self.model.spec.estimator.diagnose, True, DIAGNOSTICS), self.rows
-        )
+        return self._compute(RowTask(self.estimator.diagnose, True, DIAGNOSTICS), self.rows)
 
     @property
     def has_residuals(self) -> bool:
-        """Beyond rounding noise. A penalized fit has no sigma to tell by."""
-        if self.model.spec.estimator.name == "penalized" and len(self.rows):
+        """Whether they are more than rounding noise. A fit with no inference has no sigma."""
+        if not self.estimator.has_inference and len(self.rows):
             return bool((np.abs(self.diagnostics["residual"]) > 0).any())
         return bool(self.fitted.solution.sigma[0] > 0)
 
@@ -118,7 +116,5 @@ class Group:
         spec = self.model.spec
         names = [*self.variables, *spec.absorb, *filter(None, (spec.weights, spec.offset))]
         held = {name: pa.repeat(self._typical(name), n_rows) for name in names}
-        task = RowTask(
-            partial(self.model.spec.estimator.predict, level=level), False, per_row.PREDICTIONS
-        )
+        task = RowTask(partial(self.estimator.predict, level=level), False, per_row.PREDICTIONS)
         return self._compute(task, pa.table({**held, **varied}))

@@ -49,7 +49,7 @@ def _term(results: Results, coefficient: Coefficient, in_full: bool) -> Term:
     if in_full:
         ranked = partial(across.caterpillar, level=_LEVEL)
         draws |= {"Ranked estimates": ranked}
-    if in_full and results.has_inference:
+    if in_full and results.estimator.has_inference:
         draws |= {"Estimates against p-values": across.volcano}
     pictures = [
         picture(
@@ -99,12 +99,12 @@ def _looks(results: Results, source: Source | None) -> dict[str, list[Look]]:
     sections = extremes.closer_looks(results)
     fits = [pick.fit for picks in sections.values() for pick in picks]
     groups = {}
-    if source and fits and not results.is_rolling:
+    if source and fits and results.can_draw_rows:
         groups = dict(zip(fits, read_groups(results, source, fits, _MOST_ROWS), strict=True))
     most_terms = _MOST_LISTED if len(results) == 1 else _MOST_TERMS_OF_A_GROUP
 
     def look(pick: Pick) -> Look:
-        if results.is_rolling:
+        if results.per_window:
             pictures = _pictures_of_window(results, pick)
         else:
             pictures = _pictures_of_group(results, pick, groups.get(pick.fit))
@@ -117,13 +117,14 @@ def _looks(results: Results, source: Source | None) -> dict[str, list[Look]]:
 def _headline_figures(results: Results) -> dict[str, str]:
     figures = {results.unit + "s" * (len(results) != 1): f"{len(results):,}"}
     figures["status ok"] = share(results.status_counts.get("ok", 0), len(results))
-    if results.is_rolling:
+    if results.per_window:
         dropped = on_host(results.statistic("n_dropped"))
         figures["windows that dropped rows"] = f"{(dropped > 0).sum():,}"
     else:
         figures |= {f"rows {fate}": count for fate, count in content.row_counts(results).items()}
     (median,) = content.quantiles(results.goodness, [0.5])
-    return figures | {"median " * (len(results) > 1) + results.goodness_name: number(median, 3)}
+    name = "median " * (len(results) > 1) + results.estimator.goodness.label
+    return figures | {name: number(median, 3)}
 
 
 def _render(results: Results, source: Source | None) -> str:
@@ -140,7 +141,6 @@ def _render(results: Results, source: Source | None) -> str:
     return environment.get_template("report.html").render(
         results=results,
         version=__version__,
-        method=content.method(results.model.spec),
         extent=content.extent(results),
         options=content.options(results.model.spec),
         figures=_headline_figures(results),
@@ -158,7 +158,7 @@ def _render(results: Results, source: Source | None) -> str:
         terms=terms,
         terms_not_drawn=max(len(results.coefficients) - _MOST_DRAWN, 0),
         looks=looks,
-        lacks_rows=source is None and not results.is_rolling,
+        lacks_rows=source is None and results.can_draw_rows,
     )
 
 

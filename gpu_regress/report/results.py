@@ -11,6 +11,7 @@ import pyarrow as pa
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.labels import plain
 from gpu_regress.formula.expression import Factor
+from gpu_regress.models.estimator import Estimator
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import changed_baselines
@@ -62,17 +63,21 @@ class Results:
         return self.model.coding.formula.terms[place] if place >= 0 else ()
 
     @property
-    def is_rolling(self) -> bool:
-        return self.model.spec.estimator.name == "rolling"
+    def estimator(self) -> Estimator:
+        return self.model.spec.estimator
 
     @property
-    def has_inference(self) -> bool:
-        return self.model.spec.estimator.name != "penalized"
+    def per_window(self) -> bool:
+        return self.estimator.per_window
+
+    @property
+    def can_draw_rows(self) -> bool:
+        return self.estimator.methods >= {"predict", "diagnostics"} and not self.per_window
 
     @property
     def unit(self) -> str:
         """What one fit is called."""
-        if self.is_rolling:
+        if self.per_window:
             return "window"
         if not self.model.keyed_by_response:
             return "group"
@@ -98,18 +103,10 @@ class Results:
     def n_obs(self) -> np.ndarray:
         return on_host(self.statistic("n_obs"))
 
-    @property
-    def goodness_name(self) -> str:
-        return "deviance explained" if self.model.spec.estimator.name == "glm" else "R-squared"
-
     @cached_property
     def goodness(self) -> np.ndarray:
         """The share of the response's variation that each fit explains."""
-        if self.model.spec.estimator.name != "glm":
-            return on_host(self.statistic("r_squared"))
-        solution = self.fitted.solution
-        left, total = on_host(solution.deviance), on_host(solution.null_deviance)
-        return 1 - left / np.where(total > 0, total, np.nan)
+        return on_host(self.statistic("share_explained"))
 
     @cached_property
     def status_counts(self) -> dict[str, int]:
@@ -126,7 +123,7 @@ class Results:
     def name(self, fit: int, n_columns: int | None = None) -> str:
         """The fit's key as text, or the first columns of it."""
         labels = self.key_labels(fit)[:n_columns]
-        if self.is_rolling and self.model.spec.order is None and n_columns is None:
+        if self.per_window and self.model.spec.order is None and n_columns is None:
             labels.append(f"row {fit // self.model.n_responses}")
         return ", ".join(labels) or "all rows"
 
@@ -192,9 +189,12 @@ class Results:
         model, solution = self.model, self.fitted.solution
         formula, response = model.coding.formula, fit % model.n_responses
         responses = (formula.responses[0 if model.responses_are_numbered else response],)
+        estimator: Any = self.estimator
+        if model.spec.order and not self.per_window:  # the errors that needed it are computed
+            estimator = replace(estimator, order=None)
         single = replace(
             model,
-            spec=replace(model.spec, by=(), responses=(), estimator=self._estimator_alone),
+            spec=replace(model.spec, by=(), responses=(), estimator=estimator),
             coding=replace(model.coding, formula=replace(formula, responses=responses)),
             n_responses=1,
             storage_rounding=model.storage_rounding[response : response + 1],
@@ -207,13 +207,6 @@ class Results:
             kept = [model.group_nodes.index(node) for node in single.group_nodes]
             solution = replace(solution, moments=solution.moments[:, kept])
         return Fitted(single, pa.table({}), solution, "cpu")
-
-    @property
-    def _estimator_alone(self) -> Any:
-        """Rows need no `order` for a fit's own plots, unless it labels a window."""
-        estimator: Any = self.model.spec.estimator
-        unordered = self.is_rolling or self.model.spec.order is None
-        return estimator if unordered else replace(estimator, order=None)
 
     def records(self, fit: int, table: str, *arguments: Any) -> list[dict[str, Any]]:
         """One fit's rows of a table, at a cost that does not grow with the other fits."""

@@ -89,14 +89,14 @@ def overview(results: Results) -> str:
         [*_heading(results), *_wrap(content.scope(results))],
         _table(content.statuses(results)),
         [f"Estimates across {results.unit}s", *across],
-        [f"{'Last' if results.is_rolling else 'First'} {results.unit}s", *_first_fits(results)],
+        [f"{'Last' if results.per_window else 'First'} {results.unit}s", *_first_fits(results)],
     )
 
 
 def group_summary(results: Results, key: Any) -> str:
     """A table for each fit that has the key."""
     fits = find_fits(results, key)
-    fits = latest_windows(results, fits) if results.is_rolling else fits
+    fits = latest_windows(results, fits) if results.per_window else fits
     tables = [[_regression(results, fit)] for fit in fits[:_MOST_TABLES].tolist()]
     more = content.left_out(len(fits) - _MOST_TABLES, "response")
     return _paragraphs(_heading(results), *tables, _wrap(more))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gpu_regress as gr
-from gpu_regress.spec import OPTIONS as ESTIMATORS
+from gpu_regress.models.registry import MODELS
 
 from .examples import EXAMPLES, Example
 from .sample import table
@@ -28,7 +28,6 @@ QUESTIONS = {
     "test": lambda fit, _: fit.test("z = 0.1"),
     "vcov": lambda fit, _: _by_key(fit, fit.vcov),
 }
-M = {"ols": set(QUESTIONS), "glm": {"adjust","diagnostics","predict","test","vcov"}, "penalized": {"diagnostics","predict","r_squared"}, "rolling": {"adjust","diagnostics","r_squared"}}
 
 
 def _by_key(fit, array):
@@ -47,11 +46,11 @@ class Case:
 
     @property
     def methods(self):
-        return M[self.model]
+        return MODELS[self.model].methods
 
     @property
     def fits_windows(self):
-        return self.model == "rolling"
+        return MODELS[self.model].per_window
 
     def fit(self, data, formula=None, **more):
         options = {"by": "g", "backend": "cpu", **self.example.options, **more}
@@ -74,7 +73,7 @@ class Case:
 
 CASES = {
     f"{model}-{label}": Case(model, example)
-    for model in ESTIMATORS
+    for model in MODELS
     for label, example in EXAMPLES.get(model, {}).items()
 }
 each_example = pytest.mark.parametrize("case", CASES.values(), ids=CASES)

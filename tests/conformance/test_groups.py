@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cpu_fallback import CpuBackend
+from gpu_regress.models.registry import MODELS
 
 from .cases import LARGE, SMALL, assert_same, each_example
 from .sample import FAULTS
@@ -70,6 +71,7 @@ def test_faulty_groups_get_a_status(case):
     table = case.expected()["coefficients"]
     of = dict(list(table.groupby("g")))
     assert of.keys() >= FAULTS.keys()
+    assert set(table.status) <= set(MODELS[case.model].statuses)
     assert set(of["empty"].status) == {"too_few_rows"}
     assert "non_finite" in set(of["infinite"].status)
     assert table.estimate[table.status.isin(["too_few_rows", "non_finite"])].isna().all()

@@ -86,6 +86,14 @@ def test_each_option_is_a_flag(kind, formula, options, cli, data, panel):
     assert_same(cli.table("fit", data, formula, "--by", "store", *flags), expected)
 
 
+@pytest.mark.parametrize(
+    ("named", "implied"), [("GLM", "--family=gaussian"), ("rolling", "--expanding")]
+)
+def test_a_model_that_is_named_has_its_functions_defaults(named, implied, cli, data):
+    fit = ("fit", data, "y ~ x")
+    assert_same(cli.table(*fit, "--model", named), cli.table(*fit, implied))
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "xlsx"])
 def test_each_table_has_its_file(suffix, cli, panel):
     if suffix == "xlsx":
@@ -130,6 +138,12 @@ def test_the_wide_table_and_the_report(cli, data, panel):
         ("--lags 2", "only with cov='HAC'"),
         ("--family poisson --penalty 1", "cannot be combined"),
         ("--window 3 --expanding", "only one of"),
+        ("--model gml", "Did you mean 'glm'"),
+        ("--model ols --family gaussian", "`family` does not apply to ols"),
+        ("--model glm --expanding", "`expanding` does not apply to glm"),
+        ("--model penalized", "needs `penalty`"),
+        ("--l1-ratio 1", "`l1_ratio` does not apply to ols"),
+        ("--weights None", "no column 'None'"),
         ("--penalty 1 --anova -o out", "--anova has no meaning for a penalized"),
         ("--anova", "name a folder with -o"),
         ("--format json -o out", "'json'"),

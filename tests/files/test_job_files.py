@@ -84,6 +84,12 @@ def test_the_whole_file_is_checked_first(old, new, message, cli):
     assert sorted(os.listdir(FOLDER)) == ["data.csv", "jobs.toml"]
 
 
+def test_a_job_can_undo_defaults_that_its_model_does_not_take(cli):
+    undone = "penalty = 1\ncov = 'Classical'\nabsorb = []\n"
+    FILE.write_text("cov = 'HC1'\nabsorb = 'g'\npositive = false\n" + JOBS + undone)
+    assert outcomes(cli("run", FILE)) == ["ok", "ok"]
+
+
 def test_resume_skips_what_is_unchanged(cli):
     def resumed():
         return outcomes(cli("run", FILE, "--resume"))

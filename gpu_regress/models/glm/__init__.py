@@ -39,6 +39,7 @@ class Glm(StandardErrors, Estimator):
     )
     goodness = Goodness("deviance explained", "deviance")
     is_linear = False
+    in_title = ("family", "link")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -50,6 +50,10 @@ class Penalized(Estimator):
         name = name if self.penalty else "least squares"
         return f"{'non-negative ' * self.positive}{name}".capitalize()
 
+    @property
+    def in_title(self) -> tuple[str, ...]:
+        return ("positive",) if self.penalty else ("positive", "l1_ratio")
+
     def fit(self, model: Model, batch: Batch) -> Solution:
         from gpu_regress.models.penalized.fitting import fit_penalized
 

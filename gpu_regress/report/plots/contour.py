@@ -20,9 +20,7 @@ _INK = "#00263D"
 
 def surface_of(results: Results) -> Surface | None:
     """The model's surface, if it has contours."""
-    surface = (
-        find_surface(results.model.coding) if results.model.spec.estimator.name == "ols" else None
-    )
+    surface = find_surface(results.model.coding) if "optimum" in results.estimator.methods else None
     return surface if surface and len(surface.variables) > 1 else None
 
 

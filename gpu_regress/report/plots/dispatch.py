@@ -25,6 +25,7 @@ _LONGEST_FORMULA = 40  # as a title
 _SIZE, _TALL = (6.4, 4.2), (6.4, 6.2)
 _NAMED_IF_TALL = range(20, 31)
 _ACROSS = ("distribution", "caterpillar", "volcano")
+_OVER_TIME = "rolling"
 # What each kind takes, besides `response`.
 _OPTIONS = {
     "distribution": ("term",),
@@ -34,7 +35,7 @@ _OPTIONS = {
     "residuals": ("key", "data"),
     "qq": ("key", "data"),
     "contour": ("key", "x", "y", "data"),
-    "rolling": ("term", "key", "level"),
+    _OVER_TIME: ("term", "key", "level"),
 }
 
 
@@ -53,10 +54,10 @@ class PlotRequest:
 
 
 def _default_kind(results: Results, request: PlotRequest, has_rows: bool) -> str:
-    if results.is_rolling:
-        return "rolling"
+    if results.per_window:
+        return _OVER_TIME
     one_fit = len(results) == 1 or (request.response is not None and not results.model.spec.by)
-    if request.key is ... and (request.term is not None or not one_fit):
+    if request.key is ... and not (one_fit and request.term is None and results.can_draw_rows):
         return "caterpillar"
     if contour.surface_of(results) and not (request.jitter or request.means):
         return "contour"
@@ -74,12 +75,12 @@ def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
         unset = value is field.default or (field.name == "level" and value == field.default)
         if not unset and field.name not in ("kind", "response", *_OPTIONS[kind]):
             raise RegressError(f"`{field.name}` does not apply to a {kind} plot.")
-    if kind not in _ACROSS and results.is_rolling != (kind == "rolling"):
-        raise RegressError(
-            f"A {kind} plot has no meaning for a {results.model.spec.estimator.name} fit."
-        )
-    if kind == "volcano" and not results.has_inference:
-        raise RegressError("A penalized fit has no p-values, so it has no volcano plot.")
+    name = results.estimator.name
+    suits = results.per_window if kind == _OVER_TIME else results.can_draw_rows
+    if not (suits or kind in _ACROSS):
+        raise RegressError(f"A {kind} plot has no meaning for a {name} fit.")
+    if kind == "volcano" and not results.estimator.has_inference:
+        raise RegressError(f"A {name} fit has no p-values, so it has no volcano plot.")
     return kind
 
 
@@ -88,7 +89,7 @@ def _one_fit(results: Results, request: PlotRequest, response: int | None, kind:
     k, by = results.model.n_responses, results.model.spec.by
     if request.key is not ...:
         fits = find_fits(results, request.key)
-    elif len(results) == k or results.is_rolling:
+    elif len(results) == k or results.per_window:
         fits = np.arange(k)
     else:
         example = results.name(0, len(by))
@@ -112,7 +113,7 @@ def _prepare(
         coefficient = results.coefficient(term, chosen)
         return partial(getattr(across, kind), results=results, coefficient=coefficient, **options)
     fit = _one_fit(results, request, response, kind)
-    if kind == "rolling":
+    if kind == _OVER_TIME:
         title = results.series_name(fit)
         return lambda canvas: over_time.rolling(canvas, results, fit, term, title, level)
     title = results.name(fit) if results.keys.num_columns else results.formula

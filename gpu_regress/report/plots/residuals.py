@@ -22,16 +22,16 @@ def marker_sizes(group: Group) -> np.ndarray:
 
 
 def against_fitted(canvas: Canvas, group: Group, title: str) -> None:
-    """A GLM's raw residuals are meant to spread with the mean, so it gets standardised ones."""
-    is_glm = group.model.spec.estimator.name == "glm"
+    """Unless the model is linear, raw residuals spread with the mean, so they are standardised."""
+    scaled = not group.estimator.is_linear
     if begin(canvas, group):
-        residual = group.diagnostics["rstandard" if is_glm else "residual"]
+        residual = group.diagnostics["rstandard" if scaled else "residual"]
         if np.isfinite(residual).any():
             canvas.points(group.diagnostics["fitted"], residual, marker_sizes(group))
             canvas.ax.axhline(0, color=GREY, linewidth=0.8)
         else:
             canvas.nothing("No residuals")
-    canvas.finish(title, f"fitted {group.response}", "standardised " * is_glm + "residual")
+    canvas.finish(title, f"fitted {group.response}", "standardised " * scaled + "residual")
 
 
 def _standardised(group: Group) -> np.ndarray:

@@ -142,7 +142,7 @@ def scatter(
         _line(canvas, axis, group.predict({name: axis.grid}, level), level, joined)
         others = {*group.variables, *spec.absorb, *filter(None, [spec.offset])} - {name}
         if any(group.count_values(other) > 1 for other in others):
-            adjusted = spec.estimator.name != "glm"
+            adjusted = spec.estimator.is_linear
             y = y - fitted + along if adjusted else y
             canvas.note(
                 "adjusted for the other variables"
