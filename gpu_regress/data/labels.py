@@ -63,8 +63,9 @@ def _in_one_type(name: str, new: pa.Array, known: pa.Array) -> tuple[pa.Array, p
         return new, pa.nulls(len(known), new.type)
     if is_text(known.type) and not is_text(new.type):
         new = _as_written(name, new, known)
-    elif is_text(new.type) and (parsed := _parsed(new, known.type)).null_count == new.null_count:
-        new = parsed
+    elif is_text(new.type) and not pa.types.is_integer(known.type):  # a file's integers are typed
+        parsed = _parsed(new, known.type)
+        new = parsed if parsed.null_count == new.null_count else new
     if pa.types.is_floating(new.type) and pa.types.is_floating(known.type):
         short = min(new.type, known.type, key=lambda kind: kind.bit_width)
         narrowed = known.cast(short)
