@@ -38,7 +38,7 @@ def _parameter(name: str, declared: Flag) -> Parameter:
     kind, flags = declared.types[0], [flag(name), *_SHORT_FLAGS.get(name, ())]
     if declared.default is MISSING:
         default = typer.Argument(**declared.shown)
-    elif declared.takes_one_value:  # as a list, or Typer would keep the last of several in silence
+    elif declared.takes_one_value:  # a list, or Typer would silently keep the last of several
         default, kind = typer.Option(None, *flags, **declared.shown), GenericAlias(list, kind)
     else:
         default = typer.Option(declared.default, *flags, **declared.shown)
@@ -100,7 +100,7 @@ def fit(**options: Any) -> None:
     with messages(options["quiet"]) as say:
         job = _settings(Job, options)
         job.mend_output()
-        job.spec()  # a mistake in the options need not wait for the libraries
+        job.spec()  # report a mistake in the options before the slow imports
         from gpu_regress.cli.fitting import fit_command
 
         fit_command(job, say)

@@ -45,7 +45,7 @@ from gpu_regress.models.status import STATUS_NAMES, status_codes
 from gpu_regress.spec import Spec
 
 RECORD, _REPORT = "run.json", "report.html"
-_TABLE_ROWS = 2**19  # of coefficients, made at a time
+_TABLE_ROWS = 2**19  # how many rows of coefficients are made at a time
 
 
 @dataclass
@@ -204,11 +204,6 @@ def _in_slices(job: Job, parts: Iterable[Fitted]) -> Iterable[Fitted]:
     return (each for part in parts for each in slices(part, _TABLE_ROWS // len(part.model.terms)))
 
 
-def _own_resources(job: Job) -> Resources:
-    """On a cluster, tables may be written by a worker's task, which has one thread."""
-    return Resources(threads=1) if job.scheduler else resources_of(job)
-
-
 def _table(
     part: Fitted,
     name: str,
@@ -263,7 +258,9 @@ def _write_fits(
     tables: dict[str, dict[str, Any]],
     folder: Path,
 ) -> Tally:
-    tally, kind, resources = Tally(), job.file_format, _own_resources(job)
+    tally, kind = Tally(), job.file_format
+    # On a cluster, this may run in a worker's task, which has one thread.
+    resources = Resources(threads=1) if job.scheduler else resources_of(job)
     with ExitStack() as stack:
         saving = [] if job.no_model else [stack.enter_context(model_writer(folder, flavor))]
         writers: dict[str, Callable[[pa.Table], None]] = {

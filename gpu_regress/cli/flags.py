@@ -44,7 +44,7 @@ def flag(name: str) -> str:
 
 
 def _types(hint: Any) -> list[Any]:
-    """Text comes before numbers, since it can stand for them."""
+    """The types that an annotation allows. Text comes first, since it can spell a number."""
     origin, inner = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         members = [kind for each in inner if each is not NoneType for kind in _types(each)]

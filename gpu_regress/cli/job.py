@@ -40,7 +40,7 @@ class Settings:
 
     @classmethod
     def flags(cls) -> dict[str, Flag]:
-        """These shared settings come last."""
+        """The command's arguments and flags, with the shared settings last."""
         listed = sorted(fields(cls), key=lambda each: each in fields(Settings))
         return flags_of(cls, {each.name: each for each in listed if each.metadata})
 

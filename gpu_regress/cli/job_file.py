@@ -54,7 +54,7 @@ def _checked(table: dict[str, Any]) -> dict[str, Any]:
         if key in checked:
             raise RegressError(f"`{key}` is given twice.")
         kind = types[key][0]
-        if get_origin(kind) is list:  # whose items are checked later
+        if get_origin(kind) is list:  # its items are checked later
             value = value if isinstance(value, list) else [value]
         elif type(value) in types[key] or (type(value) is int and float in types[key]):
             value = kind(value)
@@ -93,9 +93,5 @@ def _check_apart(name: str, job: Job, earlier: dict[str, Job]) -> None:
     if name in earlier:
         raise RegressError("An earlier job has the same name.")
     for other_name, other in earlier.items():
-        if _place(job) == _place(other):
+        if os.path.normcase(job.output or "") == os.path.normcase(other.output or ""):
             raise RegressError(f"Its output folder {job.output!r} is also that of {other_name}.")
-
-
-def _place(job: Job) -> str:
-    return os.path.normcase(job.output or "")

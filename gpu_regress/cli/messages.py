@@ -16,7 +16,7 @@ from gpu_regress.report.wording import printable
 
 MISTAKE, FAILURE = 2, 1
 _SECONDS_BETWEEN_LINES = 5
-_MANY_ROWS = 10**6  # shorter work is over before a line about it could be read
+_MANY_ROWS = 10**6  # a stage with fewer rows is too quick to announce
 
 
 class Messages(logging.Handler):
@@ -101,7 +101,7 @@ def messages(quiet: bool) -> Iterator[Messages]:
     except KeyboardInterrupt:
         say("Interrupted.", always=True)
         raise typer.Exit(FAILURE) from None
-    except BrokenPipeError:  # as after `| head`: the reader has all that it wants
+    except BrokenPipeError:  # the reader has stopped, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RegressError, OSError, MemoryError) as error:
         say(f"Error: {explain(error)}", always=True)

@@ -42,7 +42,7 @@ def _finished(job: Job, source: FileSource) -> Counter[str] | None:
 
 
 def run_command(file: str, resume: bool, say: Messages) -> int:
-    """Returns the exit status."""
+    """Run the file's jobs in turn, and return the exit status."""
     waiting, quiet = read_jobs(file), say.quiet
     sources: dict[Files, FileSource] = {}
     rows: list[dict[str, Any]] = []

@@ -11,7 +11,7 @@ from rich.text import Text
 from gpu_regress.report.wording import printable
 
 _MOST_ROWS = 40
-_NO_WRAPPING = 100_000  # a number that is cut short reads as another number
+_NO_WRAPPING = 100_000  # a truncated number would read as another number
 
 
 def _cell(value: Any) -> Text:

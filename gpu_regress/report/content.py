@@ -41,7 +41,7 @@ class Grid(NamedTuple):
 
 
 class Regression(NamedTuple):
-    """One fit, as people know it from other tools."""
+    """One fit's summary: its status, its table of coefficients and its metrics."""
 
     name: str
     status: str
@@ -55,7 +55,7 @@ def title(results: Results) -> str:
 
 
 def options(spec: Spec) -> list[tuple[str, str]]:
-    """Those that shaped the numbers, and that neither the title nor the extent tells."""
+    """The options that were set, but for those that `title` and `extent` show."""
     given, told = spec.options(), ("by", "responses", *spec.estimator.in_title)
     given["cov"] = given["cov"] if spec.estimator.covariance.is_robust else None
     own = [name for name in given if name not in (*_FIRST_OPTIONS, *_LAST_OPTIONS, *told)]
@@ -81,9 +81,8 @@ def extent(results: Results) -> str:
 
 
 def row_counts(results: Results) -> dict[str, str]:
-    """What became of the rows: ranges, if that depends on the response. Not for windows."""
-    solution = results.fitted.solution
-    dropped = on_host(results.statistic("n_dropped"))
+    """How many rows the groups used and dropped, as ranges if the responses differ."""
+    solution, dropped = results.fitted.solution, results.n_dropped
 
     def total(per_fit: np.ndarray) -> str:
         sums = per_fit.reshape(-1, results.model.n_responses).sum(axis=0)
@@ -112,7 +111,7 @@ def statuses(results: Results) -> Grid:
 
 
 def quantiles(values: np.ndarray, levels: Sequence[float]) -> list[float]:
-    """Of the values that are not missing. One sort is quicker than several selections."""
+    """Quantiles of the finite values. One sort is quicker than several selections."""
     ordered = np.sort(values[np.isfinite(values)])
     if len(ordered) == 0:
         return [np.nan] * len(levels)
@@ -157,7 +156,7 @@ def key_heading(results: Results) -> str:
 
 
 def first_fits(results: Results, most_terms: int = _MOST_TERMS_BESIDE_KEYS) -> Grid:
-    """For windows, the last: the first have too few rows."""
+    """The first few fits, or the last windows, since the first windows have too few rows."""
     everything = range(len(results))
     fits = everything[-FIRST_FITS:] if results.per_window else everything[:FIRST_FITS]
     terms = [printable(term) for term in results.model.terms[:most_terms]]
@@ -179,7 +178,7 @@ def first_fits(results: Results, most_terms: int = _MOST_TERMS_BESIDE_KEYS) -> G
 
 
 def shown(column: str, value: float | None) -> str:
-    """A value of one of the result tables' columns."""
+    """Format a value as suits its column of a result table."""
     if column.endswith("p_value"):
         return probability(value)
     return number(value, 6 if column in ("estimate", "std_error") else 4)

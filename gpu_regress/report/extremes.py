@@ -17,11 +17,11 @@ _LISTED = 3
 class Pick(NamedTuple):
     fit: int
     reason: str
-    term: int | None = None  # that it stands out for
+    term: int | None = None  # the term whose estimate stands out
 
 
 def _ordinal(rank: int) -> str:
-    """As it goes before "lowest"."""
+    """The start of "lowest", "2nd lowest" and so on."""
     return {1: "", 2: "2nd ", 3: "3rd "}.get(rank, f"{rank}th ")
 
 
@@ -31,13 +31,13 @@ def _least(fits: np.ndarray, values: np.ndarray, count: int) -> list[int]:
 
 
 def _sound(results: Results, fits: np.ndarray) -> np.ndarray:
-    """A line through two points can have any slope, so such fits count only if all are so."""
+    """Leave out saturated fits, whose estimates are often wild, unless there are no others."""
     tested = results.status_codes[fits] != STATUS_NAMES.index("saturated")
     return fits[tested] if tested.any() else fits
 
 
 def _ends(results: Results, coefficient: Coefficient, count: int) -> tuple[list[int], list[int]]:
-    """The lowest, and the highest, each from the most extreme."""
+    """The fits with the lowest estimates and those with the highest, the most extreme first."""
     fits = _sound(results, results.comparable(coefficient))
     values = results.estimate[fits, coefficient.term]
     return _least(fits, values, count), _least(fits, -values, count)
@@ -68,13 +68,8 @@ def _extreme(results: Results) -> list[Pick]:
         lowest, highest = _ends(results, coefficient, depth)
         for word, fits in (("highest", highest), ("lowest", lowest)):
             for rank, fit in enumerate(fits, 1):
-                picks.append(
-                    Pick(
-                        fit,
-                        f"{_ordinal(rank)}{word} estimate of {coefficient.name}",
-                        coefficient.term,
-                    )
-                )
+                reason = f"{_ordinal(rank)}{word} estimate of {coefficient.name}"
+                picks.append(Pick(fit, reason, coefficient.term))
     return picks
 
 
@@ -94,7 +89,7 @@ def _distinct(results: Results, picks: list[Pick], taken: list[Pick]) -> list[Pi
 
 
 def closer_looks(results: Results) -> dict[str, list[Pick]]:
-    """By heading. A few groups are all shown."""
+    """The fits to show in full, under their headings. If there are few, all are shown."""
     unit, most = results.unit, _MOST_EXTREME + _MOST_WORST
     if results.per_window and (last := last_of_each_series(results, most)):
         return {"Over time": [Pick(fit, "the last window") for fit in last]}

@@ -64,7 +64,7 @@ class Group:
 
     @property
     def weights(self) -> np.ndarray:
-        """Of both kinds together."""
+        """The precision weights times the repeat counts."""
         return self._option(self.model.spec.weights) * self.repeats
 
     def _compute(self, task: RowTask, rows: pa.Table) -> dict[str, np.ndarray]:
@@ -111,7 +111,7 @@ class Group:
         return column[int(order[(len(order) - 1) // 2])]
 
     def predict(self, varied: Mapping[str, pa.Array], level: float) -> dict[str, np.ndarray]:
-        """At some values of some columns, with every other column at a typical value."""
+        """Predict at the `varied` values, with every other column held at a typical value."""
         n_rows = len(next(iter(varied.values())))
         spec = self.model.spec
         names = [*self.variables, *spec.absorb, *filter(None, (spec.weights, spec.offset))]

@@ -13,7 +13,7 @@ from gpu_regress.errors import RegressError, listing, unknown
 from gpu_regress.report.results import Results
 from gpu_regress.report.wording import label
 
-_MOST_COMPARED = 300  # texts, by the slow and careful measure of likeness
+_MOST_COMPARED = 300  # how many keys `unknown` compares with a mistyped one, in Python
 _MOST_FRAGMENTS = 12
 
 
@@ -73,13 +73,13 @@ def _as_type(value: Any, kind: pa.DataType) -> pa.Scalar | None:
 
 
 def _is_nan(value: Any) -> bool:
-    """NaN and NaT differ from themselves; pandas' NA will not say."""
+    """NaN and NaT differ from themselves, and comparing pandas' NA gives NA."""
     differs = value != value
     return not isinstance(differs, bool | np.bool_) or bool(differs)
 
 
 def _in_zone(given: pa.Array, kind: pa.DataType) -> pa.Scalar:
-    """A time with no zone is in the column's."""
+    """Read a time that has no zone as one in the column's zone."""
     try:
         return pc.assume_timezone(given.cast(pa.timestamp(kind.unit)), kind.tz)[0]
     except pa.ArrowInvalid:  # text that has its own offset
@@ -121,7 +121,7 @@ def _most_alike(known: pa.ChunkedArray, text: str) -> list[str]:
 
 
 def in_time_order(results: Results, windows: np.ndarray) -> np.ndarray:
-    """Those of one group's windows that have a place in time, from the earliest."""
+    """Sort one group's windows by time, leaving out those whose time is missing."""
     spec = results.model.spec
     if spec.order is None:
         return windows
@@ -138,7 +138,7 @@ def latest_windows(results: Results, windows: np.ndarray) -> np.ndarray:
 
 
 def _same_series(results: Results, fit: int) -> np.ndarray:
-    """Which windows have the group and the response of one."""
+    """Which windows have the same group and response as `fit`."""
     same, k = np.zeros(len(results), bool), results.model.n_responses
     same[fit % k :: k] = True
     for at in range(len(results.model.spec.by)):
@@ -163,7 +163,7 @@ def last_of_each_series(results: Results, most: int) -> list[int] | None:
 
 
 def find_term(results: Results, name: str | None) -> int:
-    """By default the first that is not an intercept."""
+    """A term's position. The default is the first term that is not an intercept."""
     terms = results.model.terms
     if name is None:
         return results.slopes[0]

@@ -18,12 +18,12 @@ from gpu_regress.report.extremes import Pick
 from gpu_regress.report.group import Group
 from gpu_regress.report.plots import across, contour, over_time, residuals, scatter
 from gpu_regress.report.plots.pictures import Picture, page_style, picture
-from gpu_regress.report.results import Coefficient, Results, on_host
+from gpu_regress.report.results import Coefficient, Results
 from gpu_regress.report.rows import read_groups
 from gpu_regress.report.wording import number, share, shorten
 
 _LEVEL = 0.95
-_MOST_IN_FULL = 9  # terms; more get a histogram each
+_MOST_IN_FULL = 9  # with more terms than this, each gets only a histogram
 _MOST_DRAWN = 60
 _MOST_LISTED = 2_000
 _MOST_TERMS_OF_A_GROUP = 60
@@ -47,8 +47,7 @@ class Look(NamedTuple):
 def _term(results: Results, coefficient: Coefficient, in_full: bool) -> Term:
     draws = {"Histogram": across.distribution}
     if in_full:
-        ranked = partial(across.caterpillar, level=_LEVEL)
-        draws |= {"Ranked estimates": ranked}
+        draws |= {"Ranked estimates": partial(across.caterpillar, level=_LEVEL)}
     if in_full and results.estimator.has_inference:
         draws |= {"Estimates against p-values": across.volcano}
     pictures = [
@@ -118,8 +117,7 @@ def _headline_figures(results: Results) -> dict[str, str]:
     figures = {results.unit + "s" * (len(results) != 1): f"{len(results):,}"}
     figures["status ok"] = share(results.status_counts.get("ok", 0), len(results))
     if results.per_window:
-        dropped = on_host(results.statistic("n_dropped"))
-        figures["windows that dropped rows"] = f"{(dropped > 0).sum():,}"
+        figures["windows that dropped rows"] = f"{(results.n_dropped > 0).sum():,}"
     else:
         figures |= {f"rows {fate}": count for fate, count in content.row_counts(results).items()}
     (median,) = content.quantiles(results.goodness, [0.5])
@@ -138,22 +136,17 @@ def _render(results: Results, source: Source | None) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"table": markup.table, "shorten": shorten, "number": number}
+    statuses = [
+        (name, count, share(count, len(results)), STATUSES[name], extremes.examples(results, name))
+        for name, count in results.status_counts.items()
+    ]
     return environment.get_template("report.html").render(
         results=results,
         version=__version__,
         extent=content.extent(results),
         options=content.options(results.model.spec),
         figures=_headline_figures(results),
-        statuses=[
-            (
-                name,
-                count,
-                share(count, len(results)),
-                STATUSES[name],
-                extremes.examples(results, name),
-            )
-            for name, count in results.status_counts.items()
-        ],
+        statuses=statuses,
         across=content.across_fits(results, _MOST_LISTED) if len(results) > 1 else None,
         terms=terms,
         terms_not_drawn=max(len(results.coefficients) - _MOST_DRAWN, 0),

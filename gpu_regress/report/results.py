@@ -26,6 +26,10 @@ def on_host(array: Array) -> np.ndarray:
     return backend_of(array).to_host(array)
 
 
+def _statistic(name: str) -> "cached_property[np.ndarray]":
+    return cached_property(lambda results: on_host(results.statistic(name)))
+
+
 class Coefficient(NamedTuple):
     """One term across the fits of one response, or of all if `response` is `None`."""
 
@@ -41,6 +45,14 @@ class Results:
     status_codes: np.ndarray
     statistic: Callable[[str], Array]  # a per-fit array by its name, such as "p_value"
     tabulate: Callable[..., pa.Table]  # given a `Fitted`, a table's name and its arguments
+
+    estimate = _statistic("estimate")
+    std_error = _statistic("std_error")
+    p_value = _statistic("p_value")
+    inference_df = _statistic("inference_df")
+    n_obs = _statistic("n_obs")
+    n_dropped = _statistic("n_dropped")
+    goodness = _statistic("share_explained")
 
     def __len__(self) -> int:
         return len(self.status_codes)
@@ -84,33 +96,8 @@ class Results:
         return "fit" if self.model.spec.by else "response"
 
     @cached_property
-    def estimate(self) -> np.ndarray:
-        return on_host(self.fitted.solution.estimate)
-
-    @cached_property
-    def std_error(self) -> np.ndarray:
-        return on_host(self.fitted.solution.std_error)
-
-    @cached_property
-    def p_value(self) -> np.ndarray:
-        return on_host(self.statistic("p_value"))
-
-    @cached_property
-    def inference_df(self) -> np.ndarray:
-        return on_host(self.statistic("inference_df"))
-
-    @cached_property
-    def n_obs(self) -> np.ndarray:
-        return on_host(self.statistic("n_obs"))
-
-    @cached_property
-    def goodness(self) -> np.ndarray:
-        """The share of the response's variation that each fit explains."""
-        return on_host(self.statistic("share_explained"))
-
-    @cached_property
     def status_counts(self) -> dict[str, int]:
-        """Of the statuses that occur, from the best to the worst."""
+        """How many fits have each status that occurs, from the best status to the worst."""
         counts = np.bincount(self.status_codes, minlength=len(STATUS_NAMES)).tolist()
         return {name: n for name, n in zip(STATUS_NAMES[::-1], counts[::-1], strict=True) if n}
 
@@ -128,7 +115,7 @@ class Results:
         return ", ".join(labels) or "all rows"
 
     def series_name(self, fit: int) -> str:
-        """That of the group and response that a window belongs to."""
+        """The name of the group and response that a window belongs to."""
         model = self.model
         response = fit % model.n_responses if model.keyed_by_response else None
         return self.qualified(self.name(fit, len(model.spec.by)), response)
@@ -145,15 +132,13 @@ class Results:
 
     @property
     def responses_apart(self) -> list[int | None]:
-        """A few responses are each summarised across groups. Many are a population themselves."""
+        """The responses to summarise one by one, or `[None]` to pool them if there are many."""
         k = self.model.n_responses
         return [*range(k)] if 1 < k <= _MOST_RESPONSES_APART and len(self) > k else [None]
 
     def of_response(self, response: int | None) -> slice:
-        """Its fits."""
-        return (
-            slice(0, None, 1) if response is None else slice(response, None, self.model.n_responses)
-        )
+        """The fits of a response, or all the fits for `None`."""
+        return slice(response or 0, None, 1 if response is None else self.model.n_responses)
 
     def qualified(self, name: str, response: int | None) -> str:
         return name if response is None else f"{self.response_name(response)}: {name}"
@@ -176,7 +161,7 @@ class Results:
         return [(on_host(changed), affected) for changed, affected in found]
 
     def comparable(self, coefficient: Coefficient) -> np.ndarray:
-        """The fits that estimate a term, and against the usual baseline."""
+        """The fits that estimate a term and that have its usual baseline."""
         fits = self.of_response(coefficient.response)
         usable = np.isfinite(self.estimate[fits, coefficient.term])
         for changed, affected in self._baselines:
@@ -190,7 +175,7 @@ class Results:
         formula, response = model.coding.formula, fit % model.n_responses
         responses = (formula.responses[0 if model.responses_are_numbered else response],)
         estimator: Any = self.estimator
-        if model.spec.order and not self.per_window:  # the errors that needed it are computed
+        if model.spec.order and not self.per_window:  # only the standard errors needed it
             estimator = replace(estimator, order=None)
         single = replace(
             model,

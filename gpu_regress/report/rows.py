@@ -67,7 +67,7 @@ class _Picker:
 
 
 def read_groups(results: Results, source: Source, fits: list[int], most_rows: int) -> list[Group]:
-    """Of a group with more than `most_rows`, a random sample of about that many."""
+    """Read each fit's rows. A group with more than `most_rows` is sampled to about that many."""
     singles = [results.alone(fit) for fit in fits]
     sizes = [max(int(single.solution.n_rows[0]), 1) for single in singles]
     needed = [list(dict.fromkeys(single.model.columns_needed(True))) for single in singles]

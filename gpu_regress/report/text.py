@@ -14,7 +14,7 @@ from gpu_regress.report.wording import flow, printable, shorten
 WIDTH = 80
 _MOST_TERMS = 60
 _MOST_TABLES = 10
-_LEAST_LABEL = 16  # columns for keys and terms, before anything else gives way
+_LEAST_LABEL = 16  # other columns are dropped before keys and terms get less room than this
 _WIDEST_HEADING = 16
 _LONGEST_PARAGRAPH = 4 * WIDTH
 
@@ -45,7 +45,7 @@ def _fits(columns: list[list[str]], gap: int, least: int = _LEAST_LABEL) -> bool
 
 
 def _table(grid: Grid, spare: Iterable[tuple[str, ...]] = ()) -> list[str]:
-    """To fit, it closes its gaps, then loses each set of `spare` columns, then cuts its labels."""
+    """A table that is too wide gets narrower gaps, then loses `spare` columns, then cuts labels."""
     columns = _columns(grid)
     for headings in spare:
         if not _fits(columns, 1):
@@ -70,7 +70,7 @@ def _heading(results: Results) -> list[str]:
 
 
 def _first_fits(results: Results) -> list[str]:
-    """With as many terms as there is room for."""
+    """The table of the first fits, with as many terms as there is room for."""
     grids = [content.first_fits(results, n_terms) for n_terms in range(6, 0, -1)]
     return _table(next((grid for grid in grids if _fits(_columns(grid), 2)), grids[-1]))
 
@@ -103,7 +103,7 @@ def group_summary(results: Results, key: Any) -> str:
 
 
 def brief(results: Results) -> str:
-    """A few lines that cost next to nothing."""
+    """The text of `repr`, which computes no statistic."""
     counts = ", ".join(f"{count:,} {name}" for name, count in results.status_counts.items())
     terms = printable(", ".join(results.model.terms))
     return _paragraphs(

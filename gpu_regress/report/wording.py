@@ -18,7 +18,7 @@ def escape(character: str) -> str:
 
 
 def printable(text: str) -> str:
-    """With every character that would act on a terminal or a page written as its escape."""
+    """Escape every character that would act on a terminal or a page."""
     return _UNSAFE.sub(lambda found: escape(found[0]), text)
 
 
@@ -62,7 +62,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def probability(value: float | None) -> str:
-    """One that underflowed is small, not 0."""
+    """A p-value that underflowed is shown as a bound, not as 0."""
     return "<1e-300" if value is not None and value < 1e-300 else number(value, 3)
 
 

@@ -30,7 +30,7 @@ class Subset(NamedTuple):
 
 
 def view_range(values: np.ndarray) -> tuple[float, float]:
-    """All the finite values, unless a few would squeeze the rest into a line."""
+    """The range of the finite values, less any outliers that would squeeze the others."""
     least, low, first, third, high, most = quantiles(values, [0, 0.005, 0.25, 0.75, 0.995, 1])
     if len(values) >= _LEAST_TO_TRIM and third > first:
         low, high = max(low, first - 10 * (third - first)), min(high, third + 10 * (third - first))

@@ -29,7 +29,7 @@ class Canvas:
         self.ax: Any = ax  # Matplotlib's annotations cannot follow dicts of keywords
         self._for_browser, self._notes = for_browser, list[str]()
         self._size = float(rcParams["font.size"])
-        self._names_width = 0.0  # in points, which names beside the axes take from them
+        self._names_width = 0.0  # how many points the names on the y axis take from the axes
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[["left", "bottom"]].set_color(GREY)
         ax.tick_params(color=GREY, labelsize="small", length=3)
@@ -63,7 +63,7 @@ class Canvas:
         return [shorten(text, width) for text in texts], style
 
     def name_ticks(self, axis: Axis, names: Sequence[str], places: Any = None) -> None:
-        """By default at 0, 1, 2 and so on."""
+        """Label an axis with names, at `places` or else at 0, 1, 2 and so on."""
         room = self.columns(_SMALL)
         slanted = axis is self.ax.xaxis and max(map(cell_len, names)) >= room / len(names)
         names, style = self._lettering(names, room // 3 if slanted else room // 2)
@@ -71,7 +71,7 @@ class Canvas:
             style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         axis.set_ticks(range(len(names)) if places is None else places, names, **style)
         if axis is self.ax.yaxis:
-            longest = max(map(cell_len, names)) - 5  # numbers would have needed as much
+            longest = max(map(cell_len, names)) - 5  # numbers would take 5 columns anyway
             self._names_width = max(longest, 0) * _CHARACTER_WIDTH * _SMALL * self._size
             self._space_x_ticks()
 
@@ -81,7 +81,7 @@ class Canvas:
         self.ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
     def points(self, x: np.ndarray, y: np.ndarray, sizes: Any = 1.0, **style: Any) -> None:
-        """The more there are, the smaller and the fainter."""
+        """Draw points, smaller and fainter when there are many."""
         crowding = np.clip(np.log10(max(len(x), 1)) - 1.5, 0, 2.5) / 2.5
         usual = {
             "s": sizes * (22 - 18 * crowding),
@@ -94,7 +94,7 @@ class Canvas:
         self.ax.scatter(x, y, **(usual | style))
 
     def zero_line(self, vertical: bool) -> None:
-        """Only if 0 is in view."""
+        """Draw a line at 0, if 0 is in view."""
         low, high = self.ax.get_xlim() if vertical else self.ax.get_ylim()
         if low < 0 < high:
             draw = self.ax.axvline if vertical else self.ax.axhline
@@ -125,7 +125,7 @@ class Canvas:
             axis.set_label_text(text, **style)
 
     def _legend(self) -> float:
-        """Its height in points. Its labels are never users' text."""
+        """Draw the legend and return its height in points. No label in it is a user's text."""
         labels = self.ax.get_legend_handles_labels()[1]
         if not labels:
             return 0.0

@@ -19,13 +19,13 @@ _INK = "#00263D"
 
 
 def surface_of(results: Results) -> Surface | None:
-    """The model's surface, if it has contours."""
+    """The model's quadratic surface, if it has two or more variables."""
     surface = find_surface(results.model.coding) if "optimum" in results.estimator.methods else None
     return surface if surface and len(surface.variables) > 1 else None
 
 
 def _axes(surface: Surface, x: str | None, y: str | None) -> tuple[int, int]:
-    """A variable goes by its name or by its column's."""
+    """Which variables go across and up. `x` and `y` may name a variable or its column."""
     names = [variable.name for variable in surface.variables]
     place = {v.node.columns[0]: at for at, v in enumerate(surface.variables)}
     place |= {name: at for at, name in enumerate(names)}
@@ -58,7 +58,7 @@ def contour(
     x: str | None = None,
     y: str | None = None,
 ) -> None:
-    """Over the range of the data. It needs no rows, but marks them if it has them."""
+    """Draw the surface over the range of the data, and mark the group's rows if it is given."""
     surface = surface_of(results)
     if surface is None:
         raise RegressError(

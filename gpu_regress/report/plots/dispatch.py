@@ -21,7 +21,7 @@ from gpu_regress.report.rows import read_groups
 from gpu_regress.spec import one_of
 
 _MOST_ROWS = 20_000
-_LONGEST_FORMULA = 40  # as a title
+_LONGEST_FORMULA = 40  # a longer one is not used as a title
 _SIZE, _TALL = (6.4, 4.2), (6.4, 6.2)
 _NAMED_IF_TALL = range(20, 31)
 _ACROSS = ("distribution", "caterpillar", "volcano")
@@ -85,7 +85,7 @@ def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
 
 
 def _one_fit(results: Results, request: PlotRequest, response: int | None, kind: str) -> int:
-    """Of several responses, the first unless one is named. Of rolling groups, likewise."""
+    """The fit to draw. The first response, and the first group of windows, are the defaults."""
     k, by = results.model.n_responses, results.model.spec.by
     if request.key is not ...:
         fits = find_fits(results, request.key)
@@ -134,19 +134,15 @@ def _of_group(
     results: Results, request: PlotRequest, kind: str, fit: int, group: Group | None
 ) -> Callable[..., None]:
     if kind == "contour":
-        axes: dict[str, Any] = {"x": request.x, "y": request.y}
-        return partial(contour.contour, results=results, fit=fit, group=group, **axes)
+        x, y = request.x, request.y
+        return partial(contour.contour, results=results, fit=fit, group=group, x=x, y=y)
     if group is None:
         raise RegressError(
             f"A {kind} plot draws rows, and a loaded fit does not have its input. Pass `data`."
         )
     if kind == "scatter":
-        marks: dict[str, Any] = {
-            "level": request.level,
-            "jitter": request.jitter,
-            "means": request.means,
-        }
-        return partial(scatter.scatter, group=group, x=request.x, **marks)
+        marks = {name: getattr(request, name) for name in ("x", "level", "jitter", "means")}
+        return partial(scatter.scatter, group=group, **marks)
     draw = residuals.against_fitted if kind == "residuals" else residuals.normal_quantiles
     return partial(draw, group=group)
 

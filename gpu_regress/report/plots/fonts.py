@@ -17,7 +17,7 @@ def _has(path: str, character: str) -> bool:
 
 @cache
 def _plain_fonts() -> dict[str, str]:
-    """Each family's upright file, sans-serif first. Last Resort has a mere box for everything."""
+    """Each family's upright file, sans-serif first. Last Resort only draws boxes."""
     fonts = [
         font
         for font in font_manager.fontManager.ttflist

@@ -27,9 +27,8 @@ def _times(canvas: Canvas, results: Results, windows: np.ndarray) -> np.ndarray:
         return np.arange(len(windows))
     if pa.types.is_date(times.type) or pa.types.is_timestamp(times.type):
         canvas.date_ticks()
-    return to_numbers(results.key_column(len(results.model.spec.by)).take(windows)).astype(
-        np.float64
-    )
+    values = results.key_column(len(results.model.spec.by)).take(windows)
+    return to_numbers(values).astype(np.float64)
 
 
 def _thinned(times: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
@@ -43,14 +42,12 @@ def _thinned(times: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.nd
 def rolling(
     canvas: Canvas, results: Results, fit: int, term: int, title: str, level: float
 ) -> None:
-    """The windows of the group and response that `fit` belongs to."""
+    """Draw a term over the windows of the group and response that `fit` belongs to."""
     ax, windows = canvas.ax, windows_beside(results, fit)
     values = results.estimate[windows, term]
     if np.isfinite(values).any():
-        times, reach = (
-            _times(canvas, results, windows),
-            interval_reach(results, windows, term, level),
-        )
+        times = _times(canvas, results, windows)
+        reach = interval_reach(results, windows, term, level)
         x, least, most = _thinned(times, values, values)
         if len(x) < len(times):
             x, least = x.repeat(2), np.column_stack([least, most]).ravel()

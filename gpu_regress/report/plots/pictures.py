@@ -15,7 +15,7 @@ from PIL import Image
 from gpu_regress.report.plots.canvas import Canvas
 
 _SIZE = (3.9, 3.0)
-_DPI = 150  # of crowded points, which are not kept as shapes
+_DPI = 150  # for crowded points, which are drawn as a bitmap
 _STYLE = {
     "font.size": 9.5,
     "svg.fonttype": "none",  # the browser has fonts for more scripts than Matplotlib finds
@@ -46,7 +46,7 @@ def page_style() -> Iterator[None]:
 
 
 def _with_few_colours(png: str) -> str:
-    """Points are shades of one or two colours, and take a quarter of the room with a palette."""
+    """A bitmap of points has few colours, so a palette shrinks it to a quarter."""
     written = io.BytesIO()
     Image.open(io.BytesIO(b64decode(png))).quantize(_COLOURS).save(written, "png")
     return b64encode(written.getvalue()).decode()

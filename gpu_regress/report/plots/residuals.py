@@ -8,7 +8,7 @@ from gpu_regress.report.plots.canvas import GREY, Canvas
 
 
 def begin(canvas: Canvas, group: Group) -> bool:
-    """Say what became of the rows, if not all will be drawn. False if none will be."""
+    """Note on the plot if the rows are a sample or there are none. False if there are none."""
     if len(group.rows) == 0:
         canvas.nothing("No usable rows")
     elif group.sampled:
@@ -35,7 +35,7 @@ def against_fitted(canvas: Canvas, group: Group, title: str) -> None:
 
 
 def _standardised(group: Group) -> np.ndarray:
-    """Where leverages are not known, residuals in units of their own spread."""
+    """Standardised residuals or, without leverages, residuals over their root mean square."""
     found = group.diagnostics
     if np.isfinite(found["rstandard"]).any() or not group.has_residuals:
         return found["rstandard"]

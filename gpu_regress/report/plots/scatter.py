@@ -24,13 +24,13 @@ _JITTER = 0.3  # of the step between values, each way
 
 class Axis(NamedTuple):
     name: str
-    of_rows: np.ndarray  # positions
+    of_rows: np.ndarray  # positions along the axis
     of_grid: np.ndarray
-    grid: pa.Array  # the column's values there
+    grid: pa.Array  # the column's values at `of_grid`
 
 
 def choose_column(group: Group, x: str | None) -> str | None:
-    """By default the first that can bear a line, or else the first that varies."""
+    """`x`, or else the first numeric column with 3 values or more, or the first that varies."""
     if x is not None and x not in group.variables:
         raise unknown("column of the formula's terms called", x, group.variables)
     counts = {name: group.count_values(name) for name in ([x] if x else group.variables)}
@@ -52,12 +52,11 @@ def _levels_axis(canvas: Canvas, group: Group, name: str) -> Axis:
 
 
 def _numbers_axis(canvas: Canvas, group: Group, name: str) -> Axis:
-    """A column that enters only as log(x), or the like, is drawn so, and its line is straight."""
+    """A column used only as log(x) or the like is drawn on that scale, to straighten its line."""
     values = to_numbers(group.rows[name]).astype(np.float64)
     steps = np.linspace(0, 1, _GRID_POINTS)
-    grid = np.union1d(
-        np.quantile(values, steps), np.interp(steps, [0, 1], np.sort(values)[[0, -1]])
-    )
+    evenly = np.interp(steps, [0, 1], [values.min(), values.max()])
+    grid = np.union1d(np.quantile(values, steps), evenly)
     shown, *others = [f for f in group.model.coding.formula.factors if name in f.node.columns]
     bare = Factor.of_column(name)
     if others or shown.node.operation not in _STRAIGHTENED or shown.node.arguments != (bare.node,):
@@ -104,7 +103,7 @@ def _line(
 
 
 def _against_fitted(canvas: Canvas, group: Group, title: str) -> None:
-    """For a model with no column that can vary by itself."""
+    """Draw observed against fitted values, where no single column can serve as x."""
     fitted = group.diagnostics["fitted"]
     if np.isfinite(fitted).any():
         canvas.points(fitted, group.observed, marker_sizes(group), color=GREY)
@@ -124,7 +123,7 @@ def scatter(
     jitter: bool = False,
     means: bool = False,
 ) -> None:
-    """With other variables, the points are partial residuals: those about the line drawn."""
+    """Draw the rows and the line. With other variables, the points are partial residuals."""
     name = choose_column(group, x)
     if not begin(canvas, group):
         return canvas.finish(title, printable(name or ""), group.response)
@@ -142,23 +141,18 @@ def scatter(
         _line(canvas, axis, group.predict({name: axis.grid}, level), level, joined)
         others = {*group.variables, *spec.absorb, *filter(None, [spec.offset])} - {name}
         if any(group.count_values(other) > 1 for other in others):
-            adjusted = spec.estimator.is_linear
-            y = y - fitted + along if adjusted else y
-            canvas.note(
-                "adjusted for the other variables"
-                if adjusted
-                else "line at typical values of the rest"
-            )
+            if group.estimator.is_linear:
+                y = y - fitted + along
+                canvas.note("adjusted for the other variables")
+            else:
+                canvas.note("line at typical values of the rest")
     else:
         canvas.note("nothing was estimated")
-    shown = (
-        (_jittered(axis.of_rows, 0), _jittered(y, 1, np.ptp(y) / 25))
-        if jitter
-        else (axis.of_rows, y)
-    )
-    canvas.points(*shown, marker_sizes(group), color="#4B5563")
+    places, heights = axis.of_rows, y
     if jitter:
+        places, heights = _jittered(places, 0), _jittered(y, 1, np.ptp(y) / 25)
         canvas.note("jittered")
+    canvas.points(places, heights, marker_sizes(group), color="#4B5563")
     if means:
         _means(canvas, group, axis, y)
     canvas.finish(title, printable(axis.name), group.response)
