@@ -1,9 +1,9 @@
 """What a model sees: the terms, responses and weights of some whole groups, on a backend."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,10 @@ from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.merge import merge_totals
 from gpu_regress.kernels.rows import Rows
 from gpu_regress.kernels.summary import summarize_tiles
+from gpu_regress.spec import Use
+
+# An option's column, or the part of each row's leverage that comes from absorbed effects.
+Side = Use | Literal["leverage"]
 
 
 @dataclass(frozen=True)
@@ -102,9 +106,9 @@ class Columns(NamedTuple):
 
     terms: Sequence[Column]
     responses: Array  # 1-D, 2-D with a column for each, or a list of 1-D arrays
-    weights: Array = None
-    frequency: Array = None
-    extra: Array = None
+    weights: Array | None = None
+    frequency: Array | None = None
+    side: Mapping[Side, Array] = {}  # more columns, of which a kernel can read one
 
     def usable(self) -> Array:
         """Which rows are complete and have some weight. There must be one response."""
@@ -204,8 +208,17 @@ class Design:
         allocate = self.backend.xp.zeros if zeroed else self.backend.xp.empty
         return allocate((len(self.tiles) * self.n_responses, width))
 
-    def launch(self, kernel: Kernel, *arguments: Any, panels: Array = None) -> None:
-        """Run a kernel of `(item, rows, *arguments)` on each tile with each panel of responses."""
+    def launch(
+        self,
+        kernel: Kernel,
+        *arguments: Any,
+        panels: Array | None = None,
+        extra: Side | None = None,
+    ) -> None:
+        """Run a kernel of `(item, rows, *arguments)` on each tile with each panel of responses.
+
+        It reads as EXTRA the side column that `extra` names, or ones if there is none.
+        """
         backend, tiles = self.backend, self.tiles
         if panels is None:
             panels = np.arange(self.n_responses).reshape(-1, 1)
@@ -216,7 +229,8 @@ class Design:
             table = ColumnTable(main, n_rows, backend, piece.start)
             if len(table.entries) != self.n_terms + self.n_responses:
                 raise TypeError("the design's columns do not match its size")
-            side = ColumnTable([Column(c) for c in columns[2:]], n_rows, backend, piece.start)
+            others = (columns.weights, columns.frequency, extra and columns.side.get(extra))
+            side = ColumnTable(list(map(Column, others)), n_rows, backend, piece.start)
             weighted = columns.weights is not None or columns.frequency is not None
             rows = Rows(
                 table.entries,

@@ -18,7 +18,6 @@ from gpu_regress.data.values import Values, to_arrow, to_numbers
 from gpu_regress.data.variables import Variables
 from gpu_regress.execution import rolling
 from gpu_regress.execution.batches import BatchJob, run_in_batches
-from gpu_regress.execution.gathering import gather
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.expression import Factor
@@ -121,7 +120,9 @@ def _fit_frame(
         held = model.bytes_per_row + rolls * model.bytes_per_group
         backend = _worker(model, groups, home, resources, 0 if model.can_stream else held)
     n_keys = frame.n_rows if rolls else len(groups)
-    check_results_fit(n_keys * model.bytes_per_group, n_keys, len(model.columns))
+    check_results_fit(
+        n_keys * model.bytes_per_group, n_keys * model.n_responses, len(model.columns)
+    )
     if rolls:
         with _working_on(home, backend):
             solution = rolling.roll(model, groups, home, backend)
@@ -133,7 +134,7 @@ def _fit_frame(
     job = BatchJob(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
     with _working_on(home, backend):
         parts = run_in_batches(job, groups, home, backend)
-        solution = gather(parts, len(groups) * model.n_responses, home)
+        solution = Solution.concatenate(parts, len(groups) * model.n_responses, home)
         if groups.order is not None:
             solution = solution.take(fits_of_groups(groups.order, model.n_responses))
     return Fitted(model, groups.keys, solution, backend.name)

@@ -106,4 +106,4 @@ def from_rows(rows: pa.Table, like: Fitted) -> Fitted:
         shape, stored = (n_fits, *array.shape[1:]), rows[name].combine_chunks()
         start = stored.offset * stored.type.byte_width
         arrays[name] = np.ndarray(shape, array.dtype, stored.buffers()[1], start)
-    return replace(like, keys=keys, solution=Solution(**arrays))
+    return replace(like, keys=keys, solution=Solution.of(arrays, {}))

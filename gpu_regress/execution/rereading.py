@@ -63,7 +63,7 @@ class FittedRows:
         return self.source.row_frame(fitted, mapper, with_response)
 
     def _check(self, fitted: Fitted) -> None:
-        if self.is_own and self.is_unchanged():
+        if fitted.model.first_rules or (self.is_own and self.is_unchanged()):
             return
         again = self.fit(fitted.model.spec, fitted.model.coding.formula)[0]
         assert isinstance(again, Fitted)  # a rolling fit keeps what it needs of its rows
@@ -151,9 +151,9 @@ def _measures(
     if same_terms:  # some groups alone may lack a category's levels
         unit = np.where(before.std_error > 0, before.std_error, size[:, None])
         yield before.estimate, now.estimate, _TOLERANCE * unit + _ROUNDING * size[:, None]
-    if before.total_norm is not None:
-        yield before.total_norm, now.total_norm, _TOLERANCE * before.total_norm
-    if before.moments is not None:
+    if (total := before.extras.get("total_norm")) is not None:
+        yield total, now.extras["total_norm"], _TOLERANCE * total
+    if before.moments is not None and now.moments is not None:
         scale = np.abs(before.moments).sum(axis=2, keepdims=True)
         yield before.moments, now.moments, _ROUNDING * scale
     if before.effects and same_terms:
@@ -170,8 +170,8 @@ def _details(before: Solution, now: Solution) -> Iterator[tuple[np.ndarray, np.n
 
 
 def _unexplained(solution: Solution) -> np.ndarray:
-    if solution.deviance is not None:
-        return np.sqrt(np.maximum(np.nan_to_num(solution.deviance), 0.0))
+    if "deviance" in solution.extras:
+        return np.sqrt(np.maximum(np.nan_to_num(solution.extras["deviance"]), 0.0))
     return np.nan_to_num(solution.sigma * np.sqrt(solution.n_obs - solution.rank))
 
 

@@ -97,11 +97,11 @@ def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solut
                 place = home.xp.arange(start, stop)
         if not elsewhere:
             return _estimator(model).fit_into(model, batch, place, results)
-        own = _estimator(model).fit(model, batch)
+        own = _estimator(model).fit(model, batch).arrays()
         with home.active():
             fits = fits_of_groups(place, model.n_responses)
-            for name, values in own.arrays().items():
-                getattr(results, name)[fits] = move(values, home)
+            for name, values in results.arrays().items():
+                values[fits] = move(own[name], home)
 
     job = BatchJob(fit, per_row, 0)
     for _ in run_in_batches(job, groups, home, backend):

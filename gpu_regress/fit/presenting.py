@@ -46,7 +46,7 @@ class Presenting:
 
         def statistic(name: str) -> Array:
             with np.errstate(all="ignore"), stats.backend.active():
-                return getattr(stats if hasattr(Statistics, name) else stats.solution, name)
+                return stats[name]
 
         return Results(self._fitted, self._tables.keys, stats.status_codes, statistic, _tabulate)
 

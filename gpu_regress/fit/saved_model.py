@@ -19,9 +19,8 @@ from gpu_regress.formula.parse import Formula
 from gpu_regress.formula.transforms import STATE_SIZE, TRANSFORMS
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import Model
-from gpu_regress.models.registry import MODELS, spec_of
+from gpu_regress.models.registry import spec_of
 from gpu_regress.models.solution import Solution
-from gpu_regress.spec import Spec
 
 # The operations that a saved formula may name, and how many arguments each takes.
 _ARGUMENTS = {
@@ -42,6 +41,7 @@ def describe_model(model: Model) -> dict[str, Any]:
         "terms": [[place[factor] for factor in term] for term in formula.terms],
         "intercept": formula.intercept,
         "ones_are_intercept": formula.ones_are_intercept,
+        "first_rules": model.first_rules,
         "categories": [place[factor] for factor in model.coding.categories],
         "n_responses": model.n_responses,
         "responses_are_numbered": model.responses_are_numbered,
@@ -62,13 +62,10 @@ def _factor(saved: dict[str, Any]) -> Factor:
 
 def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
     """`levels` are those of each category, then of each absorbed effect."""
-    options = saved["options"]
-    known = {"formula", "kind", *Spec.declared(), *MODELS[options["kind"]].declared()}
-    options = {name: value for name, value in options.items() if name in known}
-    spec, factors = spec_of(**options), list(map(_factor, saved["factors"]))
+    spec, factors = spec_of(**saved["options"]), list(map(_factor, saved["factors"]))
     terms = tuple(tuple(factors[at] for at in term) for term in saved["terms"])
     responses = tuple(map(_factor, saved["responses"]))
-    formula = Formula(responses, terms, saved["intercept"], saved.get("ones_are_intercept", False))
+    formula = Formula(responses, terms, saved["intercept"], saved["ones_are_intercept"])
     categories = [factors[at] for at in saved["categories"]]
     if len(levels) != len(categories) + len(spec.absorb):
         raise ValueError("some levels are missing")
@@ -82,6 +79,7 @@ def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
     model = Model(
         spec, coding, k, rounding, levels[len(categories) :], saved["responses_are_numbered"]
     )
+    model = replace(model, first_rules=saved["first_rules"])
     if model.terms != saved["term_names"]:
         raise ValueError("its terms do not follow from its formula")
     return model
@@ -97,5 +95,7 @@ def check_solution(model: Model, solution: Solution) -> None:
     for name, array in solution.arrays().items():
         if array.shape[1:] != shapes.get(name, array.shape[1:]):
             raise ValueError(f"{name} has the wrong shape")
+    for name in solution.extras.keys() - model.spec.estimator.extras:
+        raise ValueError(f"this model has no {name}")
     if model.n_responses < 1 or len(solution) % model.n_responses:
         raise ValueError("some fits are missing")

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -23,18 +23,24 @@ from gpu_regress.data.labels import plain
 from gpu_regress.data.periods import PandasType, read_stream
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.joining import on_host
+from gpu_regress.fit import format_1
 from gpu_regress.fit.saved_model import check_solution, describe_model, restore_model
 from gpu_regress.models.fitted import Fitted
-from gpu_regress.models.model import Model
-from gpu_regress.models.solution import Effects, Solution
+from gpu_regress.models.solution import LISTINGS, Solution
 
-FORMAT, VERSION = "gpu-regress model", 1
+FORMAT, VERSION = "gpu-regress model", 2
 DESCRIPTION = "model.json"
-_FITS, _LABELS, _EFFECTS = "model_fits.parquet", "model_labels.parquet", "model_effects.parquet"
+_FITS, _LABELS = "model_fits.parquet", "model_labels.parquet"
+
+
+def _file_of(listing: str) -> str:
+    return f"model_{listing}.parquet"
 
 
 def model_files(absorbs: bool) -> list[str]:
-    return [DESCRIPTION, _FITS, _LABELS, *[_EFFECTS] * absorbs]
+    """Those that may be written."""
+    listings = (name for name in LISTINGS if absorbs or name != "effects")
+    return [DESCRIPTION, _FITS, _LABELS, *map(_file_of, listings)]
 
 
 def save_model(fitted: Fitted, flavor: Flavor, path: Any) -> None:
@@ -54,36 +60,43 @@ def _folder(path: Any) -> Path:
 def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], None]]:
     """A context that gives a function to call with each part of a fit."""
     description: dict[str, Any] = {"format": FORMAT, "version": VERSION, "written_by": __version__}
-    n_fits = 0
+    writers: dict[str, Callable[[pa.Table], None]] = {}
+    listings, n_fits = {}, 0
+
+    def write(name: str, table: pa.Table) -> None:
+        if name not in writers:
+            writers[name] = stack.enter_context(parquet_writer(folder / name, checksums=True))
+        writers[name](table)
 
     def append(part: Fitted) -> None:
         nonlocal n_fits
         model, solution = part.model, on_host(part).solution
-        arrays, effects = solution.arrays(), solution.effects
         if n_fits == 0:
-            pq.write_table(_label_table(part, flavor), folder / _LABELS)
+            write(_LABELS, _label_table(part, flavor))
             description.update(describe_model(model), backend=part.backend, frame=flavor.library)
             description["keys"] = part.keys.column_names
             description["unordered"] = list(flavor.unordered)
-            description["arrays"] = {name: array.shape[1:] for name, array in arrays.items()}
-        k, columns = model.n_responses, {name: _column(array) for name, array in arrays.items()}
+            description["arrays"] = _shapes(solution.arrays())
+        k, columns = model.n_responses, {name: _column(a) for name, a in solution.arrays().items()}
         for at, key in enumerate(part.keys.columns):
             key = plain(key) if key.type == pa.string_view() else key
             columns[f"key_{at}"] = key if k == 1 else key.take(np.arange(len(solution)) // k)
-        add_fits(pa.table(columns))
-        if effects is not None:
-            effects = replace(effects, fit=effects.fit + n_fits)
-            add_effects(pa.table({name: _column(array) for name, array in vars(effects).items()}))
+        write(_FITS, pa.table(columns))
+        for name, listing in solution.listings().items():
+            arrays = vars(replace(listing, fit=listing.fit + n_fits))
+            listings[name] = _shapes(arrays)
+            write(_file_of(name), pa.table({n: _column(array) for n, array in arrays.items()}))
         n_fits += len(solution)
 
     with ExitStack() as stack:
-        add_fits = stack.enter_context(parquet_writer(folder / _FITS))
-        add_effects = stack.enter_context(parquet_writer(folder / _EFFECTS))
         yield append
-    names = model_files(bool(description["options"].get("absorb")))[1:]
-    description["files"] = {name: _file_checksum(folder / name) for name in names}
+    description["listings"] = listings
     description["checksum"] = _checksum(description)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
+
+
+def _shapes(arrays: Mapping[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape[1:] for name, array in arrays.items()}
 
 
 def _column(array: np.ndarray) -> pa.Array:
@@ -108,14 +121,6 @@ def _label_table(fitted: Fitted, flavor: Flavor) -> pa.Table:
         for at, labels in enumerate(levels)
     }
     return pa.table({"key_types": [stream.getvalue().to_pybytes()], **lists})
-
-
-def _file_checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
 
 
 def _checksum(description: dict[str, Any]) -> int:
@@ -151,20 +156,23 @@ def load_model(path: Any) -> tuple[Fitted, Flavor]:
 def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]:
     if description["checksum"] != _checksum(description):
         raise ValueError(f"{DESCRIPTION} has changed since it was saved")
+    is_old = description["version"] == 1
+    if is_old:
+        description = format_1.upgrade_description(description, folder)
 
     def read(name: str) -> pa.Table:
-        if _file_checksum(folder / name) != description["files"][name]:
-            raise ValueError(f"{name} has changed since it was saved")
-        with pq.ParquetFile(folder / name) as file:
+        with pq.ParquetFile(folder / name, page_checksum_verification=True) as file:
             return file.read()
 
     labels, fits = read(_LABELS), read(_FITS)
-    lists = [column[0].values for column in labels.columns[1:]]
-    model = restore_model(description, lists)
-    arrays = {name: _array(fits[name], shape) for name, shape in description["arrays"].items()}
-    solution = Solution(
-        **arrays, effects=_effects(read(_EFFECTS), model) if model.spec.absorb else None
-    )
+    model = restore_model(description, [column[0].values for column in labels.columns[1:]])
+    listings = {
+        name: LISTINGS[name](**_arrays(read(_file_of(name)), shapes))
+        for name, shapes in description["listings"].items()
+    }
+    solution = Solution.of(_arrays(fits, description["arrays"]), listings)
+    if is_old:
+        solution = format_1.upgrade_solution(solution, description["options"]["kind"])
     check_solution(model, solution)
     keys = pa.table({name: fits[f"key_{at}"] for at, name in enumerate(description["keys"])})
     if keys.num_columns and model.n_responses > 1:
@@ -174,16 +182,12 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
     return Fitted(model, keys, solution, description["backend"]), flavor
 
 
-def _array(column: pa.ChunkedArray, shape: list[int]) -> np.ndarray:
-    values = column.combine_chunks()
-    return np.array(values.flatten() if shape else values).reshape(len(column), *shape)
+def _arrays(table: pa.Table, shapes: Mapping[str, list[int]]) -> dict[str, np.ndarray]:
+    def array(name: str) -> np.ndarray:
+        values, shape = table[name].combine_chunks(), shapes[name]
+        return np.array(values.flatten() if shape else values).reshape(len(table), *shape)
 
-
-def _effects(table: pa.Table, model: Model) -> Effects:
-    shapes = {"values": [len(model.terms) + 2]}
-    return Effects(
-        **{name: _array(table[name], shapes.get(name, [])) for name in table.column_names}
-    )
+    return {name: array(name) for name in shapes}
 
 
 def _flavor(library: str, key: pa.Table) -> Flavor:
@@ -208,8 +212,9 @@ def _pandas_type(key: pa.Table, name: str) -> Any:
         == "object"
     ):
         return object
+    if pa.types.is_dictionary(column.type):  # converted whole, it would lose a time zone
+        labels = periods.as_index(column.dictionary) if periods else column.dictionary.to_pandas()
+        return pd.CategoricalDtype(labels, column.type.ordered)
     if periods is None:
         return key.select([name]).to_pandas().dtypes.iloc[0]
-    if pa.types.is_dictionary(column.type):
-        return pd.CategoricalDtype(periods.as_index(column.dictionary), column.type.ordered)
     return periods.as_index(column[:0]).dtype

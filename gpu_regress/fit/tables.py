@@ -107,7 +107,7 @@ class Tables:
 
     def window_diagnostics(self) -> pa.Table:
         names = ("fitted", "residual", "forecast")
-        return table(self.keys, {name: self._host(getattr(self._solution, name)) for name in names})
+        return table(self.keys, {name: self._host(self._stats[name]) for name in names})
 
     def anova(self) -> pa.Table:
         model, stats, xp = self._model, self._stats, self._xp

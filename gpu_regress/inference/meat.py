@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpu_regress.backends import Array
-from gpu_regress.data.design import Design
+from gpu_regress.data.design import Design, Side
 from gpu_regress.data.folding import Folding, edges_of, padded, runs_in
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.kernels import scores
@@ -17,7 +17,7 @@ def robust_meat(
 ) -> tuple[Array, Array]:
     """M for each fit, and its number of clusters. M is NaN where the estimator does not exist.
 
-    The rows are sorted as the covariance asks, and the design's extra column holds any such codes.
+    The rows are sorted as the covariance asks, by one of the design's side columns if it has it.
     """
     xp, terms = design.backend.xp, design.n_terms
     totals = _sum_products(design, factors, sigma, covariance)
@@ -31,7 +31,8 @@ def _sum_products(design: Design, factors: Array, sigma: Array, covariance: Cova
     """For each fit, what `sum_score_products` gives for a tile."""
     backend, terms, k = design.backend, design.n_terms, design.n_responses
     xp, tiles, lags = backend.xp, design.tiles, covariance.reach
-    has_extra = design.batch.piece_rows is None and design.columns.extra is not None
+    extra: Side = covariance.sorted_by or "leverage"
+    has_extra = design.batch.piece_rows is None and extra in design.columns.side
     first_end, n_ends = xp.empty(0, np.int64), 0
     if tiles.first is not None and covariance.sorted_by:
         is_split = xp.diff(tiles.first)[tiles.owner] > 1
@@ -40,9 +41,8 @@ def _sum_products(design: Design, factors: Array, sigma: Array, covariance: Cova
     ends = xp.zeros((k * n_ends, padded(terms + 2, backend)))
     totals = design.per_tile(padded(terms * terms + 1, backend), zeroed=tiles.first is not None)
     sizes = (terms, design.block_rows, covariance.method, lags)
-    design.launch(
-        scores.sum_score_products, *sizes, has_extra, factors, sigma, first_end, ends, totals
-    )
+    arrays = (factors, sigma, first_end, ends, totals)
+    design.launch(scores.sum_score_products, *sizes, has_extra, *arrays, extra=extra)
     if tiles.first is None:
         return totals
     by_tile, first = totals.reshape(len(tiles), -1), tiles.first[:-1]

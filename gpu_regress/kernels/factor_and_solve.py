@@ -20,7 +20,6 @@ from gpu_regress.kernels.rows import CURSOR_FIELDS, TILE, WEIGHT_FIELDS, Rows
 from gpu_regress.kernels.solve import (
     COLUMN_FACTS,
     FIT,
-    NEEDS_REFINEMENT,
     RESPONSE,
     Solved,
     example_solved,
@@ -28,7 +27,7 @@ from gpu_regress.kernels.solve import (
 )
 
 
-@checked_on(lambda problem: problem.rows() | example_solved(problem) | {"any_to_refine": [0]})
+@checked_on(lambda problem: problem.rows() | example_solved(problem) | {"any_flagged": [0]})
 @in_step
 @kernel
 def factor_and_solve(
@@ -41,8 +40,9 @@ def factor_and_solve(
     storage_rounding: FloatTable,
     noise: FloatMatrix,
     factors: FloatMatrix,
+    originals: FloatMatrix,
     solved: Solved,
-    any_to_refine: Ints,
+    any_flagged: Ints,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
     index: Annotated[IntMatrix, Scratch(2, "LANES")],
     state: Annotated[LaneMatrix, Scratch(3, "terms + 2", seldom_used=True)],
@@ -52,10 +52,12 @@ def factor_and_solve(
     column: Annotated[LaneMatrix, Scratch(COLUMN_FACTS, "terms + 1")],
     row: Annotated[LaneMatrix, Scratch(1, "terms + 1")],
 ) -> None:
-    """The same bits as `factor_tiles` and then `solve_factors`. Also sets `any_to_refine[0]`."""
+    """The same bits as `factor_tiles` and then `solve_factors`. Also sets `any_flagged[0]`."""
     used, observations = factor_tile(
         item, rows, terms, constant, 1, height, factors, cursor, r, block, weight, state
     )
+    if item * LANES >= rows.order.shape[0]:  # a spare thread must not change a factor in use
+        return
     for j in range(terms + 1):
         r[terms + 1, j] = state[SHIFT, j]
     for lane in range(LANES):
@@ -70,11 +72,12 @@ def factor_and_solve(
         observations,
         storage_rounding,
         noise,
+        originals,
         solved,
         r,
         column,
         row,
     )
     for lane in range(LANES):
-        if solved.flags[index[FIT, lane]] & NEEDS_REFINEMENT:
-            any_to_refine[0] = 1
+        if solved.flags[index[FIT, lane]] != 0:
+            any_flagged[0] = 1

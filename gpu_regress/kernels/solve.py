@@ -52,6 +52,7 @@ BASELINE_ABSENT = 32
 RANK_DEFICIENT = 64
 EXACT_FIT = 128
 NEEDS_REFINEMENT = 256
+REDUCED = NON_FINITE | TOO_FEW_ROWS | RANK_DEFICIENT | EXACT_FIT  # the solved form may differ
 
 # A column is uncertain by these shares of its shifted norm and of what the shift took away.
 SPREAD_ROUNDING = 1e-13
@@ -269,6 +270,7 @@ def solve_factor(
     observations: Lanes,
     storage_rounding: FloatMatrix,
     noise: FloatMatrix,
+    originals: FloatMatrix,
     solved: Solved,
     r: LaneMatrix,
     column: LaneMatrix,
@@ -278,10 +280,14 @@ def solve_factor(
     rank, flags = reduce_factor(
         index, terms, constant, used_rows, storage_rounding, noise, r, column, row
     )
-    if any_lane((rank < terms) | (r[terms, terms] == 0.0)):
+    flags = final_flags(flags, rank, observations, min_obs)
+    if any_lane((rank < terms) | (r[terms, terms] == 0.0) | has_failed(flags)):
+        for lane in range(LANES):
+            fit = index[FIT, lane]
+            for at in team(originals.shape[1] if int(in_lane(flags, lane)) & REDUCED else 0):
+                originals[fit, at] = factors[fit, at]
         unscale_factor(r, terms, column)
         store_entries(factors, index, FIT, terms, r)
-    flags = final_flags(flags, rank, observations, min_obs)
     for _ in team(1):
         store_solved(solved, index, terms, observations, rank, flags, column)
 
@@ -291,6 +297,7 @@ def example_solved(problem: Problem, n_fits: int = N_GROUPS) -> Example:
     terms = problem.terms
     return {
         "factors": problem.factors(),
+        "originals": problem.factors(),
         "min_obs": 1,
         "storage_rounding": np.full((1, terms + 1), 1e-7),
         "noise": np.where(problem.random.random((N_GROUPS, terms + 1)) < 0.05, np.inf, 0),
@@ -312,6 +319,7 @@ def solve_factors(
     min_obs: int,
     storage_rounding: FloatTable,
     noise: FloatMatrix,
+    originals: FloatMatrix,
     solved: Solved,
     index: Annotated[IntMatrix, Scratch(2, "LANES")],
     column: Annotated[LaneMatrix, Scratch(COLUMN_FACTS, "terms + 1", scope="team")],
@@ -321,7 +329,8 @@ def solve_factors(
     """Solve each fit, and reduce its factor to the terms that are kept.
 
     A dropped term's row becomes zero, except that its diagonal holds minus the noise level at
-    which it was dropped. An exact fit's last entry becomes zero.
+    which it was dropped. An exact fit's last entry becomes zero. The true factor of a fit with
+    any of the flags REDUCED is first copied to its row of `originals`, unless that has no columns.
     """
     n_responses = storage_rounding.shape[0]
     for lane in range(LANES):
@@ -340,6 +349,7 @@ def solve_factors(
         observations,
         storage_rounding,
         noise,
+        originals,
         solved,
         r,
         column,

@@ -19,6 +19,7 @@ from gpu_regress.models.effect_rank import Counted, count_for_clusters, rank_of_
 from gpu_regress.models.factoring import factor
 from gpu_regress.models.model import Model, effect_variable
 from gpu_regress.models.solution import Effects
+from gpu_regress.spec import Use
 
 # Iterating leaves more of an explained column behind than subtracting a mean does.
 _ITERATED_ROUNDING = 1e-11
@@ -30,7 +31,7 @@ _WORK_PER_LAUNCH, _LEAST_TURNS = 2**27, 128
 
 @dataclass(frozen=True)
 class Absorbed:
-    design: Design  # the residuals; for HC2 and HC3, its extra column is 1 / the level's weight
+    design: Design  # the residuals; for HC2 and HC3, with the side column "leverage"
     rank: Array  # of each group's dummies
     noise: Array  # for `solve`
     unconverged: Array
@@ -62,10 +63,10 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     left = columns._replace(terms=terms, responses=values[:, design.n_terms])
     counted = None
     if model.covariance.needs_leverage:
-        left = left._replace(extra=1.0 / cell_weight[layout.cells[0]])
+        left = left._replace(side={"leverage": 1.0 / cell_weight[layout.cells[0]]})
     elif model.covariance.counts_clusters:
         counted = count_for_clusters(
-            layout, offsets, n_cells, columns.frequency, columns.extra, backend
+            layout, offsets, n_cells, columns.frequency, columns.side[Use.CLUSTER], backend
         )
     mean_only = columns._replace(terms=[Column()])
     if not bool(layout.weight.all()):
@@ -174,7 +175,7 @@ def remove_known_effects(
     backend, piece, columns = design.backend, design.batch.whole, design.columns
     xp = backend.xp
     total = xp.zeros((design.batch.n_rows, effects.values.shape[1]))
-    known, extra = xp.ones(len(total), bool), None
+    known, leverage = xp.ones(len(total), bool), xp.zeros(len(total))
     for at, levels in enumerate(model.effect_levels):
         rows = xp.flatnonzero(effects.effect == at)
         stored = effects.fit[rows] * len(levels) + effects.level[rows]
@@ -182,15 +183,17 @@ def remove_known_effects(
         level = piece.variables[effect_variable(at)]
         wanted = piece.group * len(levels) + xp.fmax(level, 0.0).astype(np.int64)
         if len(rows) == 0:
-            known[:], extra = False, xp.zeros(len(total))
+            known[:] = False
             break
         found = order[xp.minimum(xp.searchsorted(stored[order], wanted), len(rows) - 1)]
         known &= (stored[found] == wanted) & (level >= 0)
         total += effects.values[rows[found]]
-        extra = 1.0 / effects.weight[rows[found]] if at == 0 else extra
+        leverage = 1.0 / effects.weight[rows[found]] if at == 0 else leverage
     terms = []
     for at, column in enumerate(columns.terms):
         rest = column.dense(xp) - total[:, at]
         terms.append(Column(xp.where(xp.abs(rest) <= _LAST_BITS * xp.abs(total[:, at]), 0.0, rest)))
-    left = columns._replace(terms=terms, responses=columns.responses - total[:, -2], extra=extra)
+    left = columns._replace(
+        terms=terms, responses=columns.responses - total[:, -2], side={"leverage": leverage}
+    )
     return design.with_columns(left), total[:, -2], known & (xp.abs(total[:, -1]) < 1e-7)

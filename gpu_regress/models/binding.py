@@ -104,6 +104,7 @@ def read_variables(
 ) -> dict[str, Values]:
     """What the model's design reads from a frame. Without the response: what prediction needs."""
     spec, formula, categories = model.spec, model.coding.formula, model.coding.categories
+    frame = frame.in_float64() if model.first_rules else frame  # as that fit compared them
     numeric = [factor for factor in formula.factors if factor not in categories]
     nodes = [factor.node for factor in (*numeric, *(formula.responses if with_response else ()))]
     variables = numeric_variables(nodes, frame, backend)
@@ -142,7 +143,8 @@ def _read_fitting_options(
             spec.order, frame[spec.order], span, backend
         )
     elif spec.order is not None:
-        variables[ORDER] = ordering(spec.order, frame[spec.order], backend)
+        read = ranks if model.first_rules else ordering  # which took any category
+        variables[ORDER] = read(spec.order, frame[spec.order], backend)
     # A missing value drops its row even where no design column would show it.
     shown = {i.category.variable for column in model.columns for i in column.indicators}
     hidden = [c.variable for c in model.coding.categories.values() if c.variable not in shown]

@@ -62,6 +62,7 @@ class Estimator(Options, ABC):
     name: ClassVar[str]
     methods: ClassVar[frozenset[Method]] = frozenset()  # any other is refused
     statuses: ClassVar[tuple[str, ...]]  # the keys of `STATUSES` that a fit can have
+    extras: ClassVar[tuple[str, ...]] = ()  # the arrays that it may add to a `Solution`
     goodness: ClassVar[Goodness]
     per_window: ClassVar[bool] = False  # a fit for the window that ends at each row
     is_linear: ClassVar[bool]  # the response is the linear predictor plus noise

@@ -1,6 +1,7 @@
 """From a design to each fit's factor, and from factors to least-squares solutions."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from gpu_regress.kernels.factor_in_teams import factor_tiles_in_teams
 from gpu_regress.kernels.merge import merge_factors
 from gpu_regress.kernels.packed import shift_at
 from gpu_regress.kernels.refine import correct_estimates, sum_residual_products
-from gpu_regress.kernels.solve import NEEDS_REFINEMENT, Solved, solve_factors
+from gpu_regress.kernels.solve import NEEDS_REFINEMENT, REDUCED, Solved, solve_factors
+from gpu_regress.models.solution import Originals
 
 
 def factor_width(n_terms: int) -> int:
@@ -109,6 +111,7 @@ def solve(
     min_obs: int = 1,
     storage_rounding: np.ndarray | None = None,
     noise: Array | None = None,
+    originals: Array | None = None,
 ) -> Solved:
     """Run the kernel `solve_factors`, which changes `factors`. `reduce_factor` has the options."""
     xp, n_fits = backend.xp, len(factors)
@@ -122,6 +125,7 @@ def solve(
         min_obs,
         np.zeros((1, n_terms + 1)) if storage_rounding is None else storage_rounding,
         xp.empty((0, n_terms + 1)) if noise is None else xp.ascontiguousarray(noise),
+        xp.empty((0, 0)) if originals is None else originals,
         solved,
     )
     return solved
@@ -129,42 +133,40 @@ def solve(
 
 def fit_design(
     design: Design, min_obs: int, storage_rounding: np.ndarray, noise: Array | None
-) -> tuple[Array, Solved]:
-    """Factor, solve and refine: the solved factors, and the solutions."""
+) -> tuple[Array, Solved, Originals | None]:
+    """Factor, solve and refine: the solved factors, the solutions and the true factors."""
     backend, terms, constant = design.backend, design.n_terms, design.constant
+    xp = backend.xp
+    room = xp.empty((design.n_fits, factor_width(terms)))  # written only for `REDUCED` fits
     # A card saves a launch and a pass over the factors. The CPU is faster with two kernels.
     has_own_thread = backend.lanes == design.n_responses == 1 and not backend.team_rows(terms + 1)
-    if not has_own_thread or design.tiles.first is not None:
+    if has_own_thread and design.tiles.first is None:
+        factors = design.per_tile(factor_width(terms))
+        solved, any_flagged = empty_solved(design.n_fits, terms, backend), xp.zeros(1, np.int64)
+        noise = xp.empty((0, terms + 1)) if noise is None else xp.ascontiguousarray(noise)
+        sizes = (terms, constant, backend.factor_rows(terms + 1))
+        arrays = (storage_rounding, noise, factors, room, solved, any_flagged)
+        design.launch(factor_and_solve, *sizes, min_obs, *arrays)
+        is_plain = not backend.to_host(any_flagged)[0]
+    else:
         factors = factor(design)
+        options: dict[str, Any] = {"storage_rounding": storage_rounding, "noise": noise}
         solved = solve(
-            factors,
-            terms,
-            constant,
-            backend,
-            min_obs=min_obs,
-            storage_rounding=storage_rounding,
-            noise=noise,
+            factors, terms, constant, backend, min_obs=min_obs, originals=room, **options
         )
-        refine(design, factors, solved)
-        return factors, solved
-    xp, factors = backend.xp, design.per_tile(factor_width(terms))
-    solved, any_to_refine = empty_solved(design.n_fits, terms, backend), xp.zeros(1, np.int64)
-    noise = xp.empty((0, terms + 1)) if noise is None else xp.ascontiguousarray(noise)
-    sizes = (terms, constant, backend.factor_rows(terms + 1))
-    arrays = (storage_rounding, noise, factors, solved, any_to_refine)
-    design.launch(factor_and_solve, *sizes, min_obs, *arrays)
-    if backend.to_host(any_to_refine)[0]:
-        _correct(design, factors, solved)
-    return factors, solved
+        is_plain = not bool(solved.flags.any())
+    return factors, solved, None if is_plain else finish(design, factors, solved, room)
 
 
-def refine(design: Design, factors: Array, solved: Solved) -> None:
-    """Polish, in place, the fits that `solve` flagged."""
+def finish(design: Design, factors: Array, solved: Solved, room: Array) -> Originals | None:
+    """Refine the fits that need it, and list the true factors that `solve` put in `room`."""
     if bool((solved.flags & NEEDS_REFINEMENT).any()):
-        _correct(design, factors, solved)
+        _refine(design, factors, solved)
+    fits = design.backend.xp.flatnonzero(solved.flags & REDUCED)
+    return Originals(fits, room if len(fits) == len(room) else room[fits]) if len(fits) else None
 
 
-def _correct(design: Design, factors: Array, solved: Solved) -> None:
+def _refine(design: Design, factors: Array, solved: Solved) -> None:
     backend, terms = design.backend, design.n_terms
     sums = design.per_tile(2 * terms + 1, zeroed=True)
     design.launch(sum_residual_products, terms, design.block_rows, factors, solved, sums)

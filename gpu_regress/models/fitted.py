@@ -25,6 +25,7 @@ class Fitted:
     backend: str  # that did the work
 
     def __post_init__(self) -> None:
+        assert {*self.solution.extras} <= {*self.model.spec.estimator.extras}, "undeclared extras"
         if self.keys is None:
             del vars(self)["keys"]
 

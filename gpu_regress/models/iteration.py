@@ -132,11 +132,11 @@ class Iteration(ABC):
     def conclude(self) -> Solution:
         """One more step, refined: the least-squares solution of the last working data."""
         xp, failed = self.xp, self.flags != 0
-        factors, solved = fit_design(self.working, 1, self._rounding, self.forced_drops)
+        factors, solved, originals = fit_design(self.working, 1, self._rounding, self.forced_drops)
         # Prediction needs the noise at which a term was first dropped, not the infinite one.
         own = factors[:, self._diagonal]
         factors[:, self._diagonal] = xp.where(self.dropped, self._first_diagonal, own)
-        solution = Solution(factors, *solved, self.design.batch.sizes)
+        solution = Solution(factors, *solved, self.design.batch.sizes, originals=originals)
         xp.copyto(solution.flags, 0, where=failed)
         fail(solution, failed, self.flags)
         return solution

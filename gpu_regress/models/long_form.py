@@ -64,16 +64,17 @@ def long_forms(model: Model, design: Design) -> Iterator[LongForm]:
 
 def _lengthen(design: Design, some: np.ndarray) -> Design:
     backend, batch, times = design.backend, design.batch, len(some)
-    xp, (terms, responses, *side) = backend.xp, design.columns
+    xp, (terms, responses, weights, frequency, side) = backend.xp, design.columns
     if isinstance(responses, list):
         stacked = xp.concatenate([responses[at] for at in some.tolist()], dtype=np.float64)
     else:
         stacked = responses.T[backend.to_device(some)].ravel()
-    arrays = (*(array for term in terms for array in term[:2]), *side)
+    arrays = (*(array for term in terms for array in term[:2]), weights, frequency, *side.values())
     distinct = {id(array): array for array in arrays if array is not None}
     copies = {key: xp.tile(array, times) for key, array in distinct.items()}
     terms = [Column(copies.get(id(t.values)), copies.get(id(t.codes)), t.level) for t in terms]
-    columns = Columns(terms, stacked, *(copies.get(id(array)) for array in side))
+    side = {name: copies[id(array)] for name, array in side.items()}
+    columns = Columns(terms, stacked, copies.get(id(weights)), copies.get(id(frequency)), side)
 
     ends = batch.offsets[1:] + batch.n_rows * xp.arange(times)[:, None]
     offsets, once = xp.concatenate([batch.offsets[:1], ends.ravel()]), batch.whole.variables

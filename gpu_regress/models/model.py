@@ -14,12 +14,13 @@ from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Factor, Node
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.models.factoring import factor_width
-from gpu_regress.spec import Spec
+from gpu_regress.spec import Spec, Use
 
 # Names for the variables that options supply. No column of a user's can have them.
 WEIGHTS, FREQUENCY, CLUSTER, ORDER = "\0weights", "\0frequency", "\0cluster", "\0order"
 OFFSET = "\0offset"
 REACH = "\0reach"  # the least ORDER that is within a row's span
+SIDE_VARIABLES = {Use.CLUSTER: CLUSTER, Use.ORDER: ORDER, Use.OFFSET: OFFSET}
 
 
 def effect_variable(at: int) -> str:
@@ -35,6 +36,7 @@ class Model:
     effect_levels: Sequence[pa.Array] = ()
     responses_are_numbered: bool = False  # the unnamed columns of one matrix
     short_floats: Mapping[str, float] = field(default_factory=dict)  # such columns' rounding
+    first_rules: bool = False  # saved by 0.1.0, whose rules gave some rows another fit than today's
 
     @cached_property
     def columns(self) -> Sequence[DesignColumn]:
@@ -162,7 +164,9 @@ class Model:
             return Columns(
                 terms,
                 responses[0] if len(responses) == 1 or responses[0].ndim == 2 else responses,
-                *(variables.get(name) for name in (WEIGHTS, FREQUENCY, CLUSTER)),
+                variables.get(WEIGHTS),
+                variables.get(FREQUENCY),
+                {use: variables[name] for use, name in SIDE_VARIABLES.items() if name in variables},
             )
 
         return Design(batch, build, len(self.columns), self.n_responses, self.constant)

@@ -130,7 +130,7 @@ def _project(design: Design, solution: Solution, meat: Array) -> Array:
     meat = xp.empty((0, 1)) if meat is None else meat.reshape(len(meat), -1)
     has_extra = solution.effects is not None
     arguments = (design.n_terms, design.block_rows, solution.factors, meat, has_extra, projection)
-    design.launch(project_rows, *arguments)
+    design.launch(project_rows, *arguments, extra="leverage")
     return projection.reshape(3, -1, design.n_responses)
 
 

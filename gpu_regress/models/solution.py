@@ -1,20 +1,32 @@
 """What fitting leaves behind: arrays with a row for each fit, on one backend."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from operator import itemgetter
+from typing import Any, Self
 
 import numpy as np
 
-from gpu_regress.backends import Array, backend_of
+from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.backends.choice import copy_into, move
 from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
 
 
 @dataclass(frozen=True)
-class Effects:
-    """Absorbed effects: a row for each level of each effect that has rows in a fit."""
+class Listing:
+    """A table with any number of rows for a fit, in any order."""
 
     fit: Array
+
+    def mapped(self, change: Callable[[Array], Array]) -> Self:
+        return type(self)(*map(change, vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Effects(Listing):
+    """Absorbed effects: a row for each level of each effect that has rows in a fit."""
+
     effect: Array
     level: Array
     weight: Array
@@ -24,30 +36,40 @@ class Effects:
 
 
 @dataclass(frozen=True)
+class Originals(Listing):
+    """The true factors of the fits whose solved form differs from it. Usually there are none."""
+
+    factors: Array
+
+
+LISTINGS: dict[str, type[Listing]] = {"effects": Effects, "originals": Originals}
+
+
+@dataclass(frozen=True)
 class Solution:
-    factors: Array  # reduced, as `solve_factors` leaves them
+    factors: Array  # in the solved form, as `solve_factors` describes; windows keep only the counts
     estimate: Array
     std_error: Array
     rank: Array  # absorbed effects included
     sigma: Array
     flags: Array
     n_rows: Array  # usable or not
-    moments: Array = None  # the mean and the divisor of each `center` and `scale`
-    first_level: Array = None  # the lowest code of each category among the usable rows
-    bounds: Array = None  # the least and greatest value of each variable of a quadratic surface
-    meat: Array = None
-    n_clusters: Array = None
-    total_norm: Array = None  # of the response, where the factor no longer tells it
-    deviance: Array = None
-    null_deviance: Array = None
-    log_likelihood: Array = None
-    # A rolling fit has these, and only the counts of its factors.
-    residual_norm: Array = None
-    explained_norm: Array = None
-    fitted: Array = None
-    residual: Array = None
-    forecast: Array = None
+    # What a formula or a covariance may add, whatever the model.
+    moments: Array | None = None  # the mean and the divisor of each `center` and `scale`
+    first_level: Array | None = None  # the lowest code of each category among the usable rows
+    bounds: Array | None = None  # the range of each variable of a quadratic surface
+    meat: Array | None = None
+    n_clusters: Array | None = None
+    extras: Mapping[str, Array] = field(default_factory=dict)  # some of `Estimator.extras`
     effects: Effects | None = None
+    originals: Originals | None = None
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array], listings: Mapping[str, Listing]) -> "Solution":
+        """From what `arrays` and `listings` give."""
+        extras = dict(arrays)
+        own: dict[str, Any] = {f.name: extras.pop(f.name) for f in fields(cls) if f.name in extras}
+        return cls(**{**own, **listings}, extras=extras)
 
     def __len__(self) -> int:
         return len(self.flags)
@@ -60,43 +82,64 @@ class Solution:
     def n_dropped(self) -> Array:
         return self.n_rows - self.factors[:, USED_ROWS].astype(np.int64)
 
+    def true_factors(self) -> Array:
+        """A copy of each fit's factor as its rows gave it, which can be merged with others."""
+        factors = self.factors.copy()
+        if self.originals is not None:
+            factors[self.originals.fit] = self.originals.factors
+        return factors
+
     def arrays(self) -> dict[str, Array]:
-        """The per-fit arrays that are present."""
-        present = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "effects"}
-        return {name: array for name, array in present.items() if array is not None}
+        """The per-fit arrays that are present, extras included."""
+        own = {n: a for n, a in vars(self).items() if n != "extras" and n not in LISTINGS}
+        return {name: array for name, array in own.items() if array is not None} | {**self.extras}
 
-    def moved(self, move: Callable[[Array], Array]) -> "Solution":
-        """With every array passed through `move`."""
-        effects = self.effects and Effects(*map(move, vars(self.effects).values()))
-        return Solution(**{name: move(a) for name, a in self.arrays().items()}, effects=effects)
+    def listings(self) -> dict[str, Listing]:
+        return {name: getattr(self, name) for name in LISTINGS if getattr(self, name) is not None}
 
-    def take(self, fits: Any) -> "Solution":
-        """The fits at some positions. At a negative one stands some fit, with no effects."""
-        effects = self.effects
-        if effects is not None:
-            xp = backend_of(self.flags).xp
+    def adding(self, **extras: Array) -> "Solution":
+        return replace(self, extras={**self.extras, **extras})
+
+    def moved(self, change: Callable[[Array], Array]) -> "Solution":
+        """With every array passed through `change`."""
+        listings = {name: each.mapped(change) for name, each in self.listings().items()}
+        return self.of({name: change(array) for name, array in self.arrays().items()}, listings)
+
+    def take(self, fits: Array) -> "Solution":
+        """The fits at distinct positions. A negative one gives a filler with nothing listed."""
+        xp, listings = backend_of(self.flags).xp, self.listings()
+        for name, listing in listings.items():
             renumbered = xp.full(len(self), -1)
             renumbered[fits[fits >= 0]] = xp.flatnonzero(fits >= 0)
-            effects = replace(effects, fit=renumbered[effects.fit])
-            effects = Effects(*(array[effects.fit >= 0] for array in vars(effects).values()))
-        return Solution(**{name: a[fits] for name, a in self.arrays().items()}, effects=effects)
+            listing = replace(listing, fit=renumbered[listing.fit])
+            listings[name] = listing.mapped(itemgetter(xp.flatnonzero(listing.fit >= 0)))
+        return self.of({name: array[fits] for name, array in self.arrays().items()}, listings)
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Solution"]) -> "Solution":
-        if len(parts) == 1:
-            return parts[0]
-        xp = backend_of(parts[0].flags).xp
-        joined = {
-            name: xp.concatenate([getattr(p, name) for p in parts]) for name in parts[0].arrays()
-        }
-        firsts = np.cumsum([0, *map(len, parts)]).tolist()
-        shifted = [
-            vars(replace(part.effects, fit=part.effects.fit + first)).values()
-            for part, first in zip(parts, firsts, strict=False)
-            if part.effects
-        ]
-        effects = Effects(*map(xp.concatenate, zip(*shifted, strict=True))) if shifted else None
-        return cls(**joined, effects=effects)
+    def concatenate(
+        cls, parts: Iterable["Solution"], n_fits: int | None = None, home: Backend | None = None
+    ) -> "Solution":
+        """Given `n_fits` and `home`, each part is copied to its place while the next is made."""
+        if n_fits is None or home is None:
+            parts = list(parts)
+            n_fits, home = sum(map(len, parts)), backend_of(parts[0].flags)
+        arrays: dict[str, Array] = {}
+        listed, done = defaultdict(list), 0
+        for part in parts:
+            if len(part) == n_fits and backend_of(part.flags).name == home.name:
+                return part
+            with home.active():
+                for name, array in part.arrays().items():
+                    if name not in arrays:
+                        arrays[name] = home.xp.empty((n_fits, *array.shape[1:]), array.dtype)
+                    copy_into(arrays[name][done : done + len(part)], array)
+                for name, listing in part.listings().items():
+                    fit, *others = (move(array, home) for array in vars(listing).values())
+                    listed[name].append((fit + done, *others))
+            done += len(part)
+        with home.active():
+            columns = {n: map(home.xp.concatenate, zip(*listed[n], strict=True)) for n in listed}
+            return cls.of(arrays, {name: LISTINGS[name](*columns[name]) for name in listed})
 
 
 def fits_of_groups(groups: Array, n_responses: int) -> Array:

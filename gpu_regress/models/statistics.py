@@ -35,8 +35,10 @@ class Statistics:
 
     def __getitem__(self, name: str) -> Array:
         """An array of the solution's or a statistic, by name."""
-        found = getattr(self.solution, name, None)
-        return getattr(self, name) if found is None else found
+        if hasattr(Statistics, name):
+            return getattr(self, name)
+        extras = self.solution.extras
+        return extras[name] if name in extras else getattr(self.solution, name)
 
     def host(self, array: Array) -> np.ndarray:
         return self.backend.to_host(array)
@@ -87,7 +89,7 @@ class Statistics:
 
     @_lazy
     def residual_norm(self) -> Array:
-        norm = self.solution.residual_norm
+        norm = self.solution.extras.get("residual_norm")
         if norm is None:
             norm = goodness.residual_norm(self.solution.factors, self.n_terms)
         return self.xp.where(self.failed, np.nan, norm)
@@ -96,7 +98,7 @@ class Statistics:
     def within_r_squared(self) -> Array:
         explained = self._explained_by_terms
         # Where the effects explain everything, what is left to the terms is rounding.
-        nothing = (self.residual_norm == 0) & (explained <= 1e-10 * self.solution.total_norm)
+        nothing = (self.residual_norm == 0) & (explained <= 1e-10 * self["total_norm"])
         return self.xp.where(nothing, np.nan, self._share_explained(explained))
 
     @_lazy
@@ -135,9 +137,9 @@ class Statistics:
 
     @_lazy
     def explained_norm(self) -> Array:
-        if self.solution.explained_norm is not None:
-            return self.solution.explained_norm
-        total = self.solution.total_norm
+        if "explained_norm" in self.solution.extras:
+            return self.solution.extras["explained_norm"]
+        total = self.solution.extras.get("total_norm")
         if total is None:
             return self._explained_by_terms
         share = self.xp.maximum(1 - (self.residual_norm / total) ** 2, 0.0)

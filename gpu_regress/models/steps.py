@@ -14,20 +14,18 @@ from gpu_regress.kernels.solve import SATURATED
 from gpu_regress.models.centring import add_hidden_rounding, find_centring
 from gpu_regress.models.factoring import fit_design
 from gpu_regress.models.long_form import fit_in_long_form
-from gpu_regress.models.model import CLUSTER, ORDER, Model, per_fit
+from gpu_regress.models.model import SIDE_VARIABLES, Model, per_fit
 from gpu_regress.models.ranges import find_ranges, flag_changed_baselines
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
-from gpu_regress.spec import Use
 
 # Fits a design, given `noise` for `solve`: infinite for the columns that must be dropped.
 DesignFitter = Callable[[Model, Design, Array], Solution]
-_SORTING: dict[Use | None, str] = {Use.CLUSTER: CLUSTER, Use.ORDER: ORDER}
 
 
 def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = True) -> Solution:
     """The steps that all per-group models share. Unless `jointly`, responses go in long form."""
-    sorting = _SORTING.get(model.covariance.sorted_by)
+    sorting = model.covariance.sorted_by and SIDE_VARIABLES[model.covariance.sorted_by]
     if sorting and sorting in batch.whole.variables:
         batch = batch.sorted_by(sorting)
     centring = find_centring(model, batch)
@@ -51,8 +49,8 @@ def fit_plainly(model: Model, design: Design, drops: Array) -> Solution:
 
 def least_squares(model: Model, design: Design, noise: Array) -> Solution:
     n_rows = per_fit(design.batch.sizes, design)
-    factors, solved = fit_design(design, model.min_obs, model.storage_rounding, noise)
-    return Solution(factors, *solved, n_rows)
+    factors, solved, originals = fit_design(design, model.min_obs, model.storage_rounding, noise)
+    return Solution(factors, *solved, n_rows, originals=originals)
 
 
 def fail(solution: Solution, failed: Array, flag: Array) -> None:
@@ -76,9 +74,6 @@ def add_covariance(
     if not covariance.is_robust:
         return solution
     factors, sigma = solution.factors, solution.sigma
-    if covariance.sorted_by:
-        runs = design.batch.whole.variables.get(_SORTING[covariance.sorted_by])
-        design = design.with_columns(design.columns._replace(extra=runs))
     n_obs, rank = n_and_k or (factors[:, OBSERVATIONS], solution.rank)
     meat, n_clusters = robust_meat(design, factors, sigma, n_obs, rank, covariance)
     inverse = inverse_factors(factors, design.n_terms, design.constant, backend)

@@ -45,6 +45,7 @@ class Group:
         variables = numeric_variables([node], from_table(rows, "pyarrow"), _HOST.host)
 
         def moments(centred: Node) -> Any:
+            assert self.fitted.solution.moments is not None
             return self.fitted.solution.moments[0, self.model.group_nodes.index(centred)]
 
         numbers = {name: to_numbers(values) for name, values in variables.items()}

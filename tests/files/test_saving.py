@@ -1,14 +1,17 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpu_regress as gr
 from gpu_regress.fit import saving
 
+from .format_1 import make as format_1
 from .models import MODELS, fit_model
 from .test_reading import TABLE
 
@@ -28,6 +31,7 @@ def test_a_loaded_fit_gives_the_same_tables(name, panel, tmp_path):
             getattr(each, method)(*arguments).reset_index(drop=True) for each in (loaded, fit)
         )
         pd.testing.assert_frame_equal(*tables, check_exact=True)
+    np.testing.assert_array_equal(*(each._solution.true_factors() for each in (loaded, fit)))
 
 
 def test_a_fit_of_arrays(tmp_path, backend):
@@ -67,6 +71,42 @@ def test_version_1_still_loads():
     np.testing.assert_allclose(rows["fitted"], [4.5, 7.25])
 
 
+@pytest.mark.parametrize("name", format_1.MODELS)
+def test_format_1_gives_the_tables_that_it_gave(name, tmp_path):
+    folder, data = format_1.HERE / name, pd.read_csv(format_1.HERE / "data.csv")
+    gr.load(folder).save(tmp_path)
+    expected = json.loads((folder / "tables.json").read_text())
+    for fit in map(gr.load, (folder, tmp_path)):
+        for method, table in format_1.tables_of(name, fit, data).items():
+            found, old = pd.DataFrame(table.to_dict("list")), pd.DataFrame(expected[method])
+            pd.testing.assert_frame_equal(found, old, rtol=1e-9, atol=1e-12, obj=method)
+
+
+def test_format_1_does_not_pass_off_a_solved_factor_as_true():
+    dropped, lasso = (gr.load(format_1.HERE / name)._solution for name in ("dropped", "lasso"))
+    assert np.isnan(dropped.true_factors()).any(axis=1).tolist() == [False, True, False, True]
+    assert np.isnan(lasso.true_factors()).all()
+
+
+def test_a_damaged_model_of_format_1_is_refused(tmp_path):
+    path = shutil.copytree(format_1.HERE / "lasso", tmp_path / "model") / "model_fits.parquet"
+    path.write_bytes(path.read_bytes().replace(np.float64(12).tobytes(), np.float64(13).tobytes()))
+    with pytest.raises(gr.RegressError, match="is damaged"):
+        gr.load(path.parent)
+
+
+def test_a_model_of_the_first_release_takes_the_rows_that_it_was_fitted_to(tmp_path):
+    """It is `y ~ scale(x) + I(dose > 0.1)` with weights, and HAC errors in the order of `month`."""
+    rows = pd.DataFrame({"x": [1, 2, 3, 4, 6, 100], "y": [1, 3, 2, 4, 9, 0], "w": [1] * 5 + [0]})
+    rows["dose"] = np.float32([0, 0.1, 0, 0.2, 0.1, 0])
+    rows["month"] = pd.Categorical(list("abcdef"))
+    design = np.c_[np.ones(5), rows.x[:5], rows.dose[:5] > 0]  # its 0.1 was more than 0.1
+    expected = design @ np.linalg.lstsq(design, rows.y[:5])[0]
+    gr.load(Path(__file__).parent / "model_first_rules").save(tmp_path)
+    for table in (gr.load(tmp_path).diagnostics(rows), gr.load(tmp_path).predict(rows)):
+        np.testing.assert_allclose(table.fitted[:5], expected)
+
+
 @pytest.fixture
 def saved(tmp_path):
     gr.ols("y ~ log(x)", TABLE, by="g").save(tmp_path)
@@ -77,7 +117,11 @@ def saved(tmp_path):
 @pytest.mark.parametrize("damage", ["cut", "changed", "deleted"])
 def test_a_damaged_model_is_refused(name, damage, saved):
     content = bytearray((saved / name).read_bytes())
-    content[len(content) // 2] ^= 1
+    if name == "model.json":
+        content[len(content) // 2] ^= 1
+    else:  # the last byte of the first column's values
+        first = pq.read_metadata(saved / name).row_group(0).column(0)
+        content[len(b"PAR1") + first.total_compressed_size - 1] ^= 1
     (saved / name).write_bytes(content[:50] if damage == "cut" else content)
     if damage == "deleted":
         (saved / name).unlink()
@@ -88,7 +132,7 @@ def test_a_damaged_model_is_refused(name, damage, saved):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2, newer"),
+        ('"version": 2', '"version": 3', "version 3, newer"),
         ('"operation": "log"', '"operation": "load"', "no operation 'load'"),
         ('"intercept": true', '"intercept": false', "terms do not follow"),
     ],
@@ -107,13 +151,16 @@ def test_saving_replaces_only_a_model(tmp_path):
         gr.ols("y ~ x", TABLE).save(tmp_path)
 
 
-@pytest.mark.parametrize("kind", ["bins", "bins of dates", "periods", "category of periods"])
+@pytest.mark.parametrize(
+    "kind", ["bins", "bins of dates", "periods", "category of periods", "zoned"]
+)
 def test_keys_that_arrow_has_no_type_for(kind, tmp_path):
     data = TABLE.to_pandas()
     days = pd.to_datetime(data.x * 20, unit="D")
     data["k"] = {
         "bins": pd.cut(data.x, [0, 2, 10, 20]),
         "bins of dates": pd.cut(days, 2),
+        "zoned": days.dt.floor("90D").dt.tz_localize("Asia/Tokyo").astype("category"),
         "periods": days.dt.to_period("M"),
         "category of periods": days.dt.to_period("M").astype("category"),
     }[kind]

@@ -51,7 +51,7 @@ def _decoded(table: pa.Table) -> pa.Table:
 
 
 @contextmanager
-def parquet_writer(path: Path) -> Iterator[Append]:
+def parquet_writer(path: Path, checksums: bool = False) -> Iterator[Append]:
     writer = None
 
     def append(table: pa.Table) -> None:
@@ -66,6 +66,7 @@ def parquet_writer(path: Path) -> Iterator[Append]:
                 use_dictionary=labels,
                 write_statistics=labels,
                 compression=dict.fromkeys(labels, "snappy") or "none",
+                write_page_checksum=checksums,
             )
         for part in _slices(table):
             writer.write_table(part)

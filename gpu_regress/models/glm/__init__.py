@@ -37,6 +37,7 @@ class Glm(StandardErrors, Estimator):
         *SOLVER_STATUSES,
         *("baseline_absent", "not_converged", "separated", "partly_separated"),
     )
+    extras = ("deviance", "null_deviance", "log_likelihood")
     goodness = Goodness("deviance explained", "deviance")
     is_linear = False
     in_title = ("family", "link")

@@ -58,7 +58,7 @@ def _fit_gaussian(model: Model, design: Design, drops: Array) -> Solution:
     failed = solution.flags & FAILED != 0
     norms = goodness.residual_norm(solution.factors, design.n_terms), total
     deviance, null_deviance = (xp.where(failed, np.nan, norm * norm) for norm in norms)
-    return replace(solution, deviance=deviance, null_deviance=null_deviance)
+    return solution.adding(deviance=deviance, null_deviance=null_deviance)
 
 
 def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array) -> Solution:
@@ -97,8 +97,8 @@ def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array)
     if not family.fixed_dispersion:
         log_likelihood = xp.where(sigma > 0, log_likelihood, np.nan)
     null_deviance = xp.where(failed, np.nan, xp.maximum(_null_deviance(model, design, state), 0.0))
-    return replace(
-        solution, deviance=deviance, null_deviance=null_deviance, log_likelihood=log_likelihood
+    return solution.adding(
+        deviance=deviance, null_deviance=null_deviance, log_likelihood=log_likelihood
     )
 
 
@@ -126,8 +126,9 @@ def _null_deviance(model: Model, design: Design, state: Newton) -> Array:
     """With only the intercept, if the model has one, and the offset. It uses up `state`."""
     xp = state.xp
     if model.has_intercept and model.spec.offset is not None:
-        columns = design.columns
-        ones = Column(xp.where(state.working.columns.weights > 0, 1.0, np.nan))
+        columns, weights = design.columns, state.working.columns.weights
+        assert weights is not None
+        ones = Column(xp.where(weights > 0, 1.0, np.nan))
         alone = design.with_columns(Columns([ones], *columns[1:]), n_terms=1, constant=1)
         null = Newton(replace(model, storage_rounding=np.zeros((1, 2))), state.family, alone, None)
         null.run()

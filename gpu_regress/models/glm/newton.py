@@ -11,7 +11,8 @@ from gpu_regress.kernels.steps import SHARE
 from gpu_regress.models.glm import separation
 from gpu_regress.models.glm.families import Family
 from gpu_regress.models.iteration import Iteration, Trial
-from gpu_regress.models.model import OFFSET, Model
+from gpu_regress.models.model import Model
+from gpu_regress.spec import Use
 
 
 class Newton(Iteration):
@@ -31,12 +32,12 @@ class Newton(Iteration):
 
     def reweigh(self, fits: Array | None, starting: bool = False, observed: bool = True) -> Trial:
         """`None` stands for all the fits. The weights are the observed or expected information."""
-        offset, family = self.design.batch.whole.variables.get(OFFSET), self.family
-        design = self.design.with_columns(self.design.columns._replace(extra=offset)).only(fits)
+        design, family = self.design.only(fits), self.family
         totals = design.per_tile(reweigh.N_TOTALS)
         sizes = (design.n_terms, design.block_rows, family.variance, family.link.code)
         arrays = (self.factors, self.course, self.work, totals)
-        design.launch(reweigh.reweigh_rows, *sizes, starting, observed, offset is not None, *arrays)
+        switches = (starting, observed, Use.OFFSET in design.columns.side)
+        design.launch(reweigh.reweigh_rows, *sizes, *switches, *arrays, extra=Use.OFFSET)
         totals = design.merge_totals(totals, n_minima=reweigh.N_MAXIMA)
         self.xp.negative(totals[:, : reweigh.N_MAXIMA], out=totals[:, : reweigh.N_MAXIMA])
         return Trial(totals[:, reweigh.DEVIANCE_SUM], totals[:, reweigh.MOVED], totals)

@@ -34,7 +34,7 @@ def diagnose(family: Family, rows: BatchRows) -> dict[str, Array]:
     if family.is_linear:
         return rows.linear_influence(blank_failed=True)
     xp, fits, design = rows.batch.backend.xp, rows.solution, rows.design(with_response=True)
-    per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.deviance)
+    per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.extras["deviance"])
     sigma, rank, df, total = map(rows.spread, per_fit)
     (eta, _, variance), responses = rows.project_fitted_rows(design), design.columns.responses
     y = xp.stack(responses, axis=1) if isinstance(responses, list) else responses[:, None]

@@ -62,6 +62,7 @@ def remove_separated(
     `owner` has each row's fit, one of those in the mask `fits`. Returns the fits that lost rows.
     """
     backend, terms, frequency = design.backend, design.n_terms, design.columns.frequency
+    assert frequency is not None
     xp, at, repeats = backend.xp, backend.xp.flatnonzero(fits), frequency[rows]
     design = design.only(fits)
     frequency[rows] = 0.0

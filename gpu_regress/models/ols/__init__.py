@@ -26,6 +26,7 @@ class Ols(StandardErrors, Estimator):
     title = "Least squares"
     methods = frozenset(get_args(Method))
     statuses = (*SOLVER_STATUSES, "baseline_absent", "not_converged")
+    extras = ("total_norm",)  # of the response before any effects are absorbed
     goodness = Goodness("R-squared", "r_squared")
     is_linear = True
 

@@ -27,6 +27,7 @@ class Penalized(Estimator):
     name = "penalized"
     methods = frozenset({"diagnostics", "predict", "r_squared"})
     statuses = (*SOLVER_STATUSES, "baseline_absent", "not_converged")
+    extras = ("total_norm",)
     goodness = Goodness("R-squared", "r_squared")
     cost = Cost(passes=1, streams=True)
     is_linear = True

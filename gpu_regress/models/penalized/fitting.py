@@ -14,7 +14,7 @@ from gpu_regress.kernels.solve import RANK_DEFICIENT
 from gpu_regress.models.factoring import factor, solve
 from gpu_regress.models.model import Model, per_fit
 from gpu_regress.models.penalized import Penalized
-from gpu_regress.models.solution import Solution
+from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.models.status import FAILED
 from gpu_regress.models.steps import fit_batch
 
@@ -28,6 +28,7 @@ def fit_penalized(options: Penalized, model: Model, batch: Batch) -> Solution:
 def _fit(options: Penalized, model: Model, design: Design, drops: Array) -> Solution:
     backend, terms, constant = design.backend, design.n_terms, design.constant
     xp, factors = backend.xp, factor(design)
+    originals = Originals(xp.arange(len(factors)), factors.copy())
     absent = _absent_levels(model, factors, design)
     if absent is not None:
         drops = xp.where(absent, np.inf, 0.0 if drops is None else drops)
@@ -66,7 +67,7 @@ def _fit(options: Penalized, model: Model, design: Design, drops: Array) -> Solu
     solved.flags[:] |= (in_doubt & (solved.flags & FAILED == 0)) * RANK_DEFICIENT
     solved.std_error[:], solved.sigma[:] = np.nan, np.nan
     n_rows = per_fit(xp.diff(design.batch.offsets), design)
-    return Solution(factors, *solved, n_rows, total_norm=total_norm)
+    return Solution(factors, *solved, n_rows, originals=originals).adding(total_norm=total_norm)
 
 
 def _absent_levels(model: Model, factors: Array, design: Design) -> Array:

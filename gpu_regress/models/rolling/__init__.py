@@ -29,6 +29,7 @@ class Rolling(InTime, WindowEstimator):
     name = "rolling"
     methods = frozenset({"adjust", "diagnostics", "r_squared"})
     statuses = (*SOLVER_STATUSES, "baseline_absent")
+    extras = ("residual_norm", "explained_norm", "fitted", "residual", "forecast")
     goodness = Goodness("R-squared", "r_squared")
     cost = Cost(passes=20)
     is_linear = True

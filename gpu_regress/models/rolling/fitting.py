@@ -19,22 +19,18 @@ from gpu_regress.models.rolling import Rolling
 from gpu_regress.models.rolling.windows import Windows, longest_run
 from gpu_regress.models.solution import Solution
 
-_ROLLED = ("factors", "n_rows", "residual_norm", "explained_norm", "fitted", "residual", "forecast")
-
 
 def room_for_windows(model: Model, n_rows: int, backend: Backend) -> Solution:
     """What `fit_windows` fills in. It keeps only the counts of its factors."""
     xp, n_fits = backend.xp, n_rows * model.n_responses
-    return Solution(
+    results = Solution(
         xp.empty((n_fits, COUNTS)),
         *empty_solved(n_fits, len(model.columns), backend),
         n_rows=xp.empty(n_fits, np.int64),
-        residual_norm=xp.empty(n_fits),
-        explained_norm=xp.empty(n_fits),
-        fitted=xp.empty(n_fits),
-        residual=xp.empty(n_fits),
-        forecast=xp.full(n_fits, np.nan),
+        extras={name: xp.empty(n_fits) for name in Rolling.extras},
     )
+    results.extras["forecast"][:] = np.nan
+    return results
 
 
 def fit_windows(
@@ -65,10 +61,12 @@ def _roll(options: Rolling, model: Model, design: Design, fits: Array, results: 
         xp.empty((0, terms + 1)) if drops is None else drops,
         Runs(windows.edges, windows.start, windows.runs, series_end, windows.middles(design), fits),
         Solved(*(getattr(results, name) for name in Solved._fields)),
-        Rolled(*(getattr(results, name) for name in _ROLLED)),
+        Rolled(results.factors, results.n_rows, *(results.extras[n] for n in Rolling.extras)),
     )
     if drops is not None:
-        results.forecast[fits[_below_baseline(model, batch, windows, first_level)]] = np.nan
+        results.extras["forecast"][fits[_below_baseline(model, batch, windows, first_level)]] = (
+            np.nan
+        )
 
 
 def _first_levels(model: Model, design: Design, windows: Windows) -> Array:

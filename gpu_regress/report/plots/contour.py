@@ -66,6 +66,7 @@ def contour(
             "'y ~ a + b + I(a**2) + I(b**2) + a:b'. For one variable, plot the 'scatter'."
         )
     drawn, single = _axes(surface, x, y), results.alone(fit)
+    assert single.solution.bounds is not None
     bounds, names = single.solution.bounds[0], [printable(v.name) for v in surface.variables]
     (best,) = results.records(fit, "optimum")
     if np.isnan(single.solution.estimate).all() or not np.diff(bounds[list(drawn)]).all():
