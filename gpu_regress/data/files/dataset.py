@@ -108,10 +108,6 @@ class Layout:
     def n_rows(self) -> int:
         return self.starts[-1]
 
-    @property
-    def schema(self) -> pa.Schema:
-        return pa.schema({name: target.type for name, target in self.targets.items()})
-
     def describe_row(self, row: int, first: int = 0) -> str:
         at = bisect_right(self.starts, first + row) - 1
         return self.files[at].describe(first + row - self.starts[at])
@@ -214,7 +210,8 @@ class Dataset:
                 break
             request = replace(request, numeric=layout.numeric)
         tables = [convert(chunk, layout.targets) for chunk in chunks]
-        return pa.concat_tables(tables or [layout.schema.empty_table()]), layout
+        schema = pa.schema({name: target.type for name, target in layout.targets.items()})
+        return pa.concat_tables(tables or [schema.empty_table()]), layout
 
     def _chunks(self, request: Request, advance: Advance) -> list[list[Chunk]]:
         if self._uses and self._kept is None:
