@@ -35,7 +35,7 @@ class Evaluator:
         state: Callable[[Node], Sequence[Array]] = lambda _: (),
         dtype: Any = np.float64,
     ) -> None:
-        self._variables, self._xp, self.state, self._dtype = variables, xp, state, dtype
+        self._variables, self.xp, self.state, self._dtype = variables, xp, state, dtype
         self._known: dict[Any, Array] = {}
 
     def values(self, node: Node) -> Array:
@@ -47,7 +47,7 @@ class Evaluator:
         return self._known[node]
 
     def _compute(self, node: Node) -> Array:
-        xp = self._xp
+        xp = self.xp
         if node.operation == "number":
             return self._dtype(node.value)
         if node.operation in ("column", "text_test"):
@@ -71,7 +71,7 @@ class Evaluator:
         if len(factors) <= 1:
             return self.values(factors[0].node) if factors else None
         if factors not in self._known:
-            xp = self._xp
+            xp = self.xp
             parts = [self.values(factor.node).astype(np.float64, copy=False) for factor in factors]
             result = reduce(xp.multiply, parts)
             undefined = xp.isnan(result)

@@ -32,11 +32,11 @@ def is_category(factor: Factor, frame: Frame) -> bool:
     return factor.category or (factor.column == factor.name and is_categorical(frame[factor.name]))
 
 
-def evaluate(node: Node, variables: Mapping[str, Values], dtype: type = np.float64) -> Array:
+def evaluator_of(variables: Mapping[str, Values], dtype: type = np.float64) -> Evaluator:
     """For all the rows at once, on the card if some of the variables are there."""
     home = home_of(variables.values(), None, None)
     numbers = {name: home.to_device(to_numbers(values)) for name, values in variables.items()}
-    return Evaluator(numbers, home.xp, dtype=dtype).values(node)
+    return Evaluator(numbers, home.xp, dtype=dtype)
 
 
 def numeric_variables(nodes: Iterable[Node], frame: Frame, backend: Backend) -> dict[str, Values]:
@@ -56,7 +56,7 @@ def numeric_variables(nodes: Iterable[Node], frame: Frame, backend: Backend) -> 
             )
         elif leaf.operation in TESTS.values() and (dtype := _short_type(leaf, frame)):
             # In float64, a float32 of 0.1 would be more than 0.1.
-            result = evaluate(leaf, {name: frame[name] for name in leaf.columns}, dtype)
+            result = evaluator_of({name: frame[name] for name in leaf.columns}, dtype).values(leaf)
             variables[short_test_variable(leaf)] = result.astype(np.float32, copy=False)
     return variables
 
@@ -100,7 +100,7 @@ class SeenLevels:
 def see_levels(factor: Factor, frame: Frame, backend: Backend) -> SeenLevels:
     if factor.column is not None:
         return SeenLevels.of(factor.column, frame[factor.column], backend)
-    values = evaluate(factor.node, numeric_variables([factor.node], frame, backend))
+    values = evaluator_of(numeric_variables([factor.node], frame, backend)).values(factor.node)
     seen = SeenLevels.of(factor.name, values, backend)
     labels, found = seen.labels, seen.labels.to_numpy()
     if factor.node.operation in TESTS.values():

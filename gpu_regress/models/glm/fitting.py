@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from gpu_regress.backends import Array, backend_of
+from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Columns, Design
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.table import Column
 from gpu_regress.data.values import Values
 from gpu_regress.formula.expression import Factor
-from gpu_regress.formula.inputs import evaluate
+from gpu_regress.formula.inputs import evaluator_of
 from gpu_regress.inference import goodness
 from gpu_regress.inference.covariance import inverse_factors, row_norms
 from gpu_regress.kernels import reweigh
@@ -29,6 +29,8 @@ from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED, PARTLY_SEPARATED
 from gpu_regress.models.steps import add_covariance, fail, fit_batch, fit_plainly
 
+_VALUES_PER_CHECK = 2**20
+
 
 def check_responses(
     family: Family, responses: Sequence[Factor], frame: Frame, variables: Mapping[str, Values]
@@ -36,12 +38,17 @@ def check_responses(
     """An infinite response is no such mistake: it fails its own group."""
     if family.is_outside is None:
         return
-    tests = {name: values for name, values in variables.items() if name[0] == "\0"}
-    for response in responses:
-        own = {name: variables[name] for name in response.node.columns if name in variables}
-        y = evaluate(response.node, own if response.column else own | tests)
-        rule = f"The {family.name} response {response.name!r} must be {family.allowed}"
-        refuse_rows(family.is_outside(y) & backend_of(y).xp.isfinite(y), y, frame, rule)
+    tests = [name for name in variables if name[0] == "\0"]
+    step = max(_VALUES_PER_CHECK // max(frame.n_rows, 1), 1)
+    for some in (responses[start : start + step] for start in range(0, len(responses), step)):
+        names = [name for response in some for name in response.node.columns if name in variables]
+        evaluator = evaluator_of({name: variables[name] for name in (*names, *tests)})
+        xp, each = evaluator.xp, [evaluator.values(response.node) for response in some]
+        y = xp.stack(each) if len(each) > 1 else each[0][None]
+        if bool((bad := family.is_outside(y) & xp.isfinite(y)).any()):
+            at = int(bad.any(axis=1).argmax())
+            rule = f"The {family.name} response {some[at].name!r} must be {family.allowed}"
+            refuse_rows(bad[at], y[at], frame, rule)
 
 
 def fit_glm(family: Family, model: Model, batch: Batch) -> Solution:
