@@ -81,10 +81,6 @@ class Coding:
     columns: Sequence[DesignColumn]
     constant: int  # how many leading columns add up to 1
 
-    @cached_property
-    def names(self) -> list[str]:
-        return [column.name for column in self.columns]
-
 
 def code_terms(formula: Formula, levels: Mapping[Factor, pa.Array]) -> Coding:
     """List the design's columns, coding as a category each factor that has `levels`."""

@@ -67,7 +67,7 @@ class Evaluator:
             return xp.where(missing, self._dtype(np.nan), result.astype(self._dtype, copy=False))
         return result
 
-    def product(self, factors: tuple[Factor, ...]) -> Array:
+    def product(self, factors: tuple[Factor, ...]) -> Array | None:
         if len(factors) <= 1:
             return self.values(factors[0].node) if factors else None
         if factors not in self._known:

@@ -1,17 +1,17 @@
 """Adjusting p-values for the number of groups tested."""
 
-from typing import Any
+from typing import Literal, get_args
 
 import numpy as np
 
 from gpu_regress.spec import one_of
 
-METHODS = ("bh", "holm", "bonferroni")
+Adjustment = Literal["bh", "holm", "bonferroni"]
 
 
-def adjust_p_values(p_value: np.ndarray, method: Any) -> np.ndarray:
+def adjust_p_values(p_value: np.ndarray, method: object) -> np.ndarray:
     """Down each column of a matrix, not counting missing values."""
-    method = one_of("adjust", method, METHODS)
+    method = one_of("adjust", method, get_args(Adjustment))
     columns = np.ascontiguousarray(p_value.T)
     count = (~np.isnan(columns)).sum(axis=1, keepdims=True)
     if method == "bonferroni":

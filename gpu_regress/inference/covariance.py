@@ -52,7 +52,7 @@ def robust_ratios(inverse: Array, meat: Array, backend: Backend) -> Array:
 
 
 def covariances(
-    inverse: Array, sigma: Array, meat: Array, std_error: Array, backend: Backend
+    inverse: Array, sigma: Array, meat: Array | None, std_error: Array, backend: Backend
 ) -> Array:
     """The full matrices, missing in the rows and columns of missing standard errors."""
     xp, root = backend.xp, inverse * sigma[:, None, None]

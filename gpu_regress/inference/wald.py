@@ -23,7 +23,7 @@ def wald_test(
     estimate: Array,
     inverse: Array,
     sigma: Array,
-    meat: Array,
+    meat: Array | None,
     backend: Backend,
 ) -> Wald:
     """Test C b = v in each fit. A constraint on a dropped term gives missing results."""

@@ -11,6 +11,7 @@ from gpu_regress.kernels.families import (
     saturated_likelihood,
     starting_predictor,
 )
+from gpu_regress.kernels.iteration import SHARE, load_coefficients, load_step, store_trial
 from gpu_regress.kernels.language import (
     INFINITY,
     FloatMatrix,
@@ -43,7 +44,6 @@ from gpu_regress.kernels.rows import (
     read_block,
     read_side,
 )
-from gpu_regress.kernels.steps import SHARE, load_coefficients, load_step, store_trial
 
 # The columns of `totals`. The first are negated maxima over the rows, of the step's size relative
 # to the predictor; of its progress towards a boundary that a row's response lies on; of its
@@ -54,8 +54,9 @@ N_MAXIMA = 4
 DEVIANCE_SUM, PEARSON_SUM, WEIGHT_SUM, RESPONSE_SUM, SATURATED_SUM, INFORMATION_SUM = range(4, 10)
 N_TOTALS = 10
 
-LARGEST_RESIDUAL = 1e13  # a row that is badly missed keeps its score, but gains some weight
-# A row that would be within 1e-20 of its boundary after so many more steps is not leaving it.
+LARGEST_RESIDUAL = 1e13  # of the working data; beyond it, the weight is raised instead
+# A row's step away from its boundary is ignored if, after STEPS_AHEAD more, the predictor would
+# still be so deep that the mean is within 1e-20 of that boundary.
 DEEP, DEEP_PROBIT, STEPS_AHEAD = 46.0, 9.3, 20.0
 
 

@@ -23,7 +23,7 @@ from gpu_regress.spec import Use
 
 # Iterating leaves more of an explained column behind than subtracting a mean does.
 _ITERATED_ROUNDING = 1e-11
-_LAST_BITS = 1e-15  # of an effect: all that is left of a value that it fits exactly
+_LAST_BITS = 1e-15  # a remainder below this share of an effect is rounding
 _GOLDEN_RATIO = 0.6180339887498949
 # A launch cannot be interrupted, so it takes the turns of about this many rows and panels.
 _WORK_PER_LAUNCH, _LEAST_TURNS = 2**27, 128
@@ -47,7 +47,8 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
     layout, (group, effect, level) = number_cells(model, design)
     n_cells = len(level)
 
-    # Effects fitted to a sum of arbitrary effects miss them by a vector that no fitted row sees.
+    # To tell which new rows are estimable, fit one more column: each row's sum of made-up effects.
+    # The fitted effects differ from those by a vector that sums to zero in every estimable row.
     arbitrary = (
         xp.sin((level + 2.0) ** 1.5 + effect * _GOLDEN_RATIO) if is_iterated else xp.empty(0)
     )
@@ -80,7 +81,7 @@ def absorb_effects(model: Model, design: Design) -> Absorbed:
         design.with_columns(left),
         rank_of_effects(layout, offsets, n_cells, backend),
         _noise(model, facts[:, :, :width], backend),
-        (facts[:, steps.ACTIVE] > 0).any(axis=1),
+        xp.any(facts[:, steps.ACTIVE] > 0, axis=1),
         total_norm.copy(),
         effects,
         counted,
@@ -94,7 +95,7 @@ def _noise(model: Model, facts: Array, backend: Backend) -> Array:
     error = stored * backend.xp.hypot(spread, offset)
     if len(model.spec.absorb) > 1:
         error += _ITERATED_ROUNDING * spread
-    error[:, -1] /= RESPONSE_SHARE  # which is meant for margins, and this is real
+    error[:, -1] /= RESPONSE_SHARE  # `solve` shrinks a response's margin, but this error is real
     return error + SPREAD_ROUNDING * spread + OFFSET_ROUNDING * offset
 
 

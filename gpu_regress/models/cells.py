@@ -106,7 +106,7 @@ def share_out(layout: CellLayout, offsets: Array, n_cells: int, backend: Backend
 
 def _count_parts(sizes: Array, n_cells: Array, backend: Backend) -> Array:
     xp = backend.xp
-    if backend.sorts_quickly:  # a slot for nearly every row is then no burden
+    if backend.sorts_quickly:  # then numbering a slot for nearly every row costs little
         return xp.maximum(-(-sizes // backend.tile_rows(1)), 1)
     # A power of two, which the threads can most often share evenly.
     wanted = xp.maximum(sizes / xp.maximum(_PART_ROWS, _PART_ROWS_PER_CELL * n_cells), 2)

@@ -27,8 +27,8 @@ _IN_STEPS = (*TESTS.values(), "floor_divide", "remainder")  # whose results carr
 class Centring(NamedTuple):
     """Both have a row for each group, and a column for each of `Model.group_nodes`."""
 
-    moments: Array = None  # the transform's state
-    rounding: Array = None  # of the argument, relative; 0 where the rank rule's own margin has it
+    moments: Array | None = None  # the transform's state
+    rounding: Array | None = None  # of the argument, relative; 0 if the rank rule allows for it
 
 
 def find_centring(model: Model, batch: Batch) -> Centring:
@@ -64,7 +64,7 @@ def _relative_rounding(model: Model, node: Node) -> float:
     return stored or OFFSET_ROUNDING
 
 
-def _row_errors(node: Node, evaluator: Evaluator, own: dict[Node, Array], xp: Any) -> Array:
+def _row_errors(node: Node, evaluator: Evaluator, own: dict[Node, Array], xp: Any) -> Array | None:
     """How far hidden rounding may have moved each row's value; `None` for not at all."""
     errors = [_row_errors(argument, evaluator, own, xp) for argument in node.arguments]
     if node.operation in _IN_STEPS or not (node.transform or any(e is not None for e in errors)):
@@ -73,7 +73,7 @@ def _row_errors(node: Node, evaluator: Evaluator, own: dict[Node, Array], xp: An
     if node.transform:
         error = own[node] * xp.abs(values[0]) + (0.0 if errors[0] is None else errors[0])
         return node.transform.carry(error, evaluator.state(node))
-    operation, total = getattr(xp, node.operation), 0.0
+    operation, total = getattr(xp, node.operation), xp.zeros(())
     for at, error in enumerate(errors):
         if error is not None:
             moved = operation(*values[:at], values[at] + error, *values[at + 1 :])
@@ -86,9 +86,12 @@ def _product(factors: tuple[Factor, ...]) -> Node:
     return reduce(lambda left, right: Node("multiply", (left, right)), nodes)
 
 
-def add_hidden_rounding(model: Model, design: Design, centring: Centring, noise: Array) -> Array:
-    """`noise` for `solve`, which may be `None`, plus the norms of the columns' hidden rounding."""
-    if centring.rounding is None or not bool(centring.rounding.any()):
+def add_hidden_rounding(
+    model: Model, design: Design, centring: Centring, noise: Array | None
+) -> Array | None:
+    """`noise` for `solve`, plus the norms of the columns' hidden rounding."""
+    moments, rounding = centring
+    if rounding is None or not bool(rounding.any()):
         return noise
     xp, terms, k = design.backend.xp, design.n_terms, design.n_responses
     products = [c.numeric for c in model.columns] + [(r,) for r in model.coding.formula.responses]
@@ -99,8 +102,8 @@ def add_hidden_rounding(model: Model, design: Design, centring: Centring, noise:
     }
 
     def errors(piece: Piece, columns: Columns) -> Columns:
-        evaluator, found = model.evaluator(piece, centring.moments), []
-        own = {n: centring.rounding[:, at][piece.group] for at, n in enumerate(model.group_nodes)}
+        evaluator, found = model.evaluator(piece, moments), []
+        own = {n: rounding[:, at][piece.group] for at, n in enumerate(model.group_nodes)}
         for j, node in centred.items():
             error = _row_errors(node, evaluator, own, xp)
             error = xp.zeros(piece.stop - piece.start) if error is None else error
@@ -115,7 +118,7 @@ def add_hidden_rounding(model: Model, design: Design, centring: Centring, noise:
         if j < terms:
             noise[:, j] += norms
         else:
-            # Short floats' rounding is no generous margin, so a response keeps the whole of it.
+            # `solve` shrinks a response's margin, but the rounding of short floats is real.
             is_short = not model.short_floats.keys().isdisjoint(centred[j].columns)
             noise[j - terms :: k, terms] += norms[j - terms :: k] / RESPONSE_SHARE**is_short
     return noise

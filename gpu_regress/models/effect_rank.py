@@ -52,7 +52,7 @@ def count_for_clusters(
     layout: CellLayout,
     offsets: Array,
     n_cells: int,
-    frequency: Array,
+    frequency: Array | None,
     clusters: Array,
     backend: Backend,
 ) -> Counted:
@@ -163,7 +163,7 @@ class _Elimination:
 
         most = int(xp.diff(first_place).max())
         worker = backend if most <= _MOST_LEVELS_FOR_A_THREAD else host(backend.threads)
-        arrays = (edges, constraints, first_place, bound)
+        arrays: tuple[Array, ...] = (edges, constraints, first_place, bound)
         if worker is not backend:
             arrays = tuple(map(backend.to_host, arrays))
         results = (

@@ -7,7 +7,7 @@ Each fit minimises the sum of a loss over its rows' linear predictors, η = Xβ 
 3. Search: try the whole step, and halve it until the loss does not rise. Then go back to 1.
 4. Stop when a whole step barely moves η. Each fit stops by itself, and then costs no more passes.
 
-A model supplies step 1 as a kernel, built from kernels/steps.py, that also evaluates the loss.
+A model supplies step 1, and the loss, as a kernel that is built from kernels/iteration.py.
 """
 
 from abc import ABC, abstractmethod
@@ -17,8 +17,8 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
+from gpu_regress.kernels.iteration import ACCEPTED, SHARE, WORKING_RESPONSE, WORKING_WEIGHT
 from gpu_regress.kernels.packed import entry_at
-from gpu_regress.kernels.steps import ACCEPTED, SHARE, WORKING_RESPONSE, WORKING_WEIGHT
 from gpu_regress.models.factoring import factor, factor_width, fit_design, solve
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED

@@ -20,7 +20,7 @@ from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 
 # Fits a design, given `noise` for `solve`: infinite for the columns that must be dropped.
-DesignFitter = Callable[[Model, Design, Array], Solution]
+DesignFitter = Callable[[Model, Design, Array | None], Solution]
 
 
 def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = True) -> Solution:
@@ -43,17 +43,17 @@ def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = 
     return solution
 
 
-def fit_plainly(model: Model, design: Design, drops: Array) -> Solution:
+def fit_plainly(model: Model, design: Design, drops: Array | None) -> Solution:
     return add_covariance(model, design, least_squares(model, design, drops))
 
 
-def least_squares(model: Model, design: Design, noise: Array) -> Solution:
+def least_squares(model: Model, design: Design, noise: Array | None) -> Solution:
     n_rows = per_fit(design.batch.sizes, design)
     factors, solved, originals = fit_design(design, model.min_obs, model.storage_rounding, noise)
     return Solution(factors, *solved, n_rows, originals=originals)
 
 
-def fail(solution: Solution, failed: Array, flag: Array) -> None:
+def fail(solution: Solution, failed: Array, flag: Array | int) -> None:
     """Give the fits in a mask a failing flag, the same or their own, and take their numbers."""
     xp = backend_of(failed).xp
     xp.copyto(solution.flags, solution.flags & FAILED | flag, where=failed)

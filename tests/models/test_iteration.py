@@ -8,8 +8,8 @@ from gpu_regress.backends import host
 from gpu_regress.data.design import Batch, Columns, Design
 from gpu_regress.data.table import Column
 from gpu_regress.data.variables import Variables
+from gpu_regress.kernels.iteration import ACCEPTED, SHARE, WORKING_RESPONSE, WORKING_WEIGHT
 from gpu_regress.kernels.packed import entry_at
-from gpu_regress.kernels.steps import ACCEPTED, SHARE, WORKING_RESPONSE, WORKING_WEIGHT
 from gpu_regress.models.iteration import Iteration, Trial
 from tests.helpers import close
 

@@ -16,9 +16,9 @@ from gpu_regress.formula.inputs import evaluator_of
 from gpu_regress.inference import goodness
 from gpu_regress.inference.covariance import inverse_factors, row_norms
 from gpu_regress.kernels import reweigh
+from gpu_regress.kernels.iteration import SHARE
 from gpu_regress.kernels.packed import COUNTS
 from gpu_regress.kernels.solve import EXACT_FIT, SATURATED, SEPARATED, TOO_FEW_ROWS
-from gpu_regress.kernels.steps import SHARE
 from gpu_regress.models.factoring import factor
 from gpu_regress.models.glm.families import Family
 from gpu_regress.models.glm.newton import Newton
@@ -57,7 +57,7 @@ def fit_glm(family: Family, model: Model, batch: Batch) -> Solution:
     return fit_batch(model, batch, partial(_fit_iteratively, family), jointly=False)
 
 
-def _fit_gaussian(model: Model, design: Design, drops: Array) -> Solution:
+def _fit_gaussian(model: Model, design: Design, drops: Array | None) -> Solution:
     solution, xp = fit_plainly(model, design, drops), design.backend.xp
     total = goodness.total_norm(
         solution.factors, design.n_terms, design.constant, model.has_intercept, design.backend
@@ -68,7 +68,7 @@ def _fit_gaussian(model: Model, design: Design, drops: Array) -> Solution:
     return solution.adding(deviance=deviance, null_deviance=null_deviance)
 
 
-def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array) -> Solution:
+def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array | None) -> Solution:
     backend, is_robust = design.backend, model.covariance.is_robust
     xp, state = backend.xp, Newton(model, family, design, drops)
     state.run()
@@ -83,7 +83,7 @@ def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array)
     failed, flags = solution.flags & FAILED != 0, solution.flags
 
     if family.fixed_dispersion:
-        # Only a sandwich needs residuals.
+        # The variance is known, so only a sandwich needs residuals to estimate it from.
         flags &= ~(EXACT_FIT | SATURATED * (not is_robust))
         sigma = xp.ones(len(flags))
     else:
@@ -124,7 +124,7 @@ def _keep_identified(state: Newton, reduced: Array, design: Design, solution: So
     xp.copyto(flags, 0, where=nothing)
     fail(solution, nothing, SEPARATED)
     failed = reduced & (flags & FAILED != 0)
-    if bool(failed.any()):  # with no fit, no row counts as left out of it
+    if bool(failed.any()):  # a failed fit reports all its usable rows, the separated ones too
         counts = factor(design.only(failed))[:, :COUNTS]
         xp.copyto(solution.factors[:, :COUNTS], counts, where=failed[:, None])
 

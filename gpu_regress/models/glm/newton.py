@@ -5,9 +5,9 @@ import numpy as np
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
 from gpu_regress.kernels import reweigh
+from gpu_regress.kernels.iteration import SHARE
 from gpu_regress.kernels.packed import shift_at
 from gpu_regress.kernels.solve import NOT_CONVERGED
-from gpu_regress.kernels.steps import SHARE
 from gpu_regress.models.glm import separation
 from gpu_regress.models.glm.families import Family
 from gpu_regress.models.iteration import Iteration, Trial
