@@ -10,19 +10,17 @@ from gpu_regress.data import arrays
 from gpu_regress.errors import RegressError, unknown
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.source_choice import open_source
-from gpu_regress.execution.sources import MemorySource, Source
+from gpu_regress.execution.sources import MemorySource
 from gpu_regress.fit.fit import Fit
 from gpu_regress.formula.expression import Factor, Node
 from gpu_regress.formula.parse import MOST_TERMS, Formula, too_many_terms
 from gpu_regress.inference.cov_types import Cov
 from gpu_regress.models.glm.families import FamilyName, LinkName
 from gpu_regress.models.registry import spec_of
-from gpu_regress.spec import Spec, column_names
+from gpu_regress.spec import column_names
 
 Names: TypeAlias = str | Sequence[str] | None
 Memory: TypeAlias = int | str | None
-
-
 Parameters = ParamSpec("Parameters")
 
 
@@ -38,10 +36,6 @@ def _naming_wrong_options(model: Callable[Parameters, Fit]) -> Callable[Paramete
         return model(*arguments, **options)
 
     return checked
-
-
-def fit_source(spec: Spec, source: Source) -> Fit:
-    return Fit(*source.fit(spec), source)
 
 
 @_naming_wrong_options
@@ -208,9 +202,8 @@ def _fit(
     kind: str, data: Any, backend: Any, threads: Any, memory: Any, temp_dir: Any, **options: Any
 ) -> Fit:
     spec = spec_of(kind=kind, **options)
-    return fit_source(
-        spec, open_source(data, Resources.checked(backend, threads, memory, temp_dir))
-    )
+    source = open_source(data, Resources.checked(backend, threads, memory, temp_dir))
+    return Fit(*source.fit(spec), source)
 
 
 def load(path: Any) -> Fit:
@@ -290,6 +283,5 @@ def lstsq(
     products = tuple((Factor.of_column(name),) for name in terms)
     formula = Formula(responses, products, bool(intercept), ones_are_intercept=not intercept)
     frame = partial(arrays.frame_of_arrays, x, terms, **given)
-    return fit_source(
-        spec, MemorySource(frame, Resources.checked(backend, threads, memory), formula)
-    )
+    source = MemorySource(frame, Resources.checked(backend, threads, memory), formula)
+    return Fit(*source.fit(spec), source)

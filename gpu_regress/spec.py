@@ -224,21 +224,9 @@ class Spec(Options):
         return self.uses[Use.EFFECT]
 
     @property
-    def cluster(self) -> str | None:
-        return next(iter(self.uses[Use.CLUSTER]), None)
-
-    @property
     def order(self) -> str | None:
         return next(iter(self.uses[Use.ORDER]), None)
 
     @property
     def offset(self) -> str | None:
         return next(iter(self.uses[Use.OFFSET]), None)
-
-    @property
-    def cov(self) -> str:
-        return getattr(self.estimator, "cov", "classical")
-
-    @property
-    def lags(self) -> int | None:
-        return getattr(self.estimator, "lags", None)

@@ -105,14 +105,20 @@ class Columns(NamedTuple):
     """A design's values in one piece. `None` stands for ones."""
 
     terms: Sequence[Column]
-    responses: Array  # 1-D, 2-D with a column for each, or a list of 1-D arrays
+    responses: Array | list[Array]  # 1-D, 2-D with a column for each, or a list of 1-D arrays
     weights: Array | None = None
     frequency: Array | None = None
     side: Mapping[Side, Array] = {}  # more columns, of which a kernel can read one
 
+    @property
+    def response(self) -> Array:
+        """Of a design that has only one."""
+        assert not isinstance(self.responses, list)
+        return self.responses
+
     def usable(self) -> Array:
-        """Which rows are complete and have some weight. There must be one response."""
-        usable = self.responses == self.responses
+        """Which rows are complete and have some weight."""
+        usable = self.response == self.response
         for array in {id(a): a for term in self.terms for a in term[:2] if a is not None}.values():
             usable &= array == array
         for weights in (self.weights, self.frequency):
@@ -186,7 +192,7 @@ class Design:
         tiles = changes.pop("given_tiles", None) or self.tiles
         return replace(self, build=build, given_tiles=tiles, **changes)
 
-    def only(self, groups: Array) -> "Design":
+    def only(self, groups: Array | None) -> "Design":
         """Work on the groups in a mask, or on all for `None`. The others' results are garbage."""
         if groups is None:
             return self
@@ -262,7 +268,7 @@ class Design:
         return Summary(totals[:, 0], -totals[:, 1], totals[:, 2])
 
 
-def _alike(responses: Array, backend: Backend) -> list[Column]:
+def _alike(responses: Array | list[Array], backend: Backend) -> list[Column]:
     """The responses with one stride and storage, since lanes read different ones together."""
     if not isinstance(responses, list):
         return [Column(responses)]

@@ -1,6 +1,7 @@
 """Feeding groups that are in memory to a backend, in batches that fit its working memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
@@ -8,7 +9,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from gpu_regress.backends import Backend
+from gpu_regress.backends import Array, Backend
 from gpu_regress.backends.cuda.cards import CardError
 from gpu_regress.data.design import Batch
 from gpu_regress.data.groups import Groups
@@ -40,10 +41,15 @@ def run_in_batches(
     bytes_per_row = job.bytes_per_row + 8 * variables.width * copied
 
     def read(spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
-        blocks = (variables.rows(start, stop, home).blocks for start, stop in spans)
-        if home.name != backend.name:
-            blocks = ([home.to_host(block) for block in span] for span in blocks)
-        return map(variables.with_blocks, backend.upload(blocks))
+        # Uploading runs ahead, and spans that are read again may differ in their variables.
+        places: deque[Mapping[str, tuple[int, int | slice | None]]] = deque()
+
+        def blocks(span: tuple[int, int]) -> Sequence[Array]:
+            rows = variables.rows(*span, home)
+            places.append(rows.places)
+            return rows.blocks if home.name == backend.name else [*map(home.to_host, rows.blocks)]
+
+        return (Variables(each, places.popleft()) for each in backend.upload(map(blocks, spans)))
 
     def run_all() -> Result:
         batch = Batch(backend, groups.offsets, variables.n_rows, read, group_size=groups.size)

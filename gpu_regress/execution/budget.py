@@ -36,17 +36,17 @@ class Budget:
 
     @property
     def most_rows(self) -> int:
-        """That can be fitted at once."""
+        """How many rows can be fitted at once."""
         return max(self.memory // self.working, 1)
 
     @property
     def partition_rows(self) -> int:
-        """To aim at, which leaves room for uneven hashing and for the results so far."""
+        """The size to aim at. It leaves room for uneven hashing and for the results so far."""
         return max(min(self.most_rows // 3, _PARTITION_BYTES // self.stored), 1)
 
     @property
     def chunk_rows(self) -> int:
-        """To read at a time."""
+        """How many rows to read at a time."""
         return max(min(self.most_rows // 8, _CHUNK_BYTES // self.stored), _LEAST_CHUNK_ROWS)
 
     def require_room(self, spec: Spec, n_rows: int, group: str) -> None:

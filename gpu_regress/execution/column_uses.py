@@ -11,23 +11,17 @@ from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.models.fitted import Fitted
-from gpu_regress.spec import Spec
+from gpu_regress.spec import Spec, Use
 
 _ANY_COLUMN = "\0any"
+_ROLES = {Use.KEY: Role.KEY, Use.EFFECT: Role.LABEL, Use.CLUSTER: Role.LABEL, Use.ORDER: Role.EXACT}
+_ROLES |= dict.fromkeys((Use.WEIGHTS, Use.FREQUENCY, Use.OFFSET), Role.AMOUNT)
 
 
 def named_columns(spec: Spec) -> list[str]:
     """The columns that a model names outright, before a file says what its dot stands for."""
     used = [*spec.option_columns, *formula_of(spec, [_ANY_COLUMN]).columns]
     return [name for name in dict.fromkeys(used) if name != _ANY_COLUMN]
-
-
-def _strongest(uses: Iterable[tuple[str | None, Role]]) -> dict[str, Role]:
-    roles: dict[str, Role] = {}
-    for name, role in uses:
-        if name is not None:
-            roles[name] = max(role, roles.get(name, role))
-    return roles
 
 
 def _uses(factor: Factor, bare: Role) -> Iterable[tuple[str, Role]]:
@@ -41,14 +35,14 @@ def _uses(factor: Factor, bare: Role) -> Iterable[tuple[str, Role]]:
 
 
 def roles_in_fit(spec: Spec, formula: Formula) -> dict[str, Role]:
-    uses: list[tuple[str | None, Role]] = [(name, Role.KEY) for name in spec.by]
+    uses = [(name, _ROLES[use]) for use, names in spec.uses.items() for name in names]
     for factor in formula.responses:
         uses += _uses(factor, Role.AMOUNT)
     for factor in formula.factors:
         uses += _uses(factor, Role.CATEGORY if factor.category else Role.TERM)
-    uses += [(name, Role.LABEL) for name in (*spec.absorb, spec.cluster)]
-    uses += [(name, Role.AMOUNT) for name in (spec.weights, spec.frequency, spec.offset)]
-    roles = _strongest([*uses, (spec.order, Role.EXACT)])
+    roles: dict[str, Role] = {}
+    for name, role in uses:
+        roles[name] = max(role, roles.get(name, role))
     # A key that is also a term keeps its integers.
     return roles | {name: Role.EXACT for name in spec.by if roles[name] >= Role.NUMBER}
 

@@ -122,7 +122,7 @@ class FileSource:
             warn_of_each(suspected_codes(table, measured(roles)))
             Stage("Fitting", layout.n_rows)
             frame = file_frame(table, layout.describe_row)
-            parts: Iterable[Fitted] = [fit_frame(spec, formula, frame, self.resources)]
+            parts: Iterable[Fitted] = [fit_frame(self.resources, spec, formula, frame)]
         else:
             from gpu_regress.execution.partitions import Plan
             from gpu_regress.execution.spilled import fit_spilled

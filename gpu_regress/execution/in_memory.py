@@ -1,8 +1,9 @@
 """Fitting, and working out per-row results, for a frame that is in memory."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.groups import INPUT_ROW, Groups, group_rows
 from gpu_regress.data.labels import row_positions
-from gpu_regress.data.values import Values, to_arrow, to_numbers
+from gpu_regress.data.values import Values, to_numbers
 from gpu_regress.data.variables import Variables
 from gpu_regress.execution import rolling
 from gpu_regress.execution.batches import BatchJob, run_in_batches
@@ -29,8 +30,10 @@ from gpu_regress.models.per_row import UNSEEN_GROUP, BatchRows
 from gpu_regress.models.solution import Solution, fits_of_groups
 from gpu_regress.spec import Spec
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 _PER_ROW_BYTES = 200  # for each response: the results and the steps towards them
-_BATCHES_IN_MEMORY = 2  # a card surely has room for a group of this many batches
+_BATCHES_IN_MEMORY = 2  # a card has room for one group as large as this many batches
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,45 @@ class RowTask:
     columns: Sequence[str]
 
 
-@contextmanager
-def _working_on(*backends: Backend) -> Iterator[None]:
-    with np.errstate(all="ignore"), backends[0].active(), backends[-1].active():
-        yield
+class LongGroup(NamedTuple):
+    """One group that is too large to hold, whose rows are read again for each pass."""
+
+    n_rows: int
+    bytes_per_row: int  # to read them
+    frame: Callable[[int, int], Frame]  # from a start to a stop
+
+
+@dataclass(frozen=True)
+class _Reread(Variables):
+    model: Model
+    group: LongGroup
+    needs_conversion = True
+
+    @property
+    def n_rows(self) -> int:
+        return self.group.n_rows
+
+    def rows(self, start: int, stop: int, backend: Backend) -> Variables:
+        frame = self.group.frame(start, stop)
+        return Variables.of(read_variables(self.model, frame, backend)).rows(
+            0, stop - start, backend
+        )
+
+
+def _falling_back(
+    work: Callable[Concatenate[Resources, Arguments], Result],
+) -> Callable[Concatenate[Resources, Arguments], Result]:
+    """Do the work again on the CPU if "auto" chose a card that fails."""
+
+    @wraps(work)
+    def attempts(
+        resources: Resources, /, *given: Arguments.args, **named: Arguments.kwargs
+    ) -> Result:
+        return falling_back(
+            resources.backend, lambda name: work(replace(resources, backend=name), *given, **named)
+        )
+
+    return attempts
 
 
 def _home(frame: Frame, names: list[str], resources: Resources) -> Backend:
@@ -76,9 +114,8 @@ def _worker(
     variables, spec, columns = groups.variables, model.spec, len(model.columns) + 1
     passes = spec.estimator.cost.passes
     per_row = passes * columns * (columns + 2 * model.n_responses)
-    results = (
-        variables.n_rows if spec.estimator.per_window else len(groups)
-    ) * model.bytes_per_group
+    n_keys = variables.n_rows if spec.estimator.per_window else len(groups)
+    results = n_keys * model.bytes_per_group
     values = variables.n_rows * variables.width
     load = Load(8 * values + results, passes * values, variables.n_rows * per_row, columns**3)
     backend = choose_backend(resources.backend, home, load, resources.memory)
@@ -88,51 +125,42 @@ def _worker(
     return backend
 
 
+@_falling_back
 def fit_frame(
+    resources: Resources,
     spec: Spec,
     formula: Formula,
     frame: Frame,
-    resources: Resources,
     levels: Mapping[Factor, pa.Array] | None = None,
+    long: LongGroup | None = None,
 ) -> Fitted:
-    """The solution is left where the data is."""
-
-    def attempt(backend: str) -> Fitted:
-        return _fit_frame(spec, formula, frame, replace(resources, backend=backend), levels)
-
-    return falling_back(resources.backend, attempt)
-
-
-def _fit_frame(
-    spec: Spec,
-    formula: Formula,
-    frame: Frame,
-    resources: Resources,
-    levels: Mapping[Factor, pa.Array] | None,
-) -> Fitted:
+    """The solution is left where the data is. Of a `long` group, the frame is only the start."""
     home = _home(frame, [*formula.columns, *spec.option_columns[len(spec.by) :]], resources)
-    rolls = spec.estimator.per_window
-    with _working_on(home):
+    rolls, streams = spec.estimator.per_window, spec.estimator.cost.streams
+    with home.active():
         model, columns = bind(spec, formula, frame, home, levels)
         groups = _group(spec, columns, frame, home, track_rows=rolls)
         del columns
+        if long is not None:
+            reread = _Reread(groups.variables.blocks, {}, model, long)
+            groups = Groups(reread, np.array([0, long.n_rows]), groups.keys)
         groups = rolling.in_order(model, groups, frame, home) if rolls else groups
         held = model.bytes_per_row + rolls * model.bytes_per_group
-        backend = _worker(model, groups, home, resources, 0 if model.can_stream else held)
+        backend = _worker(model, groups, home, resources, 0 if streams else held)
     n_keys = frame.n_rows if rolls else len(groups)
     check_results_fit(
         n_keys * model.bytes_per_group, n_keys * model.n_responses, len(model.columns)
     )
     if rolls:
-        with _working_on(home, backend):
+        with home.active(), backend.active():
             solution = rolling.roll(model, groups, home, backend)
         return Fitted(model, rolling.row_keys(model, frame), solution, backend.name)
 
-    def fit(batch: Batch, _: slice) -> Solution:
-        return spec.estimator.fit(model, batch)
-
-    job = BatchJob(fit, model.bytes_per_row, model.bytes_per_group, model.can_stream)
-    with _working_on(home, backend):
+    per_row = model.bytes_per_row + (long.bytes_per_row if long else 0)
+    job = BatchJob(
+        lambda batch, _: spec.estimator.fit(model, batch), per_row, model.bytes_per_group, streams
+    )
+    with home.active(), backend.active():
         parts = run_in_batches(job, groups, home, backend)
         solution = Solution.concatenate(parts, len(groups) * model.n_responses, home)
         if groups.order is not None:
@@ -140,27 +168,18 @@ def _fit_frame(
     return Fitted(model, groups.keys, solution, backend.name)
 
 
+@_falling_back
 def compute_rows(
-    fitted: Fitted, task: RowTask, frame: Frame, resources: Resources
+    resources: Resources, fitted: Fitted, task: RowTask, frame: Frame
 ) -> dict[str, np.ndarray]:
     """Run a task on any rows, which need not be whole groups. Results are in the frame's order."""
-
-    def attempt(backend: str) -> dict[str, np.ndarray]:
-        return _compute_rows(fitted, task, frame, replace(resources, backend=backend))
-
-    return falling_back(resources.backend, attempt)
-
-
-def _compute_rows(
-    fitted: Fitted, task: RowTask, frame: Frame, resources: Resources
-) -> dict[str, np.ndarray]:
     model, spec, k = fitted.model, fitted.model.spec, fitted.model.n_responses
     needed = model.columns_needed(task.with_response)
     frame.require(needed)
     if frame.n_rows == 0:
-        return _no_rows(fitted, task)
+        return {n: np.empty((0, k), np.uint8 if n == "status" else float) for n in task.columns}
     home = _home(frame, [*needed[len(spec.by) :], *filter(None, [spec.weights])], resources)
-    with _working_on(home):
+    with home.active():
         columns = read_variables(model, frame, home, with_response=task.with_response)
         groups = _group(spec, columns, frame, home, track_rows=True)
     known = np.zeros(1, np.int64)
@@ -177,6 +196,7 @@ def _compute_rows(
         fits = owner.to_device(fits_of_groups(known[span], k))
         solution = fitted.solution.take(fits).moved(lambda array: move(array, backend))
         computed = task.run(BatchRows(model, batch, solution))
+        place: Array | slice
         if INPUT_ROW in batch.whole.variables:
             place = backend.to_host(batch.whole.variables[INPUT_ROW]).astype(np.int64)
         else:
@@ -193,19 +213,7 @@ def _compute_rows(
             results[name][place] = values
 
     job = BatchJob(compute, per_row, model.bytes_per_group)
-    with _working_on(home, backend):
+    with home.active(), backend.active():
         for _ in run_in_batches(job, groups, home, backend):
             pass
     return results
-
-
-def _no_rows(fitted: Fitted, task: RowTask) -> dict[str, np.ndarray]:
-    k = fitted.model.n_responses
-    return {
-        name: np.empty((0, k), np.uint8 if name == "status" else np.float64)
-        for name in task.columns
-    }
-
-
-def key_columns(spec: Spec, frame: Frame) -> dict[str, pa.ChunkedArray]:
-    return {name: to_arrow(frame[name]) for name in spec.by}

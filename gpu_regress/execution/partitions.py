@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gpu_regress.data.frames import Frame, from_table
 from gpu_regress.execution.budget import Budget
-from gpu_regress.execution.in_memory import fit_frame
+from gpu_regress.execution.in_memory import LongGroup, fit_frame
 from gpu_regress.execution.joining import as_rows, from_rows, merge_labels
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.expression import Factor
@@ -100,10 +100,10 @@ class Plan:
         frame.describe_row = lambda row: self.describe_row(table[ROW][row].as_py())
         return frame
 
-    def fit(self, table: pa.Table) -> Part:
+    def fit(self, table: pa.Table, long: LongGroup | None = None) -> Part:
         """Whole groups, each with its rows in input order."""
         frame, levels = self.frame(table), self.labels.levels
-        fitted = fit_frame(self.spec, self.formula, frame, self.resources, levels)
+        fitted = fit_frame(self.resources, self.spec, self.formula, frame, levels, long)
         return Part(fitted, table[ROW] if self.spec.estimator.per_window else None)
 
 

@@ -1,10 +1,10 @@
-"""Reading a fit's rows again. They may have changed since, so they must first give that fit again.
+"""Reading a fit's rows again. They may have changed, so they are first refitted and compared.
 
-Nothing is copied or hashed when a model is fitted: only those who come back for rows pay.
+That keeps fitting free of copies and hashes: only a call that needs the rows pays for the check.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -12,18 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import Array, backend_of
-from gpu_regress.data.frames import Flavor
 from gpu_regress.data.labels import plain, row_positions
 from gpu_regress.data.values import is_text
 from gpu_regress.errors import RegressError, listing
 from gpu_regress.execution.joining import on_host
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.sources import DistributedWindows, RowMapper, Source
-from gpu_regress.formula.parse import Formula
+from gpu_regress.execution.sources import RowMapper, Source
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.solution import Solution, fits_of_groups
 from gpu_regress.models.status import FAILED
-from gpu_regress.spec import Spec
 
 # Well above what another order of the rows, or another backend, does to a fit that iterates.
 _TOLERANCE = 1e-6
@@ -40,18 +37,6 @@ class FittedRows:
     source: Source
     is_own: bool
 
-    @property
-    def resources(self) -> Resources:
-        return self.source.resources
-
-    def fit(
-        self, spec: Spec, formula: Formula | None = None
-    ) -> tuple[Fitted | DistributedWindows, Flavor]:
-        return self.source.fit(spec, formula)
-
-    def is_unchanged(self) -> bool:
-        return self.source.is_unchanged()
-
     def row_tables(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool
     ) -> Iterable[pa.Table]:
@@ -63,11 +48,11 @@ class FittedRows:
         return self.source.row_frame(fitted, mapper, with_response)
 
     def _check(self, fitted: Fitted) -> None:
-        if fitted.model.first_rules or (self.is_own and self.is_unchanged()):
+        if fitted.model.first_rules or (self.is_own and self.source.is_unchanged()):
             return
-        again = self.fit(fitted.model.spec, fitted.model.coding.formula)[0]
+        again = self.source.fit(fitted.model.spec, fitted.model.coding.formula)[0]
         assert isinstance(again, Fitted)  # a rolling fit keeps what it needs of its rows
-        where = _difference(fitted, again, self.is_own, self.resources)
+        where = _difference(fitted, again, self.is_own, self.source.resources)
         if where is not None and self.is_own:
             raise RegressError(
                 f"The input has changed since it was fitted{where}. Fit it again, or pass the "
@@ -88,8 +73,9 @@ def _difference(fitted: Fitted, again: Fitted, whole: bool, resources: Resources
         return ""
     if same_keys and same_terms and _are_identical(fitted.solution, again.solution):
         return None
+    keys = with_text_keys(fitted, lambda name: is_text(plain(again.keys[name][:0]).type)).keys
     known = (
-        _places(again.keys, fitted.keys, resources) if fitted.keys.num_columns else np.zeros(1, int)
+        row_positions(again.keys, keys, resources.host) if keys.num_columns else np.zeros(1, int)
     )
     groups = np.flatnonzero(known >= 0)
     before = on_host(fitted).solution.take(fits_of_groups(known[groups], k))
@@ -109,19 +95,13 @@ def _difference(fitted: Fitted, again: Fitted, whole: bool, resources: Resources
 
 
 def _are_identical(one: Solution, other: Solution) -> bool:
-    """The usual case, settled where the results live."""
+    """Check the usual case without moving the results to the host."""
 
     def arrays(solution: Solution) -> list[Array]:
         effects = [solution.effects.values] if solution.effects else []
-        present = (
-            solution.n_rows,
-            solution.estimate,
-            solution.std_error,
-            solution.sigma,
-            solution.moments,
-            *effects,
-        )
-        return [array for array in present if array is not None]
+        moments = [] if solution.moments is None else [solution.moments]
+        solved = [solution.estimate, solution.std_error, solution.sigma]
+        return [solution.n_rows, *solved, *moments, *effects]
 
     home = backend_of(one.flags)
     if backend_of(other.flags).name != home.name:
@@ -133,11 +113,13 @@ def _are_identical(one: Solution, other: Solution) -> bool:
         )
 
 
-def _places(new: pa.Table, known: pa.Table, resources: Resources) -> np.ndarray:
-    for at, field in enumerate(known.schema):
-        if pa.types.is_integer(field.type) and is_text(plain(new[at][:0]).type):  # from a file
-            known = known.set_column(at, field.name, known[at].cast(pa.large_string()))
-    return row_positions(new, known, resources.host)
+def with_text_keys(fitted: Fitted, is_text: Callable[[str], bool]) -> Fitted:
+    """A new key such as `A7` turns a file's integer keys into text; the old ones still match."""
+    keys = fitted.keys
+    for at, field in enumerate(keys.schema):
+        if pa.types.is_integer(field.type) and is_text(field.name):
+            keys = keys.set_column(at, field.name, keys[at].cast(pa.large_string()))
+    return replace(fitted, keys=keys)
 
 
 def _measures(
@@ -182,7 +164,9 @@ def _sums_of_effects(solution: Solution, by_level: bool = False) -> tuple[np.nda
     """
     assert solution.effects is not None
     effects = solution.effects
-    weight = effects.weight * np.cos(effects.level * by_level)  # any factors that differ would do
+    weight = effects.weight * np.cos(
+        effects.level * by_level
+    )  # any multiplier that differs by level
     weighted = effects.values[:, :-1] * weight[:, None]
     sums, sizes = (
         np.stack([np.bincount(effects.fit, column, len(solution)) for column in each.T], axis=1)

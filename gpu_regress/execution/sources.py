@@ -90,7 +90,7 @@ class MemorySource:
         formula = formula or self.formula or formula_of(spec, columns)
         check_order(spec, frame)
         with naming_lack_of_memory():
-            fitted = fit_frame(spec, formula, frame, self.resources)
+            fitted = fit_frame(self.resources, spec, formula, frame)
         flavor = frame.flavor(spec.key_columns)
         if spec.estimator.per_window and frame.index is not None:
             flavor = WindowFlavor(flavor.library, flavor.key_types, flavor.unordered, frame.index)

@@ -1,6 +1,6 @@
 """Fitting more rows than memory holds: they are hashed by key into partitions on disk."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
@@ -11,18 +11,13 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Backend
-from gpu_regress.backends.choice import choose_backend, falling_back
-from gpu_regress.backends.cuda.rates import Load
 from gpu_regress.data.codes import encode_together
-from gpu_regress.data.design import Batch
 from gpu_regress.data.files.replacing import temporary_folder
-from gpu_regress.data.groups import group_rows
 from gpu_regress.data.labels import row_positions
-from gpu_regress.data.variables import Variables
 from gpu_regress.errors import listing
 from gpu_regress.execution.hashing import buckets_of, decoded
-from gpu_regress.execution.joining import join_groups, on_host, take_keys
+from gpu_regress.execution.in_memory import LongGroup
+from gpu_regress.execution.joining import join_groups, take_keys
 from gpu_regress.execution.partitions import (
     ROW,
     Labels,
@@ -34,7 +29,6 @@ from gpu_regress.execution.partitions import (
 )
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.spill_file import Partition, spilled
-from gpu_regress.models.binding import bind, read_variables
 from gpu_regress.models.fitted import Fitted
 
 Item = TypeVar("Item")
@@ -130,7 +124,7 @@ def _fit_large(plan: Plan, partition: Partition, folder: Path) -> Iterator[Part]
     name = f"The group {listing(largest)}" if largest else "The data"
     budget.require_room(plan.spec, int(sizes.max()), name)
     if len(sizes) == 1:
-        yield _fit_alone(plan, partition)
+        yield _fit_partition(plan, partition)
         return
     targets = pack(sizes, budget.partition_rows, alone=sizes > budget.partition_rows)
     routed = (
@@ -138,40 +132,16 @@ def _fit_large(plan: Plan, partition: Partition, folder: Path) -> Iterator[Part]
         for table in partition.runs(budget.chunk_rows)
     )
     with spilled(routed, folder / "split.arrow") as smaller:
-        yield from (_fit_alone(plan, each) for each in smaller)
+        yield from (_fit_partition(plan, each) for each in smaller)
 
 
-def _fit_alone(plan: Plan, partition: Partition) -> Part:
-    """Only a single group can still be too large to hold: its rows are read for each pass."""
-    n_rows, resources = len(partition), plan.resources
-    if n_rows <= max(plan.budget.most_rows, 2 * plan.budget.partition_rows):
+def _fit_partition(plan: Plan, partition: Partition) -> Part:
+    """One that is still too large to hold is a single group."""
+    n_rows, budget = len(partition), plan.budget
+    if n_rows <= max(budget.most_rows, 2 * budget.partition_rows):
         return plan.fit(partition.rows(0, n_rows))
-    host, first = resources.host, plan.frame(partition.rows(0, 1))
-    with host.active():
-        model, _ = bind(plan.spec, plan.formula, first, host, plan.labels.levels)
-        first_row = Variables.of({ROW: first[ROW]})
-        keys = group_rows(first_row, {name: first[name] for name in plan.spec.by}, host).keys
-    width = len(model.columns) + model.n_responses
-    load = Load(n_rows * plan.budget.stored, n_rows * width, n_rows * width**2, width**3)
-
-    def read(backend: Backend, spans: Sequence[tuple[int, int]]) -> Iterator[Variables]:
-        for start, stop in spans:
-            frame = plan.frame(partition.rows(start, stop))
-            variables = Variables.of(read_variables(model, frame, host))
-            blocks = variables.rows(0, frame.n_rows, host).blocks
-            yield variables.with_blocks(next(backend.upload([blocks])))
-
-    piece_rows = min(plan.budget.chunk_rows, plan.budget.memory // (4 * model.bytes_per_row + 1))
-
-    def attempt(request: str) -> Part:
-        backend = choose_backend(request, host, load, resources.memory)
-        with host.active(), backend.active():
-            offsets = backend.to_device(np.array([0, n_rows]))
-            batch = Batch(backend, offsets, n_rows, partial(read, backend), piece_rows)
-            solution = plan.spec.estimator.fit(model, batch)
-            return Part(on_host(Fitted(model, keys, solution, backend.name)))
-
-    return falling_back(resources.backend, attempt)
+    long = LongGroup(n_rows, budget.working, lambda *span: plan.frame(partition.rows(*span)))
+    return plan.fit(partition.rows(0, 1), long)
 
 
 def _in_input_order(

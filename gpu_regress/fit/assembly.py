@@ -23,13 +23,18 @@ def _column(values: Any) -> Any:
     return pa.array(values, from_pandas=bool(has_nan))
 
 
+def without_views(keys: pa.Table) -> pa.Table:
+    """Arrow can neither take rows from string views nor write them as Parquet."""
+    for at, field in enumerate(keys.schema):
+        if field.type == pa.string_view():
+            keys = keys.set_column(at, field.name, keys[at].cast(pa.large_string()))
+    return keys
+
+
 def repeat_rows(keys: pa.Table, times: int) -> pa.Table:
     if times == 1 or keys.num_columns == 0:
         return keys
-    for at, field in enumerate(keys.schema):
-        if field.type == pa.string_view():  # Arrow cannot take from these
-            keys = keys.set_column(at, field.name, keys[at].cast(pa.large_string()))
-    return keys.take(np.repeat(np.arange(len(keys)), times))
+    return without_views(keys).take(np.repeat(np.arange(len(keys)), times))
 
 
 def table(keys: pa.Table, columns: Mapping[str, Any], rows_per_key: int = 1) -> pa.Table:

@@ -14,7 +14,7 @@ from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.source_choice import open_source
 from gpu_regress.execution.sources import DistributedWindows, MemorySource, Source, WindowFlavor
-from gpu_regress.fit.presenting import Presenting
+from gpu_regress.fit.presenting import Presenting, tabulate
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.tables import Tables
 from gpu_regress.inference.fama_macbeth import period_key
@@ -35,7 +35,7 @@ def _read_only(array: Array) -> Array:
 
 
 def _table_of_part(name: str, arguments: tuple[Any, ...], part: Fitted) -> pa.Table:
-    return Fit(part, Flavor(), resources=Resources(threads=1))._table(name, *arguments)
+    return tabulate(part, name, *arguments)
 
 
 class Fit(Presenting):
@@ -53,7 +53,7 @@ class Fit(Presenting):
         resources: Resources | None = None,
     ) -> None:
         self._held, self._flavor = fitted, flavor
-        self._source: FittedRows | None = FittedRows(source, is_own=True) if source else None
+        self._source = FittedRows(source, is_own=True) if source else None
         self._resources = source.resources if source else resources or Resources()
         self._like = fitted if isinstance(fitted, Fitted) else fitted.like
         self._model = self._like.model
@@ -63,12 +63,12 @@ class Fit(Presenting):
         return self._held if isinstance(self._held, Fitted) else self._held.gather()
 
     @cached_property
-    def _stats(self) -> Statistics:  # type: ignore[override]
-        return Statistics(self._model, self._solution, self._resources.threads)
-
-    @cached_property
     def _tables(self) -> Tables:  # type: ignore[override]
-        return Tables(self._fitted, self._stats)
+        return Tables(self._fitted, self._resources.threads)
+
+    @property
+    def _stats(self) -> Statistics:
+        return self._tables.stats
 
     @property
     def _solution(self) -> Solution:
@@ -183,11 +183,7 @@ class Fit(Presenting):
         index, k = None, self._model.n_responses
         if indexed and isinstance(flavor, WindowFlavor):
             index = flavor.index if k == 1 else flavor.index.repeat(k)
-        return flavor.frame(self._table(name, *arguments), index)
-
-    def _table(self, name: str, *arguments: Any) -> pa.Table:
-        with np.errstate(all="ignore"), self._stats.backend.active():
-            return getattr(self._tables, name)(*arguments)
+        return flavor.frame(self._tables.make(name, *arguments), index)
 
     def coefficients(
         self, level: float = 0.95, adjust: str | None = None, *, wide: bool = False
@@ -199,7 +195,7 @@ class Fit(Presenting):
         if adjust is not None:
             self._require("adjust")
         if adjust is not None and not wide:  # which needs every p-value in one place
-            return self._flavor.frame(self._table("coefficients", level, adjust))
+            return self._flavor.frame(self._tables.make("coefficients", level, adjust))
         if not wide:
             return self._frame("coefficients", level, adjust)
         if adjust is not None or level != 0.95:
@@ -237,16 +233,18 @@ class Fit(Presenting):
         """
         self._require("fama_macbeth")
         flavor, time = self._flavor, period_key(self._model.spec.by, time)
-        table = self._table("fama_macbeth", checked_lags(lags), time, time in flavor.unordered)
+        table = self._tables.make(
+            "fama_macbeth", checked_lags(lags), time, time in flavor.unordered
+        )
         other_types = {name: kind for name, kind in flavor.key_types.items() if name != time}
         return Flavor(flavor.library, other_types).frame(table)
 
-    def _input(self, method: str) -> Source:
-        if self._source is None:
+    def _input(self, method: str, data: Any = None) -> FittedRows:
+        if (rows := self._rows(data)) is None:
             raise RegressError(
                 f"A loaded fit does not have its input, so pass the rows to {method}."
             )
-        return self._source
+        return rows
 
     def _open(self, data: Any, groups: Any = None, weights: Any = None) -> Source:
         if not (hasattr(data, "__dlpack__") or isinstance(data, list | tuple)):
@@ -281,10 +279,7 @@ class Fit(Presenting):
             if data is not None:
                 raise RegressError("A rolling fit keeps its diagnostics, so pass no data.")
             return self._frame("window_diagnostics")
-        if data is None:
-            source = self._input("diagnostics()")
-        else:
-            source = FittedRows(self._open(data), is_own=False)
+        source = self._input("diagnostics()", data)
         return source.row_frame(self._fitted, RowTable.diagnostics(self._fitted), True)
 
     def save(self, path: Any) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpu_regress.kernels.solve import REDUCED
+from gpu_regress.kernels.packed import entry_at
+from gpu_regress.models.model import Model
 from gpu_regress.models.registry import MODELS
 from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.spec import Spec
@@ -31,10 +32,12 @@ def upgrade_description(old: dict[str, Any], folder: Path) -> dict[str, Any]:
     return {"first_rules": True, "ones_are_intercept": False} | old | changed
 
 
-def upgrade_solution(solution: Solution, kind: str) -> Solution:
-    """It kept only the solved factors. Where they may differ, the true ones are NaN."""
-    lost = np.flatnonzero((solution.flags & REDUCED != 0) | (kind != "ols"))
-    if kind == "rolling" or len(lost) == 0:
+def upgrade_solution(model: Model, solution: Solution) -> Solution:
+    """It kept only the solved factors. Where solving changed them, the true ones are NaN."""
+    estimator, columns = model.spec.estimator, range(len(model.terms) + 1)
+    if estimator.per_window:
         return solution
+    diagonal = solution.factors[:, [entry_at(j, j) for j in columns]]
+    lost = np.flatnonzero((diagonal <= 0).any(axis=1) | (not estimator.has_inference))
     unknown = np.broadcast_to(np.nan, (len(lost), solution.factors.shape[1]))
-    return replace(solution, originals=Originals(lost, unknown))
+    return replace(solution, originals=Originals(lost, unknown) if len(lost) else None)

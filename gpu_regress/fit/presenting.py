@@ -5,16 +5,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array
 from gpu_regress.errors import missing_extra
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.sources import Source
 from gpu_regress.fit.tables import Tables
 from gpu_regress.models.fitted import Fitted
-from gpu_regress.models.statistics import Statistics
 from gpu_regress.report import markup, text
 from gpu_regress.report.results import Results
 
@@ -28,27 +25,25 @@ def _require_extra(feature: str, *packages: str) -> None:
         raise missing_extra(feature, "plot")
 
 
-def _tabulate(fitted: Fitted, name: str, *arguments: Any) -> pa.Table:
-    tables = Tables(fitted, Statistics(fitted.model, fitted.solution, threads=1))
-    with np.errstate(all="ignore"):
-        return getattr(tables, name)(*arguments)
+def tabulate(fitted: Fitted, name: str, *arguments: Any) -> pa.Table:
+    return Tables(fitted, threads=1).make(name, *arguments)
 
 
 class Presenting:
     _fitted: Fitted
-    _stats: Statistics
     _tables: Tables
-    _source: Source | None
+    _source: FittedRows | None
     _open: Callable[..., Source]
 
     def _results(self) -> Results:
-        stats = self._stats
+        stats = self._tables.stats
+        return Results(
+            self._fitted, self._tables.keys, stats.status_codes, stats.__getitem__, tabulate
+        )
 
-        def statistic(name: str) -> Array:
-            with np.errstate(all="ignore"), stats.backend.active():
-                return stats[name]
-
-        return Results(self._fitted, self._tables.keys, stats.status_codes, statistic, _tabulate)
+    def _rows(self, data: Any) -> FittedRows | None:
+        """The rows that were fitted: those given, or else the input, which a loaded fit lacks."""
+        return self._source if data is None else FittedRows(self._open(data), is_own=False)
 
     def __repr__(self) -> str:
         return text.brief(self._results())
@@ -99,7 +94,7 @@ class Presenting:
         _require_extra("Plotting", "matplotlib")
         from gpu_regress.report.plots.dispatch import PlotRequest, plot
 
-        rows = None if data is None else FittedRows(self._open(data), is_own=False)
+        rows = None if data is None else self._rows(data)
         request = PlotRequest(kind, term, key, response, x, y, level, jitter, means, rows)
         return plot(self._results(), request, self._source, ax)
 
@@ -112,8 +107,4 @@ class Presenting:
         _require_extra("The report", "matplotlib", "jinja2")
         from gpu_regress.report.page import write_report
 
-        return write_report(
-            self._results(),
-            self._source if data is None else FittedRows(self._open(data), is_own=False),
-            path,
-        )
+        return write_report(self._results(), self._rows(data), path)

@@ -1,15 +1,16 @@
 """The per-row tables."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from gpu_regress.data.frames import Frame
-from gpu_regress.data.values import is_categorical
-from gpu_regress.execution.in_memory import RowTask, compute_rows, key_columns
+from gpu_regress.data.values import is_categorical, to_arrow
+from gpu_regress.execution.in_memory import RowTask, compute_rows
+from gpu_regress.execution.rereading import with_text_keys
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import FileFrame
 from gpu_regress.fit.assembly import labels, table
@@ -39,10 +40,10 @@ class RowTable:
 
     def results(self, frame: Frame, resources: Resources) -> dict[str, Any]:
         """The columns after the keys. Numbers have the shape (rows, responses)."""
-        fitted = (
-            _with_text_keys(self.fitted, frame) if isinstance(frame, FileFrame) else self.fitted
-        )
-        columns: dict[str, Any] = compute_rows(fitted, self.task, frame, resources)
+        fitted = self.fitted
+        if isinstance(frame, FileFrame):
+            fitted = with_text_keys(fitted, lambda name: is_categorical(frame[name]))
+        columns: dict[str, Any] = compute_rows(resources, fitted, self.task, frame)
         if "pred_low" in columns:
             _warn_of_missing_weights(fitted.model.spec, frame)
         if "status" in columns:
@@ -51,7 +52,8 @@ class RowTable:
 
     def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
         model, columns = self.fitted.model, self.results(frame, resources)
-        return table(pa.table(key_columns(model.spec, frame)), columns, model.n_responses)
+        keys = pa.table({name: to_arrow(frame[name]) for name in model.spec.by})
+        return table(keys, columns, model.n_responses)
 
 
 def _warn_of_missing_weights(spec: Spec, frame: Frame) -> None:
@@ -62,12 +64,3 @@ def _warn_of_missing_weights(spec: Spec, frame: Frame) -> None:
             "intervals are missing: a row's variance is sigma² over its weight. Give the weights.",
             stacklevel=1,
         )
-
-
-def _with_text_keys(fitted: Fitted, frame: Frame) -> Fitted:
-    """A new key such as `A7` turns a file's integer keys into text; the old ones still match."""
-    keys = fitted.keys
-    for at, field in enumerate(keys.schema):
-        if pa.types.is_integer(field.type) and is_categorical(frame[field.name]):
-            keys = keys.set_column(at, field.name, keys[at].cast(pa.large_string()))
-    return replace(fitted, keys=keys)

@@ -19,11 +19,11 @@ from gpu_regress import __version__
 from gpu_regress.data.files.replacing import check_folder, finish_replacing, replacing_folder
 from gpu_regress.data.files.writing import parquet_writer
 from gpu_regress.data.frames import Flavor, as_frame
-from gpu_regress.data.labels import plain
 from gpu_regress.data.periods import PandasType, read_stream
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.joining import on_host
 from gpu_regress.fit import format_1
+from gpu_regress.fit.assembly import repeat_rows, without_views
 from gpu_regress.fit.saved_model import check_solution, describe_model, restore_model
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.solution import LISTINGS, Solution
@@ -78,9 +78,10 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
             description["unordered"] = list(flavor.unordered)
             description["arrays"] = _shapes(solution.arrays())
         k, columns = model.n_responses, {name: _column(a) for name, a in solution.arrays().items()}
-        for at, key in enumerate(part.keys.columns):
-            key = plain(key) if key.type == pa.string_view() else key
-            columns[f"key_{at}"] = key if k == 1 else key.take(np.arange(len(solution)) // k)
+        columns |= {
+            f"key_{at}": key
+            for at, key in enumerate(repeat_rows(without_views(part.keys), k).columns)
+        }
         write(_FITS, pa.table(columns))
         for name, listing in solution.listings().items():
             arrays = vars(replace(listing, fit=listing.fit + n_fits))
@@ -172,7 +173,7 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
     }
     solution = Solution.of(_arrays(fits, description["arrays"]), listings)
     if is_old:
-        solution = format_1.upgrade_solution(solution, description["options"]["kind"])
+        solution = format_1.upgrade_solution(model, solution)
     check_solution(model, solution)
     keys = pa.table({name: fits[f"key_{at}"] for at, name in enumerate(description["keys"])})
     if keys.num_columns and model.n_responses > 1:

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from gpu_regress.backends import backend_of
 from gpu_regress.data.arrays import free_name
-from gpu_regress.data.labels import plain
 from gpu_regress.errors import RegressError
-from gpu_regress.fit.assembly import labels, table
+from gpu_regress.fit.assembly import labels, table, without_views
 from gpu_regress.formula.surface import find_surface
 from gpu_regress.inference import goodness, optimum
 from gpu_regress.inference.adjust import adjust_p_values
@@ -35,15 +34,11 @@ def response_column(model: Model, n_keys: int) -> dict[str, pa.Array]:
     return {"response": labels([each.name for each in model.coding.formula.responses], codes)}
 
 
-def _take(key: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
-    return (plain(key) if key.type == pa.string_view() else key).take(rows)  # Arrow cannot
-
-
 class Tables:
-    def __init__(self, fitted: Fitted, statistics: Statistics) -> None:
-        self._fitted, self._stats = fitted, statistics
+    def __init__(self, fitted: Fitted, threads: int | None) -> None:
+        self._fitted, self.stats = fitted, Statistics(fitted.model, fitted.solution, threads)
         self._model, self._solution = fitted.model, fitted.solution
-        self._host, self._xp = statistics.host, statistics.xp
+        self._host, self._xp = self.stats.host, self.stats.xp
 
     @cached_property
     def keys(self) -> pa.Table:
@@ -51,8 +46,13 @@ class Tables:
         k = self._model.n_responses
         return table(self._fitted.keys, response_column(self._model, len(self._solution) // k), k)
 
+    def make(self, name: str, *arguments: Any) -> pa.Table:
+        """Call a table's method where the solution lives."""
+        with self.stats.backend.active():
+            return getattr(self, name)(*arguments)
+
     def _status(self, times: int = 1) -> pa.Array:
-        return labels(STATUS_NAMES, np.repeat(self._stats.status_codes, times))
+        return labels(STATUS_NAMES, np.repeat(self.stats.status_codes, times))
 
     def _terms(self, names: list[str], n_fits: int) -> pa.Array:
         return labels(names, np.tile(np.arange(len(names), dtype=np.int32), n_fits))
@@ -60,21 +60,18 @@ class Tables:
     def _interval(
         self, estimate: np.ndarray, std_error: np.ndarray, level: float
     ) -> dict[str, Any]:
-        reach = std_error * t_multipliers(level, self._host(self._stats.inference_df))[:, None]
+        reach = std_error * t_multipliers(level, self._host(self.stats.inference_df))[:, None]
         return {"conf_low": estimate - reach, "conf_high": np.add(estimate, reach, out=reach)}
 
     def coefficients(self, level: float, adjust: str | None) -> pa.Table:
         terms = self._model.terms
-        estimate, std_error = (
-            self._host(self._solution.estimate),
-            self._host(self._solution.std_error),
-        )
+        estimate, std_error = map(self._host, (self._solution.estimate, self._solution.std_error))
         columns = {
             "term": self._terms(terms, len(estimate)),
             "estimate": estimate,
             "std_error": std_error,
-            "statistic": self._host(self._stats.statistic),
-            "p_value": self._host(self._stats.p_value),
+            "statistic": self._host(self.stats.statistic),
+            "p_value": self._host(self.stats.p_value),
             **self._interval(estimate, std_error, level),
             "status": self._status(len(terms)),
         }
@@ -84,15 +81,12 @@ class Tables:
 
     def wide_coefficients(self) -> pa.Table:
         terms, columns = self._model.terms, {}
-        estimate, std_error = (
-            self._host(self._solution.estimate),
-            self._host(self._solution.std_error),
-        )
+        estimate, std_error = map(self._host, (self._solution.estimate, self._solution.std_error))
         for at, term in enumerate(terms):
             columns[term] = estimate[:, at]
             columns[free_name(f"{term}_se", [*terms, *columns])] = std_error[:, at]
         measure = self._model.spec.estimator.goodness.column
-        closing = {name: self._host(self._stats[name]) for name in ("n_obs", measure)}
+        closing = {name: self._host(self.stats[name]) for name in ("n_obs", measure)}
         # The table's own columns keep their names; a term that shares one gives way.
         closing["status"] = self._status()
         taken = [*closing, *columns]
@@ -100,17 +94,17 @@ class Tables:
         return table(self.keys, renamed | closing)
 
     def metrics(self) -> pa.Table:
-        columns = {name: self._stats[name] for name in ("n_obs", "n_dropped", "rank", "df_resid")}
-        columns |= self._model.spec.estimator.metrics(self._stats)
+        columns = {name: self.stats[name] for name in ("n_obs", "n_dropped", "rank", "df_resid")}
+        columns |= self._model.spec.estimator.metrics(self.stats)
         found = {name: backend_of(values).to_host(values) for name, values in columns.items()}
         return table(self.keys, {**found, "status": self._status()})
 
     def window_diagnostics(self) -> pa.Table:
         names = ("fitted", "residual", "forecast")
-        return table(self.keys, {name: self._host(self._stats[name]) for name in names})
+        return table(self.keys, {name: self._host(self.stats[name]) for name in names})
 
     def anova(self) -> pa.Table:
-        model, stats, xp = self._model, self._stats, self._xp
+        model, stats, xp = self._model, self.stats, self._xp
         names = [":".join(factor.name for factor in term) for term in model.coding.formula.terms]
         (effects, kept), term_of = stats.term_effects(), [c.term for c in model.columns]
         df, norms = goodness.sequential_sums(effects, kept, term_of, len(names), xp)
@@ -132,7 +126,7 @@ class Tables:
         return table(self.keys, columns, len(names) + 1)
 
     def test(self, hypothesis: Any, value: Any, level: float, adjust: str | None) -> pa.Table:
-        stats, solution = self._stats, self._solution
+        stats, solution = self.stats, self._solution
         matrix, right = read_constraints(hypothesis, self._model.terms, value)
         contrasts, values = map(stats.backend.to_device, (matrix, right.copy()))
         estimate, sigma, meat = solution.estimate, solution.sigma, solution.meat
@@ -162,6 +156,7 @@ class Tables:
             )
         place = {name: at for at, name in enumerate(model.terms)}
         terms = {key: solution.estimate[:, place[name]] for key, name in surface.terms.items()}
+        assert solution.bounds is not None
         best = optimum.stationary_points(terms, solution.bounds, xp)
         # Categories are held at the group's baseline: the first constant term that it has.
         constants = [
@@ -185,7 +180,7 @@ class Tables:
         return table(self.keys, columns | closing)
 
     def fama_macbeth(self, lags: int, time: str, is_unordered: bool) -> pa.Table:
-        model, stats, keys = self._model, self._stats, self._fitted.keys
+        model, stats, keys = self._model, self.stats, self._fitted.keys
         n_terms, k, others = stats.n_terms, model.n_responses, keys.drop_columns(time)
         places = np.arange(len(keys))
         if lags:
@@ -213,6 +208,6 @@ class Tables:
             "mean_r_squared": r_squared.mean,
         }
         firsts = series.groups[series.starts]
-        labelled = pa.table({name: _take(others[name], firsts) for name in others.column_names})
+        labelled = without_views(others).take(firsts) if others.num_columns else pa.table({})
         labelled = table(labelled, response_column(model, len(series.starts)), k)
         return table(labelled, columns, n_terms)

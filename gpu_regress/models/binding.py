@@ -40,7 +40,7 @@ from gpu_regress.models.model import (
 )
 from gpu_regress.models.option_columns import ranks, weights_in
 from gpu_regress.models.times import ordering, ranks_and_reach
-from gpu_regress.spec import Spec
+from gpu_regress.spec import Spec, Use
 
 
 def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
@@ -104,7 +104,7 @@ def read_variables(
 ) -> dict[str, Values]:
     """What the model's design reads from a frame. Without the response: what prediction needs."""
     spec, formula, categories = model.spec, model.coding.formula, model.coding.categories
-    frame = frame.in_float64() if model.first_rules else frame  # as that fit compared them
+    frame = frame.in_float64() if model.first_rules else frame  # as 0.1.0 compared numbers
     numeric = [factor for factor in formula.factors if factor not in categories]
     nodes = [factor.node for factor in (*numeric, *(formula.responses if with_response else ()))]
     variables = numeric_variables(nodes, frame, backend)
@@ -135,15 +135,15 @@ def _read_fitting_options(
     spec = model.spec
     if spec.frequency is not None:
         variables[FREQUENCY] = weights_in("frequency", spec.frequency, frame)
-    if spec.cluster is not None:
-        variables[CLUSTER] = ranks(spec.cluster, frame[spec.cluster], backend)
+    for name in spec.uses[Use.CLUSTER]:
+        variables[CLUSTER] = ranks(name, frame[name], backend)
     span = spec.estimator.span if isinstance(spec.estimator, WindowEstimator) else None
     if spec.order is not None and span is not None:
         variables[ORDER], variables[REACH] = ranks_and_reach(
             spec.order, frame[spec.order], span, backend
         )
     elif spec.order is not None:
-        read = ranks if model.first_rules else ordering  # which took any category
+        read = ranks if model.first_rules else ordering  # 0.1.0 allowed unordered categories
         variables[ORDER] = read(spec.order, frame[spec.order], backend)
     # A missing value drops its row even where no design column would show it.
     shown = {i.category.variable for column in model.columns for i in column.indicators}

@@ -7,7 +7,7 @@ made from them. So a model imports its numerical code inside its methods.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from gpu_regress.inference.cov_types import CLASSICAL, Covariance
@@ -50,10 +50,14 @@ class Cost(NamedTuple):
 
 
 class Goodness(NamedTuple):
-    """How to tell how good a fit is."""
+    """The measure of fit that summaries show."""
 
-    label: str  # of the share that `Estimator.share_explained` gives
+    label: str
+    share: Callable[[Statistics], Array]  # of the response's variation that each fit explains
     column: str  # the statistic or extra that closes the wide table
+
+
+R_SQUARED = Goodness("R-squared", lambda stats: stats["r_squared"], "r_squared")
 
 
 class Estimator(Options, ABC):
@@ -85,10 +89,6 @@ class Estimator(Options, ABC):
     @abstractmethod
     def metrics(self, stats: Statistics) -> dict[str, Array]:
         """The columns of `Fit.metrics` between the counts and the status."""
-
-    @abstractmethod
-    def share_explained(self, stats: Statistics) -> Array:
-        """Of each fit's variation in the response."""
 
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         """The columns `PREDICTIONS`, if "predict" is among `methods`."""

@@ -72,30 +72,17 @@ class Model:
     def baseline_dependence(self) -> list[np.ndarray]:
         """For each of `contrasted`: which terms change their meaning with its baseline."""
 
-        def factors(column: DesignColumn, only_contrasts: bool) -> set[Factor]:
-            return {
-                i.category.factor for i in column.indicators if i.contrast or not only_contrasts
-            }
+        def factors(column: DesignColumn, only_contrasts: bool) -> frozenset[Factor]:
+            indicators = (each for each in column.indicators if each.contrast or not only_contrasts)
+            return frozenset(each.category.factor for each in indicators)
 
-        masks = []
-        for category in self.contrasted:
-            compared = {
-                (frozenset(column.numeric), frozenset(factors(column, False)))
-                for column in self.columns
-                if category.factor in factors(column, True)
-            }
-            masks.append(
-                np.array(
-                    [
-                        any(
-                            set(c.numeric) == numeric and factors(c, True) <= within
-                            for numeric, within in compared
-                        )
-                        for c in self.columns
-                    ]
-                )
-            )
-        return masks
+        def mask(factor: Factor) -> np.ndarray:
+            compared = (column for column in self.columns if factor in factors(column, True))
+            kinds = {(frozenset(column.numeric), factors(column, False)) for column in compared}
+            own = ((set(column.numeric), factors(column, True)) for column in self.columns)
+            return np.array([any(a == n and b <= every for n, every in kinds) for a, b in own])
+
+        return [mask(category.factor) for category in self.contrasted]
 
     @property
     def min_obs(self) -> int:
@@ -137,21 +124,17 @@ class Model:
         matrices = self.spec.estimator.cost.matrices * n_terms**2
         return 8 * self.n_responses * (factor_width(n_terms) + 2 * n_terms + matrices + 8)
 
-    @property
-    def can_stream(self) -> bool:
-        """Whether a group can be fitted without holding all its rows at once."""
-        return self.spec.estimator.cost.streams
-
-    def evaluator(self, piece: Piece, moments: Array) -> Evaluator:
+    def evaluator(self, piece: Piece, moments: Array | None) -> Evaluator:
         """`moments[group, node]` is the mean and the divisor of each of `group_nodes`."""
 
         def moments_of_rows(node: Node) -> tuple[Array, Array]:
+            assert moments is not None
             at = self.group_nodes.index(node)
             return moments[:, at, 0][piece.group], moments[:, at, 1][piece.group]
 
         return Evaluator(piece.variables, piece.backend.xp, moments_of_rows)
 
-    def design(self, batch: Batch, moments: Array, with_response: bool = True) -> Design:
+    def design(self, batch: Batch, moments: Array | None, with_response: bool = True) -> Design:
         def build(piece: Piece) -> Columns:
             evaluator, variables = self.evaluator(piece, moments), piece.variables
             terms = [evaluator.column(column) for column in self.columns]
@@ -173,6 +156,6 @@ class Model:
 
 
 def per_fit(per_group: Array, design: Design) -> Array:
-    if per_group is None or design.n_responses == 1:
+    if design.n_responses == 1:
         return per_group
     return design.backend.xp.repeat(per_group, design.n_responses, axis=0)

@@ -39,7 +39,7 @@ class BatchRows:
         """A value for each fit, repeated for each of its rows: shape (rows, responses)."""
         return per_fit.reshape(-1, self.model.n_responses)[self.batch.whole.group]
 
-    def project(self, design: Design, meat: Array = None) -> Array:
+    def project(self, design: Design, meat: Array | None = None) -> Array:
         """The fitted value, residual and variance, as `project_rows` defines them."""
         if not self.model.spec.absorb:
             return _project(design, self.solution, meat)
@@ -124,7 +124,7 @@ class BatchRows:
         return dict(zip(DIAGNOSTICS, [*projection, *influence], strict=True))
 
 
-def _project(design: Design, solution: Solution, meat: Array) -> Array:
+def _project(design: Design, solution: Solution, meat: Array | None) -> Array:
     xp = design.backend.xp
     projection = xp.empty((3, design.batch.n_rows * design.n_responses))
     meat = xp.empty((0, 1)) if meat is None else meat.reshape(len(meat), -1)
@@ -145,7 +145,7 @@ def inference_df(model: Model, solution: Solution) -> Array:
 def _for_each_row(
     kernel: Kernel,
     design: Design,
-    weights: Array,
+    weights: Array | None,
     per_fit: tuple[Array, ...],
     projection: Array,
     n_results: int,

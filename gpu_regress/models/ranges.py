@@ -18,10 +18,10 @@ from gpu_regress.models.status import FAILED
 
 
 class Ranges(NamedTuple):
-    first_level: Array = None  # of each of `Model.contrasted`
-    bounds: Array = None  # of each variable of a quadratic surface
+    first_level: Array | None = None  # of each of `Model.contrasted`
+    bounds: Array | None = None  # of each variable of a quadratic surface
 
-    def forced_drops(self, model: Model, backend: Backend) -> Array:
+    def forced_drops(self, model: Model, backend: Backend) -> Array | None:
         """`noise` for `solve`: infinite for the terms of a level that stands in as the baseline."""
         if self.first_level is None or not bool((self.first_level > 0).any()):
             return None
@@ -42,9 +42,10 @@ def changed_baselines(model: Model, solution: Solution) -> Iterator[tuple[Array,
     if solution.first_level is not None:
         for at, affected in enumerate(model.baseline_dependence()):
             yield solution.first_level[:, at] > 0, affected
-    if model.spec.estimator.per_window or model.spec.estimator.shifts_only_intercept:
+    if "vcov" not in model.spec.estimator.methods:  # then its factors do not show what was dropped
         return
-    # A term with every level loses one if it is collinear: the named one, unless that is empty.
+    # A collinear term that has every level drops its named baseline or, if that level has no rows,
+    # another one.
     for at, others in _named_baselines(model):
         diagonal = solution.factors[:, [entry_at(j, j) for j in (at, *others)]]
         changed = (diagonal[:, 0] == 0) & (diagonal[:, 1:] < 0).any(axis=1)
@@ -70,7 +71,7 @@ def flag_changed_baselines(model: Model, solution: Solution) -> None:
         solution.flags[:] |= (changed & (solution.flags & FAILED == 0)) * BASELINE_ABSENT
 
 
-def find_ranges(model: Model, design: Design, moments: Array) -> Ranges:
+def find_ranges(model: Model, design: Design, moments: Array | None) -> Ranges:
     surface = find_surface(model.coding)
     variables = surface.variables if surface else []
     if not (model.contrasted or variables):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from gpu_regress.models.per_row import inference_df
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED, status_codes
 
+Value = TypeVar("Value")
 
-def _lazy(compute: Callable[["Statistics"], Array]) -> Any:
+
+def _lazy(compute: Callable[["Statistics"], Value]) -> "cached_property[Value]":
     @wraps(compute)
-    def on_backend(self: "Statistics") -> Array:
+    def on_backend(self: "Statistics") -> Value:
         with self.backend.active():
             return compute(self)
 
@@ -38,7 +40,8 @@ class Statistics:
         if hasattr(Statistics, name):
             return getattr(self, name)
         extras = self.solution.extras
-        return extras[name] if name in extras else getattr(self.solution, name)
+        with self.backend.active():
+            return extras[name] if name in extras else getattr(self.solution, name)
 
     def host(self, array: Array) -> np.ndarray:
         return self.backend.to_host(array)
@@ -102,7 +105,7 @@ class Statistics:
         return self.xp.where(nothing, np.nan, self._share_explained(explained))
 
     @_lazy
-    def _ones(self) -> Array:
+    def _ones(self) -> Array | None:
         """Each fit's term that stands for an intercept, or -1; `None` if none is looked for."""
         if not self.model.coding.formula.ones_are_intercept:
             return None
@@ -110,7 +113,7 @@ class Statistics:
         return self.xp.where(self.failed, -1, found)
 
     @_lazy
-    def _has_intercept(self) -> Array:
+    def _has_intercept(self) -> Array | bool:
         return self.model.has_intercept if self._ones is None else self._ones >= 0
 
     def term_effects(self) -> tuple[Array, Array]:
@@ -173,15 +176,16 @@ class Statistics:
 
     @_lazy
     def share_explained(self) -> Array:
-        return self.model.spec.estimator.share_explained(self)
+        return self.model.spec.estimator.goodness.share(self)
 
     def least_squares_metrics(self) -> dict[str, Array]:
         columns = {"r_squared": self.r_squared, "adj_r_squared": self.adj_r_squared}
         if self.model.spec.absorb:
             columns["within_r_squared"] = self.within_r_squared
-        f_test = [self.host(each) for each in (self.f_statistic, self.df_model, self.df_resid)]
-        columns |= {"sigma": self.solution.sigma, "f_statistic": f_test[0]}
-        return columns | {"f_p_value": f_p_values(f_test[0], f_test[1], f_test[2], self.cpu)}
+        f, df_model, df_resid = map(self.host, (self.f_statistic, self.df_model, self.df_resid))
+        p_value = f_p_values(f, df_model, df_resid, self.cpu)
+        columns |= {"sigma": self.solution.sigma, "f_statistic": f, "f_p_value": p_value}
+        return columns | self.likelihood_metrics(self.gaussian_likelihood)
 
     def likelihood_metrics(self, log_likelihood: Array) -> dict[str, Array]:
         log_likelihood = self.xp.where(self.failed, np.nan, log_likelihood)

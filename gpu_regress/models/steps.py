@@ -38,7 +38,9 @@ def fit_batch(model: Model, batch: Batch, fitter: DesignFitter, jointly: bool = 
         solution = fitter(model, design, drops)
     else:
         solution = fit_in_long_form(model, design, drops, fitter)
-    solution = replace(solution, moments=per_fit(moments, design), **ranges._asdict())
+    solution = replace(
+        solution, moments=None if moments is None else per_fit(moments, design), **ranges._asdict()
+    )
     flag_changed_baselines(model, solution)
     return solution
 

@@ -69,7 +69,7 @@ class Group:
         return self._option(self.model.spec.weights) * self.repeats
 
     def _compute(self, task: RowTask, rows: pa.Table) -> dict[str, np.ndarray]:
-        found = compute_rows(self.fitted, task, from_table(rows, "pyarrow"), _HOST)
+        found = compute_rows(_HOST, self.fitted, task, from_table(rows, "pyarrow"))
         return {name: values[:, 0] for name, values in found.items()}
 
     @cached_property

@@ -10,7 +10,7 @@ import jinja2
 from gpu_regress import __version__
 from gpu_regress.data.files.replacing import replacing_file
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.sources import Source
+from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.models.status import STATUSES
 from gpu_regress.report import content, extremes, markup
 from gpu_regress.report.content import Grid, Regression
@@ -94,7 +94,7 @@ def _pictures_of_group(results: Results, pick: Pick, group: Group | None) -> lis
     return [picture(title, partial(draw, title=title)) for title, draw in draws.items()]
 
 
-def _looks(results: Results, source: Source | None) -> dict[str, list[Look]]:
+def _looks(results: Results, source: FittedRows | None) -> dict[str, list[Look]]:
     sections = extremes.closer_looks(results)
     fits = [pick.fit for picks in sections.values() for pick in picks]
     groups = {}
@@ -125,7 +125,7 @@ def _headline_figures(results: Results) -> dict[str, str]:
     return figures | {name: number(median, 3)}
 
 
-def _render(results: Results, source: Source | None) -> str:
+def _render(results: Results, source: FittedRows | None) -> str:
     with page_style():
         looks, terms = _looks(results, source), _terms(results)
     environment = jinja2.Environment(
@@ -155,7 +155,7 @@ def _render(results: Results, source: Source | None) -> str:
     )
 
 
-def write_report(results: Results, source: Source | None, path: Any) -> Path:
+def write_report(results: Results, source: FittedRows | None, path: Any) -> Path:
     """The file appears whole or not at all."""
     if not isinstance(path, str | os.PathLike):
         raise RegressError(f"report() takes the path of a file, not a {type(path).__name__}.")

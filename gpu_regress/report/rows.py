@@ -11,8 +11,8 @@ from gpu_regress.backends import backend_of
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.data.values import Values, is_arrow, to_arrow
+from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.sources import Source
 from gpu_regress.formula.inputs import SeenLevels
 from gpu_regress.report.group import Group
 from gpu_regress.report.results import Results, on_host
@@ -66,7 +66,9 @@ class _Picker:
             return to_arrow(values[tuple(map(owner.to_device, places))])
 
 
-def read_groups(results: Results, source: Source, fits: list[int], most_rows: int) -> list[Group]:
+def read_groups(
+    results: Results, source: FittedRows, fits: list[int], most_rows: int
+) -> list[Group]:
     """Read each fit's rows. A group with more than `most_rows` is sampled to about that many."""
     singles = [results.alone(fit) for fit in fits]
     sizes = [max(int(single.solution.n_rows[0]), 1) for single in singles]

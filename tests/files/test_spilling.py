@@ -164,3 +164,10 @@ def test_results_that_outgrow_the_machine_are_refused(folder, monkeypatch):
     monkeypatch.setattr("gpu_regress.execution.memory._UNCHECKED_BYTES", 0)
     with pytest.raises(gr.RegressError, match="for their results"):
         gr.ols("y ~ x", folder, by="day", memory="200kB")
+
+
+def test_a_long_group_drops_rows_that_only_later_pieces_lack(panel, tmp_path):
+    """A category of one level has no column, so a missing value must drop its row another way."""
+    data = panel.assign(only=np.where(np.arange(len(panel)) < len(panel) - 50, "a", None))
+    fit = gr.ols("y ~ x + only", write_parts(data, tmp_path / "in"), memory="100kB")
+    assert fit.n_obs.tolist() == [len(data[["x", "y", "only"]].dropna())]

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from gpu_regress.models.statistics import Statistics
 
 
+def _deviance_explained(stats: Statistics) -> Array:
+    total = stats["null_deviance"]
+    return 1 - stats["deviance"] / stats.xp.where(total > 0, total, float("nan"))
+
+
 @dataclass(frozen=True)
 class Glm(StandardErrors, Estimator):
     family: FamilyName = option("NAME", f"A GLM: {', '.join(FAMILIES)}.", "gaussian", chooses=True)
@@ -38,7 +43,7 @@ class Glm(StandardErrors, Estimator):
         *("baseline_absent", "not_converged", "separated", "partly_separated"),
     )
     extras = ("deviance", "null_deviance", "log_likelihood")
-    goodness = Goodness("deviance explained", "deviance")
+    goodness = Goodness("deviance explained", _deviance_explained, "deviance")
     is_linear = False
     in_title = ("family", "link")
 
@@ -109,10 +114,6 @@ class Glm(StandardErrors, Estimator):
         is_linear = self.distribution.is_linear
         likelihood = stats.gaussian_likelihood if is_linear else stats["log_likelihood"]
         return deviances | stats.likelihood_metrics(likelihood)
-
-    def share_explained(self, stats: Statistics) -> Array:
-        total = stats["null_deviance"]
-        return 1 - stats["deviance"] / stats.xp.where(total > 0, total, float("nan"))
 
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         from gpu_regress.models.glm.rows import predict

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, get_args
 
-from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness, Method
+from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Estimator, Method
 from gpu_regress.models.standard_errors import StandardErrors
 from gpu_regress.spec import Use, option
 
@@ -27,7 +27,7 @@ class Ols(StandardErrors, Estimator):
     methods = frozenset(get_args(Method))
     statuses = (*SOLVER_STATUSES, "baseline_absent", "not_converged")
     extras = ("total_norm",)  # of the response before any effects are absorbed
-    goodness = Goodness("R-squared", "r_squared")
+    goodness = R_SQUARED
     is_linear = True
 
     @property
@@ -41,10 +41,7 @@ class Ols(StandardErrors, Estimator):
         return fit_ols(model, batch)
 
     def metrics(self, stats: Statistics) -> dict[str, Array]:
-        return stats.least_squares_metrics() | stats.likelihood_metrics(stats.gaussian_likelihood)
-
-    def share_explained(self, stats: Statistics) -> Array:
-        return stats.r_squared
+        return stats.least_squares_metrics()
 
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         # The uncertainty of the effects themselves is known only for one, with classical errors.

@@ -19,7 +19,7 @@ def fit_ols(model: Model, batch: Batch) -> Solution:
     return fit_batch(model, batch, fit_plainly)
 
 
-def _fit_with_effects(model: Model, design: Design, drops: Array) -> Solution:
+def _fit_with_effects(model: Model, design: Design, drops: Array | None) -> Solution:
     xp = design.backend.xp
     absorbed = absorb_effects(model, design)
     factors = factor(absorbed.design)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpu_regress.errors import RegressError
-from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness
+from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Estimator
 from gpu_regress.spec import option, real_number
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Penalized(Estimator):
     methods = frozenset({"diagnostics", "predict", "r_squared"})
     statuses = (*SOLVER_STATUSES, "baseline_absent", "not_converged")
     extras = ("total_norm",)
-    goodness = Goodness("R-squared", "r_squared")
+    goodness = R_SQUARED
     cost = Cost(passes=1, streams=True)
     is_linear = True
     shifts_only_intercept = True  # the other terms are penalized
@@ -65,9 +65,6 @@ class Penalized(Estimator):
         undefined = ("adj_r_squared", "sigma", "f_statistic", "f_p_value", "log_likelihood")
         missing = stats.solution.sigma
         return {"r_squared": stats.r_squared} | dict.fromkeys((*undefined, "aic", "bic"), missing)
-
-    def share_explained(self, stats: Statistics) -> Array:
-        return stats.r_squared
 
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         return rows.linear_predictions(level, with_errors=False)

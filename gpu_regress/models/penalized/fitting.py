@@ -25,7 +25,7 @@ def fit_penalized(options: Penalized, model: Model, batch: Batch) -> Solution:
     return fit_batch(model, batch, partial(_fit, options))
 
 
-def _fit(options: Penalized, model: Model, design: Design, drops: Array) -> Solution:
+def _fit(options: Penalized, model: Model, design: Design, drops: Array | None) -> Solution:
     backend, terms, constant = design.backend, design.n_terms, design.constant
     xp, factors = backend.xp, factor(design)
     originals = Originals(xp.arange(len(factors)), factors.copy())
@@ -62,7 +62,7 @@ def _fit(options: Penalized, model: Model, design: Design, drops: Array) -> Solu
         dropped = xp.isinf(drops[:, :terms])
         xp.copyto(solved.estimate, np.nan, where=dropped)
         in_doubt |= dropped.any(axis=1)
-    if absent is not None:  # nor can a row of such a level be predicted
+    if absent is not None:  # a zero diagonal stops rows of such a level from being predicted
         factors[:, [entry_at(j, j) for j in range(terms)]] = ~absent[:, :terms]
     solved.flags[:] |= (in_doubt & (solved.flags & FAILED == 0)) * RANK_DEFICIENT
     solved.std_error[:], solved.sigma[:] = np.nan, np.nan
@@ -70,7 +70,7 @@ def _fit(options: Penalized, model: Model, design: Design, drops: Array) -> Solu
     return Solution(factors, *solved, n_rows, originals=originals).adding(total_norm=total_norm)
 
 
-def _absent_levels(model: Model, factors: Array, design: Design) -> Array:
+def _absent_levels(model: Model, factors: Array, design: Design) -> Array | None:
     """For each fit and column, whether it belongs to a level that none of the rows has."""
     levels = [j for j, column in enumerate(model.columns) if column.indicators]
     if not levels:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpu_regress.errors import RegressError
-from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Goodness, WindowEstimator
+from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, WindowEstimator
 from gpu_regress.models.standard_errors import InTime
 from gpu_regress.spec import length_of_time, option, whole_number
 
@@ -30,7 +30,7 @@ class Rolling(InTime, WindowEstimator):
     methods = frozenset({"adjust", "diagnostics", "r_squared"})
     statuses = (*SOLVER_STATUSES, "baseline_absent")
     extras = ("residual_norm", "explained_norm", "fitted", "residual", "forecast")
-    goodness = Goodness("R-squared", "r_squared")
+    goodness = R_SQUARED
     cost = Cost(passes=20)
     is_linear = True
 
@@ -71,7 +71,4 @@ class Rolling(InTime, WindowEstimator):
         fit_windows(self, model, batch, place, results)
 
     def metrics(self, stats: Statistics) -> dict[str, Array]:
-        return stats.least_squares_metrics() | stats.likelihood_metrics(stats.gaussian_likelihood)
-
-    def share_explained(self, stats: Statistics) -> Array:
-        return stats.r_squared
+        return stats.least_squares_metrics()

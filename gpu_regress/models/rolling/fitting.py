@@ -63,13 +63,13 @@ def _roll(options: Rolling, model: Model, design: Design, fits: Array, results: 
         Solved(*(getattr(results, name) for name in Solved._fields)),
         Rolled(results.factors, results.n_rows, *(results.extras[n] for n in Rolling.extras)),
     )
-    if drops is not None:
+    if drops is not None and first_level is not None:
         results.extras["forecast"][fits[_below_baseline(model, batch, windows, first_level)]] = (
             np.nan
         )
 
 
-def _first_levels(model: Model, design: Design, windows: Windows) -> Array:
+def _first_levels(model: Model, design: Design, windows: Windows) -> Array | None:
     """The lowest code of each contrasted category among each window's usable rows."""
     if not model.contrasted:
         return None

@@ -51,7 +51,7 @@ class Windows:
         series, window = xp.flatnonzero(opens), xp.arange(len(edges) - 1)
         owner = xp.cumsum(opens[:-1]) - 1
         first = opening = series[owner]
-        run_length: Array = min(options.window or longest_run, longest_run)
+        run_length: Array | int = min(options.window or longest_run, longest_run)
         if options.window is not None:
             first = xp.maximum(window - (options.window - 1), opening)
         if options.span is not None:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.sources import Source
+from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.inference.distributions import check_level
 from gpu_regress.report.group import Group
 from gpu_regress.report.key_lookup import find_fits, find_response, find_term
@@ -50,7 +50,7 @@ class PlotRequest:
     level: float = 0.95
     jitter: bool = False
     means: bool = False
-    data: Source | None = None
+    data: FittedRows | None = None
 
 
 def _default_kind(results: Results, request: PlotRequest, has_rows: bool) -> str:
@@ -103,7 +103,7 @@ def _one_fit(results: Results, request: PlotRequest, response: int | None, kind:
 
 
 def _prepare(
-    results: Results, request: PlotRequest, kind: str, source: Source | None
+    results: Results, request: PlotRequest, kind: str, source: FittedRows | None
 ) -> Callable[[Canvas], None]:
     response = None if request.response is None else find_response(results, request.response)
     term, level = find_term(results, request.term), check_level(request.level)
@@ -147,7 +147,7 @@ def _of_group(
     return partial(draw, group=group)
 
 
-def plot(results: Results, request: PlotRequest, source: Source | None, ax: Any) -> Figure:
+def plot(results: Results, request: PlotRequest, source: FittedRows | None, ax: Any) -> Figure:
     source = request.data or source
     kind = _checked_kind(results, request, source is not None)
     if not isinstance(ax, Axes | None):
