@@ -15,15 +15,14 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import psutil
 
-import gpu_regress as gr
 from benchmarks.suites.gpu_models import FEATURES, feature_columns
 from cpu_fallback.compiler import compiled
 from gpu_regress.backends import host
-from gpu_regress.backends.cuda import cards
-from tests.cuda.catalogue import KERNELS
+from gpu_regress.backends.cuda import cards, self_check
+from gpu_regress.backends.cuda.backend import CudaBackend
+from tests.cuda.catalogue import KERNELS, cases, sized
 
 ROOT = Path(__file__).parent.parent
 # What each step may take, besides what those before it left over.
@@ -40,25 +39,15 @@ SECONDS = {
 
 
 def small_cases() -> None:
-    """A little of every kernel, for the sanitizers to watch."""
-    xp = cards.cupy()
+    """Every kernel on its own example, narrow and wide, and each model, for the sanitizers."""
+    card = CudaBackend()
+    for case in cases(3, 14):
+        sizes, variant = sized(*case)
+        assert not self_check.mismatches(variant, sizes, card), case
     formula, columns = feature_columns(3, 100, 3)
-    on_card = {name: xp.asarray(values) for name, values in columns.items()}
+    on_card = {name: card.to_device(values) for name, values in columns.items()}
     for model, options in FEATURES.values():
         model(formula, on_card, by="g", **options).diagnostics()
-    gr.ols(formula, on_card, by="g").coefficients()
-    gr.ols(f"{formula} + C(unit)", columns, backend="gpu").predict()
-    random = np.random.default_rng(0)
-    for n_rows, n_terms in ((2100, 14), (130, 120)):
-        x = random.normal(size=(n_rows, n_terms))
-        gr.lstsq(x, x[:, :3] + 1e-6 * random.normal(size=(n_rows, 3)), backend="gpu")
-    row = np.arange(1200)
-    long = {"x": np.sin(row), "y": np.cos(row * row), "age": row % 7, "year": row // 7 % 6}
-    long["cohort"] = long["year"] - long["age"]
-    effects = {"absorb": ["age", "year", "cohort"], "cluster": "age"}
-    gr.ols("y ~ x", long, backend="gpu", **effects).test("x = 0")
-    _ = gr.ols("y ~ x", long, backend="gpu").vcov
-    _ = gr.ols(formula, on_card, by="g").vcov
 
 
 def _compile(name: str) -> None:

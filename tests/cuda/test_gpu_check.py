@@ -32,10 +32,9 @@ def test_the_whole_check_runs(stand_in, monkeypatch, tmp_path):
     assert all(name in cases for name in (*FEATURES, "bandwidth", "pinned rate", "auto"))
 
 
-def test_the_sanitizers_see_every_kernel_that_a_card_runs(stand_in):
+def test_the_sanitizers_see_every_kernel(stand_in):
     gpu_check.small_cases()
-    unused = set(KERNELS) - {launch.kernel for launch in stand_in.launches}
-    assert unused == {"count_codes", "scatter_rows"}  # CuPy's own sort does their work
+    assert {launch.kernel for launch in stand_in.launches} == set(KERNELS)
 
 
 def test_a_step_that_overruns_is_stopped():

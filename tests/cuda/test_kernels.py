@@ -9,7 +9,7 @@ from gpu_regress.models.glm.families import FAMILIES
 from tests.cuda.catalogue import cases, sized
 
 
-@pytest.mark.parametrize(("name", "terms", "weights"), cases(1, 4, 9, 30, 150))
+@pytest.mark.parametrize(("name", "terms", "weights"), cases(1, 3, 9, 30, 150))
 def test_kernel_matches_the_cpu(card, name, terms, weights):
     sizes, variant = sized(name, terms, weights)
     for card.backwards in (False, True):
