@@ -1,7 +1,7 @@
 """Learning each group's state of a formula's transforms, and the rounding that they hide.
 
-Taking away a large mean leaves values that look precise, but that were rounded at their old size.
-The rank rule must know that, or it would fit the rounding.
+Taking away a large mean, or a column of the same size, leaves values that look precise, but that
+were rounded at their old size. The rank rule must know that, or it would fit the rounding.
 """
 
 from functools import reduce
@@ -22,21 +22,22 @@ from gpu_regress.models.factoring import factor
 from gpu_regress.models.model import FREQUENCY, WEIGHTS, Model
 
 _IN_STEPS = (*TESTS.values(), "floor_divide", "remainder")  # whose results carry no small error
+_LAST_DIGIT = float(np.finfo(float).eps)
 
 
 class Centring(NamedTuple):
-    """Both have a row for each group, and a column for each of `Model.group_nodes`."""
+    """The arrays have a row for each group."""
 
-    moments: Array | None = None  # the transform's state
-    rounding: Array | None = None  # of the argument, relative; 0 if the rank rule allows for it
+    moments: Array | None  # the state of each of `Model.group_nodes`
+    rounding: dict[Node, Array]  # of a node's arguments, relative; 0 if the rank rule allows for it
 
 
 def find_centring(model: Model, batch: Batch) -> Centring:
     """Inner transforms come first, since an outer one learns from their results."""
     if not model.group_nodes:
-        return Centring()
-    xp, shape = batch.backend.xp, (batch.n_groups, len(model.group_nodes))
-    moments, rounding = xp.zeros((*shape, STATE_SIZE)), xp.empty(shape)
+        return Centring(None, _rounding_in_sums(model, batch, None))
+    xp, rounding = batch.backend.xp, {}
+    moments = xp.zeros((batch.n_groups, len(model.group_nodes), STATE_SIZE))
     for at, node in enumerate(model.group_nodes):
 
         def build(piece: Piece, node: Node = node) -> Columns:
@@ -54,8 +55,29 @@ def find_centring(model: Model, batch: Batch) -> Centring:
         for place, values in enumerate(node.transform.learn(Sample(mean, deviation, hidden))):
             moments[:, at, place] = values
         matters = (hidden > SPREAD_ROUNDING * deviation) | (relative > SPREAD_ROUNDING)
-        rounding[:, at] = relative * matters
-    return Centring(moments, rounding)
+        rounding[node] = relative * matters
+    return Centring(moments, rounding | _rounding_in_sums(model, batch, moments))
+
+
+def _rounding_in_sums(model: Model, batch: Batch, moments: Array | None) -> dict[Node, Array]:
+    """For the sums and differences in the terms, whose ranges show whether much has cancelled."""
+    found, factors = {}, model.coding.formula.factors
+    inside = (node for each in factors if not each.category for node in each.node.walk())
+    for node in dict.fromkeys(node for node in inside if node.operation in ("add", "subtract")):
+        if not node.columns:
+            continue
+
+        def build(piece: Piece, node: Node = node) -> Columns:
+            evaluator = model.evaluator(piece, moments)
+            operand = Column(evaluator.values(next(a for a in node.arguments if a.columns)))
+            weights, frequency = (piece.variables.get(name) for name in (WEIGHTS, FREQUENCY))
+            return Columns([operand], evaluator.values(node), weights, frequency)
+
+        least, most, _ = Design(batch, build, n_terms=1).summarize()
+        operand, result = batch.backend.xp.maximum(-least, most).T
+        relative = max(model.short_floats.get(name, _LAST_DIGIT) for name in node.columns)
+        found[node] = relative * (relative * operand > SPREAD_ROUNDING * result)
+    return found
 
 
 def _relative_rounding(model: Model, node: Node) -> float:
@@ -67,7 +89,7 @@ def _relative_rounding(model: Model, node: Node) -> float:
 def _row_errors(node: Node, evaluator: Evaluator, own: dict[Node, Array], xp: Any) -> Array | None:
     """How far hidden rounding may have moved each row's value; `None` for not at all."""
     errors = [_row_errors(argument, evaluator, own, xp) for argument in node.arguments]
-    if node.operation in _IN_STEPS or not (node.transform or any(e is not None for e in errors)):
+    if node.operation in _IN_STEPS or not (node in own or any(e is not None for e in errors)):
         return None
     values = [evaluator.values(each).astype(np.float64, copy=False) for each in node.arguments]
     if node.transform:
@@ -75,6 +97,9 @@ def _row_errors(node: Node, evaluator: Evaluator, own: dict[Node, Array], xp: An
         return node.transform.carry(error, evaluator.state(node))
     operation, total = getattr(xp, node.operation), xp.zeros(())
     for at, error in enumerate(errors):
+        if node in own and node.arguments[at].columns:
+            stored = own[node] * xp.abs(values[at])  # but a whole number is taken to be exact
+            total = total + xp.where((values[at] % 1 == 0) & (stored < 1), 0.0, stored)
         if error is not None:
             moved = operation(*values[:at], values[at] + error, *values[at + 1 :])
             total = total + xp.abs(moved - operation(*values))
@@ -91,19 +116,19 @@ def add_hidden_rounding(
 ) -> Array | None:
     """`noise` for `solve`, plus the norms of the columns' hidden rounding."""
     moments, rounding = centring
-    if rounding is None or not bool(rounding.any()):
+    if not any(bool(each.any()) for each in rounding.values()):
         return noise
     xp, terms, k = design.backend.xp, design.n_terms, design.n_responses
     products = [c.numeric for c in model.columns] + [(r,) for r in model.coding.formula.responses]
     centred = {
         j: _product(factors)
         for j, factors in enumerate(products)
-        if any(each.node.uses_other_rows for each in factors)
+        if any(node in rounding for each in factors for node in each.node.walk())
     }
 
     def errors(piece: Piece, columns: Columns) -> Columns:
         evaluator, found = model.evaluator(piece, moments), []
-        own = {n: rounding[:, at][piece.group] for at, n in enumerate(model.group_nodes)}
+        own = {node: each[piece.group] for node, each in rounding.items()}
         for j, node in centred.items():
             error = _row_errors(node, evaluator, own, xp)
             error = xp.zeros(piece.stop - piece.start) if error is None else error

@@ -104,6 +104,25 @@ def test_centring_hides_no_collinearity(backend, events, terms, model, options):
     assert set(model(f"y ~ {terms}", apart, by="g", backend=backend, **options).status) == {"ok"}
 
 
+@pytest.mark.parametrize(
+    "terms", ["I(end - start) + dur", "dur + I(-start + end)", "log(dur) + log(end - start)"]
+)
+def test_nor_does_a_difference(backend, events, terms):
+    fit = gr.ols(f"y ~ {terms}", events, by="g", backend=backend)
+    assert set(fit.status) == {"rank_deficient"}
+    alone = "log(dur)" if "log" in terms else "dur"
+    close(fit.estimate[:, :2], gr.ols(f"y ~ {alone}", events, by="g").estimate, rtol=1e-5)
+    apart = events.assign(end=events.end + np.resize([0, 0, 1e-4, -1e-4, 3e-4], 90))
+    assert set(gr.ols(f"y ~ {terms}", apart, by="g", backend=backend).status) == {"ok"}
+
+
+def test_a_difference_of_whole_numbers_is_exact(backend):
+    start, ticks = 1_700_000_000_000_000 + np.arange(40) * 977, np.arange(40) % 2
+    data = {"start": start, "end": start + ticks, "y": 3 * ticks + np.sin(start % 100)}
+    expected = gr.ols("y ~ ticks", data | {"ticks": ticks}).estimate
+    close(gr.ols("y ~ I(end - start)", data, backend=backend).estimate, expected)
+
+
 def test_nor_in_a_group_that_is_read_in_pieces(backend, events):
     data, formula = pd.concat([events] * 80), "y ~ center(start) + center(end) + dur"
     assert gr.ols(formula, data, memory="100kB", backend=backend).status[0] == "rank_deficient"
