@@ -162,8 +162,12 @@ def finish(design: Design, factors: Array, solved: Solved, room: Array) -> Origi
     """Refine the fits that need it, and list the true factors that `solve` put in `room`."""
     if bool((solved.flags & NEEDS_REFINEMENT).any()):
         _refine(design, factors, solved)
-    fits = design.backend.xp.flatnonzero(solved.flags & REDUCED)
-    return Originals(fits, room if len(fits) == len(room) else room[fits]) if len(fits) else None
+    xp, reduced = design.backend.xp, solved.flags & REDUCED != 0
+    fits = xp.flatnonzero(reduced)
+    if 2 * len(fits) <= len(room):
+        return Originals(fits, room[fits]) if len(fits) else None
+    room[~reduced] = factors[~reduced]  # it is less work to list them all
+    return Originals(xp.arange(len(room)), room)
 
 
 def _refine(design: Design, factors: Array, solved: Solved) -> None:

@@ -37,7 +37,7 @@ class Effects(Listing):
 
 @dataclass(frozen=True)
 class Originals(Listing):
-    """The true factors of the fits whose solved form differs from it. Usually there are none."""
+    """True factors, for at least those fits whose solved form differs. Usually none does."""
 
     factors: Array
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
-from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Estimator, Method
+from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Estimator
 from gpu_regress.models.standard_errors import StandardErrors
 from gpu_regress.spec import Use, option
 
@@ -24,7 +24,19 @@ class Ols(StandardErrors, Estimator):
 
     name = "ols"
     title = "Least squares"
-    methods = frozenset(get_args(Method))
+    methods = frozenset(
+        {
+            "adjust",
+            "anova",
+            "diagnostics",
+            "fama_macbeth",
+            "optimum",
+            "predict",
+            "r_squared",
+            "test",
+            "vcov",
+        }
+    )
     statuses = (*SOLVER_STATUSES, "baseline_absent", "not_converged")
     extras = ("total_norm",)  # of the response before any effects are absorbed
     goodness = R_SQUARED
