@@ -3,13 +3,13 @@
 import math
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from datetime import timedelta
 from decimal import Decimal
 from enum import Enum, auto
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -151,7 +151,8 @@ class Options:
     """Options that check themselves. One whose default is `()` takes several columns."""
 
     @classmethod
-    def declared(cls) -> dict[str, Field[Any]]:
+    @cache
+    def declared(cls) -> Mapping[str, Field[Any]]:
         return {each.name: each for each in fields(cls) if each.metadata}
 
     def __post_init__(self) -> None:
@@ -171,8 +172,8 @@ class Options:
         return {name: getattr(self, name) for name in self.declared()}
 
     def columns(self, use: Use) -> tuple[str, ...]:
-        named = (name for name, each in self.declared().items() if each.metadata["use"] is use)
-        return tuple(c for name in named for c in column_names(name, getattr(self, name)))
+        named = [name for name, each in self.declared().items() if each.metadata["use"] is use]
+        return sum((column_names(name, getattr(self, name)) for name in named), ())
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Runs a function on partitions of whole groups: in memory, spilled to disk, or on Dask."""
+"""Running a model on whole groups: in memory, spilled to disk, or on Dask."""

@@ -19,7 +19,7 @@ _ROLES |= dict.fromkeys((Use.WEIGHTS, Use.FREQUENCY, Use.OFFSET), Role.AMOUNT)
 
 
 def named_columns(spec: Spec) -> list[str]:
-    """The columns that a model names outright, before a file says what its dot stands for."""
+    """The columns that a model names. Those that a formula's `.` stands for are left out."""
     used = [*spec.option_columns, *formula_of(spec, [_ANY_COLUMN]).columns]
     return [name for name in dict.fromkeys(used) if name != _ANY_COLUMN]
 

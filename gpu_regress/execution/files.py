@@ -40,7 +40,7 @@ _ROWS_WORTH_A_THREAD = 10**5
 
 
 def _load_kernels(host: Backend) -> None:
-    """A process's first kernel is slow to load, and can do so while Arrow reads."""
+    """Load a process's first kernel, which is slow, while Arrow reads."""
     count_rows(encode("", np.arange(2), host), host)
 
 
@@ -70,7 +70,7 @@ class FileSource:
         dataset = self._shared = Dataset(self.listing, self.files, every)
         uses, budgets = [], []
         for spec in specs:
-            with suppress(RegressError):  # that model will fail in its turn
+            with suppress(RegressError):  # that model's own job will report the error
                 _, formula, roles = self._prepare(spec)
                 uses.append(roles)
                 budgets.append(

@@ -50,7 +50,7 @@ class LongGroup(NamedTuple):
 
     n_rows: int
     bytes_per_row: int  # to read them
-    frame: Callable[[int, int], Frame]  # from a start to a stop
+    frame: Callable[[int, int], Frame]  # reads the rows from a start to a stop
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def slices(fitted: Fitted, n_fits: int) -> Iterator[Fitted]:
 
 
 def merge_labels(name: str, found: Sequence[pa.Array], backend: Backend) -> pa.Array:
-    """The distinct labels of several partitions, in the order that one would give them."""
+    """The distinct labels of several partitions, ordered as if they were one partition."""
     found = [labels for labels in found if len(labels)] or found[:1]
     if len({labels.type for labels in found}) > 1:  # C(x / 2) is whole in some partitions only
         found = [labels.cast(pa.float64()) for labels in found]
@@ -89,7 +89,7 @@ def _with_effect_levels(part: Fitted, levels: Sequence[pa.Array]) -> Fitted:
 
 
 def as_rows(windows: Fitted) -> pa.Table:
-    """A rolling fit with a row for each input row, which can be moved about like one."""
+    """A fit of windows as a table with a row for each input row, for spilling and shuffling."""
     n_rows = len(windows.solution) // windows.model.n_responses
     columns = {f"key {at}": key for at, key in enumerate(windows.keys.columns)}
     for name, array in windows.solution.arrays().items():

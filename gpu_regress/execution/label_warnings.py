@@ -23,7 +23,7 @@ _MOST_NAMED = 5
 
 
 def distinct_keys(fitted: Fitted) -> dict[str, pa.Array]:
-    """Of each key that is text."""
+    """The distinct values of each key that is text."""
     keys = {name: fitted.keys[name] for name in fitted.model.spec.by}
     return {n: pc.unique(plain(key)) for n, key in keys.items() if is_text(plain(key[:0]).type)}
 

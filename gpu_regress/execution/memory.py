@@ -53,7 +53,7 @@ def check_results_fit(n_bytes: int, n_fits: int, n_terms: int) -> None:
 
 @contextmanager
 def naming_lack_of_memory() -> Iterator[None]:
-    """For what no estimate foresaw. NumPy's and Arrow's messages have the size that failed."""
+    """Report a `MemoryError` that no estimate foresaw. Its message has the size that failed."""
     try:
         yield
     except MemoryError as error:

@@ -27,7 +27,7 @@ class Labels:
     """The labels of all the rows seen so far."""
 
     levels: dict[Factor, pa.Array] = field(default_factory=dict)
-    # Of dictionary columns, which travel decoded: all their values in order, as an empty array.
+    # Dictionary columns travel decoded. Each keeps its dictionary here, in an array of no rows.
     dictionaries: dict[str, pa.DictionaryArray] = field(default_factory=dict)
 
     @classmethod
@@ -123,7 +123,7 @@ def split(table: pa.Table, targets: np.ndarray) -> Iterator[tuple[int, pa.Table]
 
 
 def pack(sizes: np.ndarray, aim: int, alone: np.ndarray) -> np.ndarray:
-    """A partition for each item: about `aim` rows in each, but first one for each `alone`."""
+    """Each item's partition. Those `alone` get the first ones; others share about `aim` rows."""
     shared = np.where(alone, 0, sizes)
     partition = (np.cumsum(shared) - shared) // aim + alone.sum()
     partition[alone] = np.arange(alone.sum())

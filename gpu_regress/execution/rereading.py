@@ -144,7 +144,7 @@ def _measures(
 
 
 def _details(before: Solution, now: Solution) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
-    """More measures, which hold only for rows in their first order."""
+    """More measures, which agree only if the rows are in the order that was fitted."""
     yield before.std_error, now.std_error, _TOLERANCE * before.std_error
     if before.effects:
         (old, scale), (new, _) = (_sums_of_effects(each, by_level=True) for each in (before, now))

@@ -30,7 +30,7 @@ def _estimator(model: Model) -> WindowEstimator:
 
 
 def row_keys(model: Model, frame: Frame) -> pa.Table:
-    """Copies, which later changes to the input cannot reach."""
+    """Each row's keys, copied so that later changes to the input cannot reach them."""
     names = model.spec.key_columns
     return pa.table({name: pa.concat_arrays(to_arrow(frame[name]).chunks) for name in names})
 

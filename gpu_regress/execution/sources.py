@@ -29,7 +29,7 @@ class FileFrame(Frame):
 
 @dataclass(frozen=True)
 class WindowFlavor(Flavor):
-    """Of a rolling fit, some of whose tables have a row for each of a pandas input's."""
+    """Keeps a pandas input's index, for a rolling fit's tables with a row for each input row."""
 
     index: Any = None
 
@@ -39,7 +39,7 @@ class DistributedWindows(Protocol):
 
     @property
     def like(self) -> Fitted:
-        """One row of it."""
+        """The fit of one row, which shows the model and the types."""
 
     def gather(self) -> Fitted: ...
 

@@ -52,7 +52,7 @@ def spilled(routed: Iterable[tuple[pa.Table, np.ndarray]], path: Path) -> Iterat
                     _write(writer, batch, path)
                     partitions[target].batches.append(next(numbers))
                     partitions[target].starts.append(len(partitions[target]) + len(batch))
-            table = rows = batch = None  # before the next ones are made
+            table = rows = batch = None  # free them before the next ones are read
         assert writer is not None
         writer.close()
     with pa.OSFile(str(path)) as file:

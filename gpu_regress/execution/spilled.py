@@ -136,7 +136,7 @@ def _fit_large(plan: Plan, partition: Partition, folder: Path) -> Iterator[Part]
 
 
 def _fit_partition(plan: Plan, partition: Partition) -> Part:
-    """One that is still too large to hold is a single group."""
+    """A partition that is still too large to hold is a single group."""
     n_rows, budget = len(partition), plan.budget
     if n_rows <= max(budget.most_rows, 2 * budget.partition_rows):
         return plan.fit(partition.rows(0, n_rows))

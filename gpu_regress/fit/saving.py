@@ -38,7 +38,7 @@ def _file_of(listing: str) -> str:
 
 
 def model_files(absorbs: bool) -> list[str]:
-    """Those that may be written."""
+    """The names of the files that saving may write."""
     listings = (name for name in LISTINGS if absorbs or name != "effects")
     return [DESCRIPTION, _FITS, _LABELS, *map(_file_of, listings)]
 

@@ -113,7 +113,7 @@ def read_variables(
         variables[category.variable] = levels.recode(category)
     for at, name in enumerate(spec.absorb):
         levels = effects[at] if effects else SeenLevels.of(name, frame[name], backend)
-        known = model.effect_levels[at]  # which are these very labels, if `effects` are given
+        known = model.effect_levels[at]  # given `effects`, these are their labels
         codes = np.arange(len(known)) if effects else positions(name, levels.labels, known)
         variables[effect_variable(at)] = levels.look_up(
             np.where(codes < 0, UNSEEN_LEVEL, codes), np.float64

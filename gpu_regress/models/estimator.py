@@ -36,7 +36,7 @@ Method = Literal[
     "test",
     "vcov",
 ]
-# Those that solving a factor can give.
+# The statuses that solving a factor can give.
 SOLVER_STATUSES = ("ok", "non_finite", "too_few_rows", "saturated", "rank_deficient", "exact_fit")
 
 
@@ -138,7 +138,7 @@ class Estimator(Options, ABC):
 
 
 class WindowEstimator(Estimator):
-    """One with a fit for each row. Results are many, so each batch writes its own in place."""
+    """A model with a fit for each row. Results are many, so batches write them in place."""
 
     per_window = True
     window: int | None  # how many rows a window has

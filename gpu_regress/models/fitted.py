@@ -30,7 +30,7 @@ class Fitted:
             del vars(self)["keys"]
 
     def __getattr__(self, name: Literal["keys"]) -> pa.Table:  # type: ignore[misc]
-        """A stack's keys are made on first use: a card fits groups faster than they are counted."""
+        """Make a stack's keys on first use: numbering its groups takes longer than a card's fit."""
         if name != "keys":
             raise AttributeError(name)
         n_groups = len(self.solution) // self.model.n_responses

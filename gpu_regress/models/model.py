@@ -36,7 +36,7 @@ class Model:
     effect_levels: Sequence[pa.Array] = ()
     responses_are_numbered: bool = False  # the unnamed columns of one matrix
     short_floats: Mapping[str, float] = field(default_factory=dict)  # such columns' rounding
-    first_rules: bool = False  # saved by 0.1.0, whose rules gave some rows another fit than today's
+    first_rules: bool = False  # fitted by 0.1.0: refitting its rows could give other numbers
 
     @cached_property
     def columns(self) -> Sequence[DesignColumn]:

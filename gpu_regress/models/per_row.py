@@ -100,12 +100,11 @@ class BatchRows:
             intervals[2][:] = intervals[3][:] = np.nan  # a new row's variance is not known
         return dict(zip(PREDICTIONS, (fitted, se_fit, *intervals, status), strict=True))
 
-    def project_fitted_rows(self, design: Design, blank_failed: bool = True) -> Array:
+    def project_fitted_rows(self, design: Design) -> Array:
         """With the offset, and with nothing for the rows of a fit that failed."""
         projection = self.project(design)
-        if blank_failed:
-            failed = self.spread(self.solution.flags & FAILED != 0)
-            design.backend.xp.copyto(projection, np.nan, where=failed)
+        failed = self.spread(self.solution.flags & FAILED != 0)
+        design.backend.xp.copyto(projection, np.nan, where=failed)
         self._add_offset(projection[0])
         return projection
 
@@ -115,10 +114,11 @@ class BatchRows:
         missing = self.batch.backend.xp.full((4, *projection.shape[1:]), np.nan)
         return dict(zip(DIAGNOSTICS, [*projection[:2], *missing], strict=True))
 
-    def linear_influence(self, blank_failed: bool = False) -> dict[str, Array]:
+    def linear_influence(self) -> dict[str, Array]:
         """The diagnostics of least squares. Its kernel itself blanks the fits that failed."""
         fits, design = self.solution, self.design(with_response=True)
-        projection = self.project_fitted_rows(design, blank_failed)
+        projection = self.project(design)
+        self._add_offset(projection[0])
         counts, weights = (fits.sigma, fits.rank, fits.n_obs), design.columns.weights
         influence = _for_each_row(measure_influence, design, weights, counts, projection, 3)
         return dict(zip(DIAGNOSTICS, [*projection, *influence], strict=True))

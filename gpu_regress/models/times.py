@@ -48,7 +48,7 @@ def refuse_unordered(name: str | None, unordered: Collection[str]) -> None:
 
 
 def _as_periods(labels: pa.Array) -> _Periods | None:
-    """Of text that is all one kind of Period."""
+    """The Periods that some text spells, if it is all of one kind."""
     for pattern, step in _PERIODS.items():
         if pc.all(pc.match_substring_regex(labels, pattern)).as_py():
             starts = pc.replace_substring_regex(labels, "/.*", "")
@@ -116,7 +116,7 @@ def _reach_in_numbers(times: pa.Array, length: float | Fraction) -> np.ndarray:
 
 
 def _reach_in_time(name: str, times: pa.Array, span: float | Duration) -> np.ndarray:
-    """A number counts days."""
+    """`_reach` for dates and times. A span that is a bare number counts days."""
     if isinstance(span, Duration) and span.months:
         if not (pa.types.is_date(times.type) or pa.types.is_timestamp(times.type)):
             raise RegressError(

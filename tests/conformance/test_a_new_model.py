@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import gpu_regress as gr
 from gpu_regress.cli.commands import app
 from gpu_regress.cli.job import Job
-from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness
+from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Estimator
 from gpu_regress.models.ols.fitting import fit_ols
 from gpu_regress.models.registry import MODELS
 from gpu_regress.spec import option
@@ -24,16 +24,13 @@ class Bare(Estimator):
     marks: float = option("X", "Out of how many to score.", 10.0, chooses=True)
 
     name, title, statuses, is_linear = "bare", "A bare fit", SOLVER_STATUSES, True
-    cost, goodness = Cost(passes=1), Goodness("share", "r_squared")
+    cost, goodness = Cost(passes=1), R_SQUARED
 
     def fit(self, model, batch):
         return fit_ols(model, batch)
 
     def metrics(self, stats):
         return {"score": self.marks * stats.r_squared}
-
-    def share_explained(self, stats):
-        return stats.r_squared
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ _BUCKETS = 4096
 
 
 class _Census(NamedTuple):
-    """Of one piece of the input."""
+    """What one piece of the input holds."""
 
     schema: pa.Schema
     labels: Labels

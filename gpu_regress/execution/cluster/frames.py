@@ -35,7 +35,7 @@ class DaskSource:
         return self.data[[column for column in self.data.columns if str(column) in wanted]]
 
     def _flavor(self, keys: Sequence[str]) -> Flavor:
-        """Categories that each partition has found for itself are not yet known."""
+        """Leave out the types of categories that Dask does not know until it computes them."""
         flavor = as_frame(self.data._meta).flavor(keys)
         known = {
             name: kind

@@ -32,7 +32,7 @@ def predict(family: Family, rows: BatchRows, level: float) -> dict[str, Array]:
 def diagnose(family: Family, rows: BatchRows) -> dict[str, Array]:
     """R's `hatvalues`, `rstandard`, `rstudent` and `cooks.distance`. The residual is y - fitted."""
     if family.is_linear:
-        return rows.linear_influence(blank_failed=True)
+        return rows.linear_influence()
     xp, fits, design = rows.batch.backend.xp, rows.solution, rows.design(with_response=True)
     per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.extras["deviance"])
     sigma, rank, df, total = map(rows.spread, per_fit)

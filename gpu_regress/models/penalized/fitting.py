@@ -44,7 +44,7 @@ def _fit(options: Penalized, model: Model, design: Design, drops: Array | None) 
     )
     total_norm = goodness.total_norm(factors, terms, constant, model.has_intercept, backend)
     penalty, l1_ratio = options.penalty or 0.0, options.l1_ratio
-    # Only without a penalty do collinear terms leave the solution in doubt.
+    # Collinear terms are reported only when there is no penalty to choose among them.
     in_doubt = (solved.flags & RANK_DEFICIENT != 0) & (penalty == 0)
     if penalty == 0 and not options.positive:
         drops = xp.zeros((len(factors), terms + 1))

@@ -85,7 +85,7 @@ def _first_levels(model: Model, design: Design, windows: Windows) -> Array | Non
 
 
 def _below_baseline(model: Model, batch: Batch, windows: Windows, first_level: Array) -> Array:
-    """The rows whose level the window before lacks, and would take for its stand-in baseline."""
+    """The rows with a level below the previous window's baseline, which it cannot forecast."""
     xp = batch.backend.xp
     before = first_level[xp.maximum(group_of_rows(windows.edges, batch.backend) - 1, 0)]
     codes = xp.stack([batch.whole.variables[each.variable] for each in model.contrasted], axis=1)

@@ -15,12 +15,12 @@ from gpu_regress.models.factoring import factor, factor_width, merge_into
 from gpu_regress.models.model import ORDER, REACH
 from gpu_regress.models.rolling import Rolling
 
-_LONGEST_RUN = 128  # windows: long enough that finding the middles costs little
+_LONGEST_RUN = 128  # windows: so many that finding the middles costs little
 _RUN_ENTRIES = 2**21  # a run holds a factor for each of its windows
 
 
 def longest_run(n_terms: int) -> int:
-    """A power of two."""
+    """The most windows that a run may have: a power of two."""
     return min(_LONGEST_RUN, 1 << max((_RUN_ENTRIES // factor_width(n_terms)).bit_length() - 1, 0))
 
 
