@@ -17,6 +17,7 @@ from gpu_regress.execution.sources import DistributedWindows, MemorySource, Sour
 from gpu_regress.fit.presenting import Presenting, tabulate
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.tables import Tables
+from gpu_regress.inference.adjust import Adjustment
 from gpu_regress.inference.fama_macbeth import period_key
 from gpu_regress.models.estimator import Method
 from gpu_regress.models.fitted import Fitted
@@ -186,7 +187,7 @@ class Fit(Presenting):
         return flavor.frame(self._tables.make(name, *arguments), index)
 
     def coefficients(
-        self, level: float = 0.95, adjust: str | None = None, *, wide: bool = False
+        self, level: float = 0.95, adjust: Adjustment | None = None, *, wide: bool = False
     ) -> Any:
         """A row for each group and term or, if `wide`, for each group.
 
@@ -212,7 +213,12 @@ class Fit(Presenting):
         return self._frame("anova")
 
     def test(
-        self, hypothesis: Any, adjust: str | None = None, *, value: Any = None, level: float = 0.95
+        self,
+        hypothesis: Any,
+        adjust: Adjustment | None = None,
+        *,
+        value: Any = None,
+        level: float = 0.95,
     ) -> Any:
         """A Wald test in each group, using the fit's `cov`.
 

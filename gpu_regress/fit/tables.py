@@ -12,7 +12,7 @@ from gpu_regress.errors import RegressError
 from gpu_regress.fit.assembly import labels, table, without_views
 from gpu_regress.formula.surface import find_surface
 from gpu_regress.inference import goodness, optimum
-from gpu_regress.inference.adjust import adjust_p_values
+from gpu_regress.inference.adjust import Adjustment, adjust_p_values
 from gpu_regress.inference.constraints import read_constraints
 from gpu_regress.inference.distributions import f_p_values, t_multipliers, t_p_values
 from gpu_regress.inference.fama_macbeth import arrange, average_over_periods, places_in_time
@@ -63,7 +63,7 @@ class Tables:
         reach = std_error * t_multipliers(level, self._host(self.stats.inference_df))[:, None]
         return {"conf_low": estimate - reach, "conf_high": np.add(estimate, reach, out=reach)}
 
-    def coefficients(self, level: float, adjust: str | None) -> pa.Table:
+    def coefficients(self, level: float, adjust: Adjustment | None) -> pa.Table:
         terms = self._model.terms
         estimate, std_error = map(self._host, (self._solution.estimate, self._solution.std_error))
         columns = {
@@ -125,7 +125,9 @@ class Tables:
         }
         return table(self.keys, columns, len(names) + 1)
 
-    def test(self, hypothesis: Any, value: Any, level: float, adjust: str | None) -> pa.Table:
+    def test(
+        self, hypothesis: Any, value: Any, level: float, adjust: Adjustment | None
+    ) -> pa.Table:
         stats, solution = self.stats, self._solution
         matrix, right = read_constraints(hypothesis, self._model.terms, value)
         contrasts, values = map(stats.backend.to_device, (matrix, right.copy()))
