@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from numpy.typing import NDArray
+import numpy as np
 
 from gpu_regress.kernels.language import Kernel
 
-TYPED_ARRAYS = False  # see `mypy --always-true`
-if TYPE_CHECKING and TYPED_ARRAYS:
-    Array: TypeAlias = NDArray[Any]  # or a CuPy array, which has the same interface
-else:
-    Array: TypeAlias = Any
+Array: TypeAlias = np.ndarray  # or a CuPy array, which has the same interface
 DeviceArray: TypeAlias = Any  # for CuPy's own methods; CuPy is optional, and has no type hints
 Result = TypeVar("Result")
 
