@@ -61,15 +61,16 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
     """A context that gives a function to call with each part of a fit."""
     description: dict[str, Any] = {"format": FORMAT, "version": VERSION, "written_by": __version__}
     writers: dict[str, Callable[[pa.Table], None]] = {}
-    listings, n_fits = {}, 0
+    seal: dict[str, str] = {}
+    listings, n_fits, of_estimates = {}, 0, 0
 
     def write(name: str, table: pa.Table) -> None:
         if name not in writers:
-            writers[name] = stack.enter_context(parquet_writer(folder / name, checksums=True))
+            writers[name] = stack.enter_context(parquet_writer(folder / name, seal))
         writers[name](table)
 
     def append(part: Fitted) -> None:
-        nonlocal n_fits
+        nonlocal n_fits, of_estimates
         model, solution = part.model, on_host(part).solution
         if n_fits == 0:
             write(_LABELS, _label_table(part, flavor))
@@ -88,10 +89,14 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
             listings[name] = _shapes(arrays)
             write(_file_of(name), pa.table({n: _column(array) for n, array in arrays.items()}))
         n_fits += len(solution)
+        of_estimates = zlib.crc32(solution.estimate.ravel().data, of_estimates)
 
     with ExitStack() as stack:
         yield append
+        # So that the footers differ from those of another fit of the same shape.
+        seal["fit_id"] = f"{_checksum(description):08x}{of_estimates:08x}"
     description["listings"] = listings
+    description["footers"] = {name: _footer_checksum(folder / name) for name in writers}
     description["checksum"] = _checksum(description)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
 
@@ -122,6 +127,14 @@ def _label_table(fitted: Fitted, flavor: Flavor) -> pa.Table:
         for at, labels in enumerate(levels)
     }
     return pa.table({"key_types": [stream.getvalue().to_pybytes()], **lists})
+
+
+def _footer_checksum(path: Path) -> int:
+    """Parquet checks its pages, but not the footer that says which column each belongs to."""
+    with path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)  # a file ends with its footer's length and b"PAR1"
+        file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
+        return zlib.crc32(file.read())
 
 
 def _checksum(description: dict[str, Any]) -> int:
@@ -162,6 +175,8 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
         description = format_1.upgrade_description(description, folder)
 
     def read(name: str) -> pa.Table:
+        if not is_old and _footer_checksum(folder / name) != description["footers"][name]:
+            raise ValueError(f"{name} has changed since it was saved")
         with pq.ParquetFile(folder / name, page_checksum_verification=True) as file:
             return file.read()
 

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime
 from decimal import Decimal
@@ -51,7 +51,8 @@ def _decoded(table: pa.Table) -> pa.Table:
 
 
 @contextmanager
-def parquet_writer(path: Path, checksums: bool = False) -> Iterator[Append]:
+def parquet_writer(path: Path, seal: Mapping[str, str] | None = None) -> Iterator[Append]:
+    """With a `seal`, each page gets a checksum, and the footer gets what it holds at the end."""
     writer = None
 
     def append(table: pa.Table) -> None:
@@ -66,7 +67,7 @@ def parquet_writer(path: Path, checksums: bool = False) -> Iterator[Append]:
                 use_dictionary=labels,
                 write_statistics=labels,
                 compression=dict.fromkeys(labels, "snappy") or "none",
-                write_page_checksum=checksums,
+                write_page_checksum=seal is not None,
             )
         for part in _slices(table):
             writer.write_table(part)
@@ -75,6 +76,7 @@ def parquet_writer(path: Path, checksums: bool = False) -> Iterator[Append]:
         yield append
     finally:
         if writer is not None:
+            writer.add_key_value_metadata(seal or {})
             writer.close()
 
 
