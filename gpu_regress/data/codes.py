@@ -48,11 +48,12 @@ def encode(name: str, values: Values, backend: Backend) -> Codes:
             )
     if is_on_device(values) or _hardly_repeats(values):
         return _encode_by_sorting(values)
+    column = to_arrow(values)
     try:
-        return _encode_by_hashing(to_arrow(values), backend)
+        return _encode_by_hashing(column, backend)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
         raise RegressError(
-            f"Column {name!r} holds values of type {values.type}, which cannot label rows."
+            f"Column {name!r} holds values of type {column.type}, which cannot label rows."
         ) from None
 
 

@@ -140,7 +140,8 @@ def from_table(table: pa.Table, library: str) -> Frame:
         return _with_meaningful_order(table[name]) if name in ranked else from_arrow(table[name])
 
     def native_type(name: str) -> pa.DataType:
-        return (read(name) if PandasType.of(table.field(name)) else table[name]).type
+        periods = PandasType.of(table.field(name))
+        return (periods.as_category(table[name]) if periods else table[name]).type
 
     return Frame(
         table.column_names,

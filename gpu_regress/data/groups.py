@@ -82,12 +82,12 @@ def _labels(names: list[str], codes: Codes, counts: Array, backend: Backend) -> 
 def _changes(column: Values, start: int, stop: int) -> Array:
     """Whether each of some rows differs from the row after it."""
     this, following = column[start:stop], column[start + 1 : stop + 1]
-    if not is_arrow(column):
+    if not (is_arrow(this) and is_arrow(following)):
         differs = this != following
         if column.dtype.kind == "f":
             differs &= (this == this) | (following == following)
         return differs
-    if pa.types.is_dictionary(column.type) and column.num_chunks == 1:
+    if is_arrow(column) and pa.types.is_dictionary(column.type) and column.num_chunks == 1:
         return _changes(pa.chunked_array([column.chunk(0).indices]), start, stop)
     try:
         differs = pc.not_equal(this, following)

@@ -1,6 +1,6 @@
 """One column's values, whoever holds them, and their conversion to numbers."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +10,14 @@ from gpu_regress.backends import Array, backend_of
 from gpu_regress.errors import RegressError
 from gpu_regress.kernels.language import STORAGE_TYPES
 
-# A NumPy or CuPy array of numbers or booleans; anything else is a `pa.ChunkedArray`.
-Values: TypeAlias = Any
+# Numbers and booleans may be in a NumPy or CuPy array; anything else is in Arrow.
+Values: TypeAlias = Array | pa.ChunkedArray
 
 _ROUNDING: dict[type | None, float] = {np.float32: 1e-7, np.float16: 1e-3}
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 
 
-def is_arrow(values: Values) -> bool:
+def is_arrow(values: Values) -> TypeGuard[pa.ChunkedArray]:
     return isinstance(values, pa.ChunkedArray)
 
 
