@@ -61,7 +61,7 @@ def join_groups(parts: Iterable[Fitted], backend: Backend) -> Fitted:
     for part in parts:
         held.append(part)
         n_fits += len(part.solution)
-        n_bytes += sum(array.nbytes for array in part.solution.arrays().values())
+        n_bytes += part.solution.nbytes
         check_results_fit(n_bytes, n_fits, len(part.model.terms))  # joining takes as much again
     if len(held) == 1:
         return held[0]

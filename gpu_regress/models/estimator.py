@@ -47,6 +47,7 @@ class Cost(NamedTuple):
     copies: int = 0  # of the design, held at once
     matrices: int = 0  # of terms × terms, for each fit
     streams: bool = False  # whether a group can be read a piece at a time
+    factors: int = 1  # that every fit keeps: 2 if its solved form is never the true one
 
 
 class Goodness(NamedTuple):

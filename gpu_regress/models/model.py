@@ -121,8 +121,9 @@ class Model:
         n_terms = len(self.columns)
         if self.spec.estimator.per_window:
             return 8 * self.n_responses * (2 * n_terms + 12)
-        matrices = self.spec.estimator.cost.matrices * n_terms**2
-        return 8 * self.n_responses * (factor_width(n_terms) + 2 * n_terms + matrices + 8)
+        cost = self.spec.estimator.cost
+        squares = cost.factors * factor_width(n_terms) + cost.matrices * n_terms**2
+        return 8 * self.n_responses * (squares + 2 * n_terms + 8)
 
     def evaluator(self, piece: Piece, moments: Array | None) -> Evaluator:
         """`moments[group, node]` is the mean and the divisor of each of `group_nodes`."""

@@ -82,6 +82,11 @@ class Solution:
     def n_dropped(self) -> Array:
         return self.n_rows - self.factors[:, USED_ROWS].astype(np.int64)
 
+    @property
+    def nbytes(self) -> int:
+        listed = (array for each in self.listings().values() for array in vars(each).values())
+        return sum(array.nbytes for array in (*self.arrays().values(), *listed))
+
     def true_factors(self) -> Array:
         """A copy of each fit's factor as its rows gave it, which can be merged with others."""
         factors = self.factors.copy()

@@ -56,4 +56,5 @@ class StandardErrors(InTime):
         if not self.covariance.is_robust:
             return fitting
         sorts = not self.covariance.can_stream
-        return Cost(fitting.passes + 2, fitting.copies + sorts, 4, fitting.streams and not sorts)
+        passes, copies, matrices, streams, factors = fitting
+        return Cost(passes + 2, copies + sorts, max(matrices, 4), streams and not sorts, factors)

@@ -29,7 +29,7 @@ class Penalized(Estimator):
     statuses = (*SOLVER_STATUSES, "baseline_absent", "not_converged")
     extras = ("total_norm",)
     goodness = R_SQUARED
-    cost = Cost(passes=1, streams=True)
+    cost = Cost(passes=1, streams=True, factors=2)
     is_linear = True
     shifts_only_intercept = True  # the other terms are penalized
 
