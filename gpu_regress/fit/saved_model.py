@@ -8,15 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.formula.coding import code_terms
-from gpu_regress.formula.expression import (
-    ARITHMETIC,
-    MATH_FUNCTIONS,
-    TESTS,
-    Factor,
-    Node,
-)
+from gpu_regress.formula.expression import ARITHMETIC, MATH_FUNCTIONS, TESTS, Factor, Node
 from gpu_regress.formula.parse import Formula
-from gpu_regress.formula.transforms import STATE_SIZE, TRANSFORMS
+from gpu_regress.formula.transforms import TRANSFORMS
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import Model
 from gpu_regress.models.registry import spec_of
@@ -88,7 +82,7 @@ def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
 def check_solution(model: Model, solution: Solution) -> None:
     p = len(model.terms)
     shapes = {"estimate": (p,), "std_error": (p,), "meat": (p, p)}
-    shapes["moments"] = (len(model.group_nodes), STATE_SIZE)
+    shapes["moments"] = (len(model.group_nodes), model.state_size)
     shapes["first_level"] = (len(model.contrasted),)
     if not model.spec.estimator.per_window:
         shapes["factors"] = (factor_width(p),)

@@ -19,9 +19,7 @@ class Sample(NamedTuple):
 class Transform(Protocol):
     """Its state is learnt once for each group, saved with the fit, and used again by `predict`."""
 
-    width: int  # the columns that it gives
     state_size: int
-    needs_order: bool  # whether it reads its group's rows in time order
 
     def learn(self, sample: Sample) -> Sequence[Array | float]:
         """Each number of the state, for each group."""
@@ -36,7 +34,7 @@ class Transform(Protocol):
 class Standardise:
     """Subtracts the mean, and divides by the standard deviation if it `scales`."""
 
-    width, state_size, needs_order = 1, 2, False
+    state_size = 2
 
     def __init__(self, scales: bool) -> None:
         self.scales = scales
@@ -57,4 +55,3 @@ class Standardise:
 
 
 TRANSFORMS: dict[str, Transform] = {"center": Standardise(False), "scale": Standardise(True)}
-STATE_SIZE = max(transform.state_size for transform in TRANSFORMS.values())  # shorter are padded

@@ -14,7 +14,7 @@ from gpu_regress.data.design import Batch, Columns, Design, Piece
 from gpu_regress.data.table import Column
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import TESTS, Factor, Node
-from gpu_regress.formula.transforms import STATE_SIZE, Sample
+from gpu_regress.formula.transforms import Sample
 from gpu_regress.inference.covariance import row_norms
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
 from gpu_regress.kernels.solve import OFFSET_ROUNDING, RESPONSE_SHARE, SPREAD_ROUNDING
@@ -37,7 +37,7 @@ def find_centring(model: Model, batch: Batch) -> Centring:
     if not model.group_nodes:
         return Centring(None, _rounding_in_sums(model, batch, None))
     xp, rounding = batch.backend.xp, {}
-    moments = xp.zeros((batch.n_groups, len(model.group_nodes), STATE_SIZE))
+    moments = xp.zeros((batch.n_groups, len(model.group_nodes), model.state_size))
     for at, node in enumerate(model.group_nodes):
 
         def build(piece: Piece, node: Node = node) -> Columns:

@@ -102,10 +102,16 @@ class Model:
 
     @cached_property
     def group_nodes(self) -> list[Node]:
-        """The `center` and `scale` calls, inner ones first."""
+        """The calls of transforms such as `scale`, inner ones first."""
         formula = self.coding.formula
         nodes = (node for f in (*formula.factors, *formula.responses) for node in f.node.walk())
         return list(dict.fromkeys(node for node in nodes if node.transform))
+
+    @property
+    def state_size(self) -> int:
+        """The longest state of `group_nodes`, to which the others are padded."""
+        sizes = (node.transform.state_size for node in self.group_nodes if node.transform)
+        return max(sizes, default=0)
 
     @cached_property
     def bytes_per_row(self) -> int:
@@ -126,12 +132,11 @@ class Model:
         return 8 * self.n_responses * (squares + 2 * n_terms + 8)
 
     def evaluator(self, piece: Piece, moments: Array | None) -> Evaluator:
-        """`moments[group, node]` is the mean and the divisor of each of `group_nodes`."""
+        """`moments[group, node]` is the state of each of `group_nodes`."""
 
-        def moments_of_rows(node: Node) -> tuple[Array, Array]:
+        def moments_of_rows(node: Node) -> list[Array]:
             assert moments is not None
-            at = self.group_nodes.index(node)
-            return moments[:, at, 0][piece.group], moments[:, at, 1][piece.group]
+            return [each[piece.group] for each in moments[:, self.group_nodes.index(node)].T]
 
         return Evaluator(piece.variables, piece.backend.xp, moments_of_rows)
 

@@ -55,7 +55,7 @@ class Solution:
     flags: Array
     n_rows: Array  # usable or not
     # What a formula or a covariance may add, whatever the model.
-    moments: Array | None = None  # the mean and the divisor of each `center` and `scale`
+    moments: Array | None = None  # the state of each transform, such as the mean for `center`
     first_level: Array | None = None  # the lowest code of each category among the usable rows
     bounds: Array | None = None  # the range of each variable of a quadratic surface
     meat: Array | None = None
