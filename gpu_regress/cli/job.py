@@ -8,6 +8,7 @@ from gpu_regress.cli.flags import Flag, argument, flag, flags_of, model_flags, o
 from gpu_regress.data.files.options import Files
 from gpu_regress.data.files.replacing import finish_replacing
 from gpu_regress.errors import RegressError
+from gpu_regress.inference.cov_types import CLASSICAL, COVARIANCES
 from gpu_regress.models.estimator import Method
 from gpu_regress.models.registry import MODELS, spec_of
 from gpu_regress.spec import Spec, one_of
@@ -113,8 +114,10 @@ class Job(Settings):
     def spec(self) -> Spec:
         """The model, once the options are checked against each other."""
         given = dict(self.options)
-        if self.fama_macbeth and given.get("cov", "").upper() != "HAC":
-            given.pop("lags", None)
+        if self.fama_macbeth:  # which has --lags to itself, unless the covariance wants them too
+            cov = one_of("cov", given.get("cov", CLASSICAL.name), COVARIANCES)
+            if not COVARIANCES[cov].takes("lags"):
+                given.pop("lags", None)
         spec = spec_of(self.formula, self._kind(), **given)
         estimator = spec.estimator
         if self.expanding and not estimator.per_window:

@@ -27,6 +27,10 @@ class Covariance:
     # The column, if it is given, that sorts each group's rows. Rows that tie in it are one run.
     sorted_by: ClassVar[Use | None] = None
 
+    @classmethod
+    def takes(cls, option: str) -> bool:
+        return option in cls.__dataclass_fields__
+
     @property
     def is_robust(self) -> bool:
         return self.method is not None

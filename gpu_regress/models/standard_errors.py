@@ -40,7 +40,7 @@ class StandardErrors(InTime):
             if getattr(self, name) is None and defaults.get(name) is MISSING:
                 raise RegressError(f"cov={self.cov!r} needs `{name}`.")
             if getattr(self, name) is not None and name not in defaults:
-                cov = next(c for c, kind in COVARIANCES.items() if name in kind.__match_args__)
+                cov = next(c for c, kind in COVARIANCES.items() if kind.takes(name))
                 raise RegressError(f"`{name}` applies only with cov={cov!r}.")
 
     @cached_property
