@@ -242,7 +242,7 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     Stage("Writing", len(fitted.solution))
     tally = _write_fits(job, [fitted], source.flavor, tables, folder)
     if by_row:
-        rows = FittedRows(source, True).row_tables(fitted, RowTable.diagnostics(fitted), True)
+        rows = FittedRows(source, True).row_tables(fitted, RowTable(fitted), True)
         path = folder / f"diagnostics.{job.file_format}"
         source.near_rows(partial(_write_rows, rows, path, job.file_format))
     if job.report:

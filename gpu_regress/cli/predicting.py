@@ -30,6 +30,7 @@ from gpu_regress.fit import assembly
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.saving import load_model
 from gpu_regress.formula.expression import Factor
+from gpu_regress.inference.distributions import check_level
 from gpu_regress.spec import one_of
 
 _INVERSES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -110,7 +111,7 @@ def predict_command(asked: Prediction, say: Messages) -> None:
     if "predict" not in estimator.methods:
         instead = "; --diagnostics gives its forecasts" * estimator.per_window
         raise RegressError(f"A {estimator.name} model has no predictions{instead}.")
-    mapper = _WithOwnColumns(RowTable.predictions(fitted, asked.level))
+    mapper = _WithOwnColumns(RowTable(fitted, check_level(asked.level)))
     source = FileSource(asked.files(asked.data), resources_of(asked))
     if asked.output:
         path, folder = Path(asked.output).expanduser(), Path(asked.model).expanduser()

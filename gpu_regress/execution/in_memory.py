@@ -1,6 +1,6 @@
 """Fitting, and working out per-row results, for a frame that is in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
@@ -23,10 +23,11 @@ from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
+from gpu_regress.kernels.influence import DIAGNOSTICS
 from gpu_regress.models.binding import bind, read_variables
 from gpu_regress.models.fitted import Fitted, numbered_keys
 from gpu_regress.models.model import Model
-from gpu_regress.models.per_row import UNSEEN_GROUP, BatchRows
+from gpu_regress.models.per_row import PREDICTIONS, UNSEEN_GROUP, BatchRows
 from gpu_regress.models.solution import Solution, fits_of_groups
 from gpu_regress.spec import Spec
 
@@ -34,15 +35,6 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _PER_ROW_BYTES = 200  # for each response: the results and the steps towards them
 _BATCHES_IN_MEMORY = 2  # a card has room for one group as large as this many batches
-
-
-@dataclass(frozen=True)
-class RowTask:
-    """A computation that gives some columns of shape (rows, responses)."""
-
-    run: Callable[[BatchRows], dict[str, Array]]
-    with_response: bool
-    columns: Sequence[str]
 
 
 class LongGroup(NamedTuple):
@@ -170,17 +162,21 @@ def fit_frame(
 
 @_falling_back
 def compute_rows(
-    resources: Resources, fitted: Fitted, task: RowTask, frame: Frame
+    resources: Resources, fitted: Fitted, frame: Frame, level: float | None
 ) -> dict[str, np.ndarray]:
-    """Run a task on any rows, which need not be whole groups. Results are in the frame's order."""
+    """Predictions with intervals of this `level` or, for `None`, diagnostics.
+
+    The rows need not be whole groups. Each column has the shape (rows, responses).
+    """
     model, spec, k = fitted.model, fitted.model.spec, fitted.model.n_responses
-    needed = model.columns_needed(task.with_response)
+    needed = model.columns_needed(with_response=level is None)
     frame.require(needed)
     if frame.n_rows == 0:
-        return {n: np.empty((0, k), np.uint8 if n == "status" else float) for n in task.columns}
+        names = DIAGNOSTICS if level is None else PREDICTIONS
+        return {n: np.empty((0, k), np.uint8 if n == "status" else float) for n in names}
     home = _home(frame, [*needed[len(spec.by) :], *filter(None, [spec.weights])], resources)
     with home.active():
-        columns = read_variables(model, frame, home, with_response=task.with_response)
+        columns = read_variables(model, frame, home, with_response=level is None)
         groups = _group(spec, columns, frame, home, track_rows=True)
     known = np.zeros(1, np.int64)
     if spec.by:
@@ -195,7 +191,8 @@ def compute_rows(
     def compute(batch: Batch, span: slice) -> None:
         fits = owner.to_device(fits_of_groups(known[span], k))
         solution = fitted.solution.take(fits).moved(lambda array: move(array, backend))
-        computed = task.run(BatchRows(model, batch, solution))
+        rows, estimator = BatchRows(model, batch, solution), spec.estimator
+        computed = estimator.diagnose(rows) if level is None else estimator.predict(rows, level)
         place: Array | slice
         if INPUT_ROW in batch.whole.variables:
             place = backend.to_host(batch.whole.variables[INPUT_ROW]).astype(np.int64)

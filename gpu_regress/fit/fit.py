@@ -18,6 +18,7 @@ from gpu_regress.fit.presenting import Presenting, tabulate
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.tables import Tables
 from gpu_regress.inference.adjust import Adjustment
+from gpu_regress.inference.distributions import check_level
 from gpu_regress.inference.fama_macbeth import period_key
 from gpu_regress.models.estimator import Method
 from gpu_regress.models.fitted import Fitted
@@ -272,7 +273,7 @@ class Fit(Presenting):
         """
         self._require("predict")
         source = self._input("predict()") if new is None else self._open(new, groups, weights)
-        return source.row_frame(self._fitted, RowTable.predictions(self._fitted, level), False)
+        return source.row_frame(self._fitted, RowTable(self._fitted, check_level(level)), False)
 
     def diagnostics(self, data: Any = None) -> Any:
         """Residuals and influence for each row of the input, which is read again.
@@ -286,7 +287,7 @@ class Fit(Presenting):
                 raise RegressError("A rolling fit keeps its diagnostics, so pass no data.")
             return self._frame("window_diagnostics")
         source = self._input("diagnostics()", data)
-        return source.row_frame(self._fitted, RowTable.diagnostics(self._fitted), True)
+        return source.row_frame(self._fitted, RowTable(self._fitted), True)
 
     def save(self, path: Any) -> None:
         """Write the model to a folder, as Parquet and JSON, for `gpu_regress.load`."""

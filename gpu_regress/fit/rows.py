@@ -2,21 +2,18 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.values import is_categorical, to_arrow
-from gpu_regress.execution.in_memory import RowTask, compute_rows
+from gpu_regress.execution.in_memory import compute_rows
 from gpu_regress.execution.rereading import with_text_keys
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import FileFrame
 from gpu_regress.fit.assembly import labels, table
 from gpu_regress.fit.tables import response_column
-from gpu_regress.inference.distributions import check_level
-from gpu_regress.kernels.influence import DIAGNOSTICS
 from gpu_regress.models import per_row
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
@@ -24,26 +21,17 @@ from gpu_regress.spec import Spec
 
 @dataclass(frozen=True)
 class RowTable:
-    """A `RowMapper`: the keys of each row and response, then a task's columns."""
+    """A `RowMapper`: the keys of each row and response, then its predictions or diagnostics."""
 
     fitted: Fitted
-    task: RowTask
-
-    @classmethod
-    def predictions(cls, fitted: Fitted, level: float) -> "RowTable":
-        run = partial(fitted.model.spec.estimator.predict, level=check_level(level))
-        return cls(fitted, RowTask(run, False, per_row.PREDICTIONS))
-
-    @classmethod
-    def diagnostics(cls, fitted: Fitted) -> "RowTable":
-        return cls(fitted, RowTask(fitted.model.spec.estimator.diagnose, True, DIAGNOSTICS))
+    level: float | None = None  # of the predictions' intervals; `None` for diagnostics
 
     def results(self, frame: Frame, resources: Resources) -> dict[str, Any]:
         """The columns after the keys. Numbers have the shape (rows, responses)."""
         fitted = self.fitted
         if isinstance(frame, FileFrame):
             fitted = with_text_keys(fitted, lambda name: is_categorical(frame[name]))
-        columns: dict[str, Any] = compute_rows(resources, fitted, self.task, frame)
+        columns: dict[str, Any] = compute_rows(resources, fitted, frame, self.level)
         if "pred_low" in columns:
             _warn_of_missing_weights(fitted.model.spec, frame)
         if "status" in columns:

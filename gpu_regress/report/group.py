@@ -1,7 +1,7 @@
 """One fit with its rows: the numbers behind its plots."""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,11 @@ import pyarrow as pa
 
 from gpu_regress.data.frames import from_table
 from gpu_regress.data.values import to_numbers
-from gpu_regress.execution.in_memory import RowTask, compute_rows
+from gpu_regress.execution.in_memory import compute_rows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Node
 from gpu_regress.formula.inputs import numeric_variables
-from gpu_regress.kernels.influence import DIAGNOSTICS
-from gpu_regress.models import per_row
 from gpu_regress.models.fitted import Fitted
 
 _HOST = Resources("cpu")
@@ -68,13 +66,13 @@ class Group:
         """The precision weights times the repeat counts."""
         return self._option(self.model.spec.weights) * self.repeats
 
-    def _compute(self, task: RowTask, rows: pa.Table) -> dict[str, np.ndarray]:
-        found = compute_rows(_HOST, self.fitted, task, from_table(rows, "pyarrow"))
+    def _compute(self, rows: pa.Table, level: float | None) -> dict[str, np.ndarray]:
+        found = compute_rows(_HOST, self.fitted, from_table(rows, "pyarrow"), level)
         return {name: values[:, 0] for name, values in found.items()}
 
     @cached_property
     def diagnostics(self) -> dict[str, np.ndarray]:
-        return self._compute(RowTask(self.estimator.diagnose, True, DIAGNOSTICS), self.rows)
+        return self._compute(self.rows, level=None)
 
     @property
     def has_residuals(self) -> bool:
@@ -117,5 +115,4 @@ class Group:
         spec = self.model.spec
         names = [*self.variables, *spec.absorb, *filter(None, (spec.weights, spec.offset))]
         held = {name: pa.repeat(self._typical(name), n_rows) for name in names}
-        task = RowTask(partial(self.estimator.predict, level=level), False, per_row.PREDICTIONS)
-        return self._compute(task, pa.table({**held, **varied}))
+        return self._compute(pa.table({**held, **varied}), level)
