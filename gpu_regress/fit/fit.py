@@ -1,10 +1,9 @@
 """The result of fitting."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from gpu_regress.backends import Array
 from gpu_regress.data.arrays import GROUP, WEIGHTS, design_array, frame_of_arrays
@@ -25,7 +24,6 @@ from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.registry import MODELS
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.standard_errors import checked_lags
-from gpu_regress.models.statistics import Statistics
 from gpu_regress.models.status import STATUS_NAMES
 
 
@@ -34,10 +32,6 @@ def _read_only(array: Array) -> Array:
         array = array.view()
         array.flags.writeable = False
     return array
-
-
-def _table_of_part(name: str, arguments: tuple[Any, ...], part: Fitted) -> pa.Table:
-    return tabulate(part, name, *arguments)
 
 
 class Fit(Presenting):
@@ -67,10 +61,6 @@ class Fit(Presenting):
     @cached_property
     def _tables(self) -> Tables:  # type: ignore[override]
         return Tables(self._fitted, self._resources.threads)
-
-    @property
-    def _stats(self) -> Statistics:
-        return self._tables.stats
 
     @property
     def _solution(self) -> Solution:
@@ -125,23 +115,23 @@ class Fit(Presenting):
     @property
     def statistic(self) -> Array:
         """(groups, terms): the estimate over its standard error."""
-        return _read_only(self._stats.statistic)
+        return _read_only(self._tables.stats.statistic)
 
     @property
     def p_value(self) -> Array:
         """(groups, terms), two-sided."""
-        return _read_only(self._stats.p_value)
+        return _read_only(self._tables.stats.p_value)
 
     @property
     def vcov(self) -> Array:
         """(groups, terms, terms), by the fit's `cov`."""
         self._require("vcov")
-        return _read_only(self._stats.vcov)
+        return _read_only(self._tables.stats.vcov)
 
     @property
     def n_obs(self) -> Array:
         """(groups,): the usable rows, each counted `frequency` times."""
-        return _read_only(self._stats.n_obs)
+        return _read_only(self._tables.stats.n_obs)
 
     @property
     def rank(self) -> Array:
@@ -151,13 +141,13 @@ class Fit(Presenting):
     @property
     def df_resid(self) -> Array:
         """(groups,)"""
-        return _read_only(self._stats.df_resid)
+        return _read_only(self._tables.stats.df_resid)
 
     @property
     def r_squared(self) -> Array:
         """(groups,); uncentred without an intercept."""
         self._require("r_squared")
-        return _read_only(self._stats.r_squared)
+        return _read_only(self._tables.stats.r_squared)
 
     @property
     def sigma(self) -> Array:
@@ -167,7 +157,7 @@ class Fit(Presenting):
     @cached_property
     def status(self) -> np.ndarray:
         """(groups,): names such as `ok` and `rank_deficient`, always on the host."""
-        return _read_only(np.array(STATUS_NAMES, object)[self._stats.status_codes])
+        return _read_only(np.array(STATUS_NAMES, object)[self._tables.stats.status_codes])
 
     def _require(self, method: Method) -> None:
         estimator = self._model.spec.estimator
@@ -181,7 +171,7 @@ class Fit(Presenting):
     def _frame(self, name: str, *arguments: Any) -> Any:
         flavor, indexed = self._flavor, name != "coefficients"
         if not isinstance(self._held, Fitted):
-            return self._held.frame(partial(_table_of_part, name, arguments), flavor, indexed)
+            return self._held.frame(lambda part: tabulate(part, name, *arguments), flavor, indexed)
         index, k = None, self._model.n_responses
         if indexed and isinstance(flavor, WindowFlavor):
             index = flavor.index if k == 1 else flavor.index.repeat(k)

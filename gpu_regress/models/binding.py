@@ -9,12 +9,7 @@ import pyarrow as pa
 from gpu_regress.backends import Backend, backend_of
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.labels import plain, positions
-from gpu_regress.data.values import (
-    Values,
-    check_numeric,
-    storage_rounding,
-    to_numbers,
-)
+from gpu_regress.data.values import Values, check_numeric, storage_rounding, to_numbers
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.coding import code_terms
 from gpu_regress.formula.expression import Factor

@@ -32,7 +32,7 @@ class Statistics:
     def __init__(self, model: Model, solution: Solution, threads: int | None) -> None:
         self.model, self.solution = model, solution
         self.backend = backend_of(solution.flags, threads)
-        self.cpu = host(threads)
+        self.cpu, self.host = host(threads), self.backend.to_host
         self.xp, self.n_terms = self.backend.xp, len(model.terms)
 
     def __getitem__(self, name: str) -> Array:
@@ -42,9 +42,6 @@ class Statistics:
         extras = self.solution.extras
         with self.backend.active():
             return extras[name] if name in extras else getattr(self.solution, name)
-
-    def host(self, array: Array) -> np.ndarray:
-        return self.backend.to_host(array)
 
     @cached_property
     def status_codes(self) -> np.ndarray:

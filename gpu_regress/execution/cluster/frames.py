@@ -61,7 +61,7 @@ class DaskSource:
         )
         fitted = fit_pieces(spec, formula, pieces, self.resources, empty.describe_row)
         if isinstance(fitted, ClusterWindows):
-            return _FrameWindows(fitted, self.data), self._flavor(spec.key_columns)
+            return _FrameWindows(**vars(fitted), data=self.data), self._flavor(spec.key_columns)
         return fitted, self._flavor(spec.key_columns)
 
     def _rows(self, fitted: Fitted, with_response: bool) -> dd.DataFrame:
@@ -114,22 +114,17 @@ def _framed(
 
 
 @dataclass(frozen=True)
-class _FrameWindows:
-    windows: ClusterWindows
+class _FrameWindows(ClusterWindows):
     data: dd.DataFrame
 
-    @property
-    def like(self) -> Fitted:
-        return self.windows.like
-
     def gather(self) -> Fitted:
-        return concatenate(dask.compute(*self.windows.parts))
+        return concatenate(dask.compute(*self.parts))
 
     def frame(self, make: Callable[[Fitted], pa.Table], flavor: Flavor, indexed: bool) -> Any:
         framed = partial(_framed, make, flavor, self.like.model.n_responses)
-        meta, indexes = framed(self.like, None).iloc[:0], [None] * len(self.windows.parts)
+        meta, indexes = framed(self.like, None).iloc[:0], [None] * len(self.parts)
         if indexed:
             meta, every = meta.set_axis(self.data._meta.index), self.data.index.to_delayed()
-            indexes = [every[at] for at in self.windows.pieces]
-        parts = for_each(framed, self.windows.parts, indexes)
+            indexes = [every[at] for at in self.pieces]
+        parts = for_each(framed, self.parts, indexes)
         return dd.from_delayed(parts, meta=meta, verify_meta=False)

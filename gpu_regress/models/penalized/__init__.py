@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gpu_regress.errors import RegressError
@@ -56,9 +57,10 @@ class Penalized(Estimator):
         return ("positive",) if self.penalty else ("positive", "l1_ratio")
 
     def fit(self, model: Model, batch: Batch) -> Solution:
-        from gpu_regress.models.penalized.fitting import fit_penalized
+        from gpu_regress.models.penalized.fitting import shrink
+        from gpu_regress.models.steps import fit_batch
 
-        return fit_penalized(self, model, batch)
+        return fit_batch(model, batch, partial(shrink, self))
 
     def metrics(self, stats: Statistics) -> dict[str, Array]:
         """The columns of least squares, of which only R² needs no degrees of freedom."""

@@ -1,11 +1,9 @@
 """Shrinking the estimates, which needs only each fit's factor."""
 
-from functools import partial
-
 import numpy as np
 
 from gpu_regress.backends import Array
-from gpu_regress.data.design import Batch, Design
+from gpu_regress.data.design import Design
 from gpu_regress.data.table import Column
 from gpu_regress.inference import goodness
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
@@ -16,16 +14,11 @@ from gpu_regress.models.model import Model, per_fit
 from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.models.status import FAILED
-from gpu_regress.models.steps import fit_batch
 
 _WORK_PER_TERM_SQUARED = 10
 
 
-def fit_penalized(options: Penalized, model: Model, batch: Batch) -> Solution:
-    return fit_batch(model, batch, partial(_fit, options))
-
-
-def _fit(options: Penalized, model: Model, design: Design, drops: Array | None) -> Solution:
+def shrink(options: Penalized, model: Model, design: Design, drops: Array | None) -> Solution:
     backend, terms, constant = design.backend, design.n_terms, design.constant
     xp, factors = backend.xp, factor(design)
     originals = Originals(xp.arange(len(factors)), factors.copy())
