@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.sorting import group_of_rows
+from gpu_regress.data.sorting import edges_of, group_of_rows
 from gpu_regress.kernels.folding import fold_pieces
 
 _LONGEST_PIECE = 256
@@ -50,12 +48,6 @@ class Folding:
 def padded(width: int, backend: Backend) -> int:
     """The least width of whole lanes that holds this one."""
     return -(-width // backend.lanes) * backend.lanes
-
-
-def edges_of(sizes: Array, backend: Backend) -> Array:
-    """Where each of some consecutive spans starts, and then where the last one stops."""
-    xp = backend.xp
-    return xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(sizes)])
 
 
 def runs_in(keys: Array, backend: Backend) -> Array:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gpu_regress.backends import Array, Backend, backend_of
 from gpu_regress.data.codes import Codes, encode_together
-from gpu_regress.data.sorting import count_rows, group_of_rows, sort_rows
+from gpu_regress.data.sorting import count_rows, edges_of, group_of_rows, sort_rows
 from gpu_regress.data.values import Values, is_arrow
 from gpu_regress.data.variables import Variables
 
@@ -63,7 +63,7 @@ def group_rows(
     if track_rows:
         variables = variables.including(INPUT_ROW, xp.arange(n_rows))
     variables, counts = sort_rows(variables, codes, backend)
-    offsets = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(counts[counts > 0])])
+    offsets = edges_of(counts[counts > 0], backend)
     return Groups(variables, offsets, _labels(names, codes, counts, backend))
 
 

@@ -123,12 +123,17 @@ def sort_within_groups(
     group = group_of_rows(offsets, backend)
     if codes.size * n_groups <= 2 * len(values):
         cells = group * codes.size + codes.from_zero()
-        return sort_rows(variables, Codes(cells, 0, codes.size * n_groups, codes.labels), backend)[
-            0
-        ]
+        pairs = Codes(cells, 0, codes.size * n_groups, codes.labels)
+        return sort_rows(variables, pairs, backend)[0]
     # Too many pairs to count: sort by the minor key and then, stably, by the major one.
     tagged = sort_rows(variables.including(_GROUP, group), codes, backend)[0]
     return sort_rows(tagged, Codes(tagged[_GROUP], 0, n_groups, codes.labels), backend)[0]
+
+
+def edges_of(sizes: Array, backend: Backend) -> Array:
+    """Where each of some consecutive spans starts, and then where the last one stops."""
+    xp = backend.xp
+    return xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(sizes)])
 
 
 def group_of_rows(offsets: Array, backend: Backend) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.sorting import group_of_rows
+from gpu_regress.data.sorting import edges_of, group_of_rows
 
 
 @dataclass(frozen=True)
@@ -25,22 +25,22 @@ class Tiles:
 
     @classmethod
     def cut(
-        cls, offsets: Array, longest: int | None, backend: Backend, group_size: int | None = None
+        cls, offsets: Array, longest: int, backend: Backend, group_size: int | None = None
     ) -> "Tiles":
         """Cut each group into equal tiles of at most `longest` rows, whatever the other groups."""
         xp = backend.xp
-        if group_size is not None and group_size <= (longest or group_size):
+        if group_size is not None and group_size <= longest:
             owner = xp.arange(len(offsets) - 1)
             return cls(backend, offsets, owner, owner)
         sizes = xp.diff(offsets)
         least, most = (int(size) for size in backend.to_host(xp.stack([sizes.min(), sizes.max()])))
-        if longest is None or most <= longest:
+        if most <= longest:
             owner = xp.arange(len(sizes))
             return cls(
                 backend, offsets, owner, owner if least == most else _by_length(sizes, backend)
             )
         counts = xp.maximum(-(-sizes // longest), 1)
-        first = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(counts)])
+        first = edges_of(counts, backend)
         owner = group_of_rows(first, backend)
         length = -(-sizes // counts)
         within = xp.minimum((xp.arange(len(owner)) - first[owner]) * length[owner], sizes[owner])

@@ -13,7 +13,7 @@ from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.models.fitted import Fitted
-from gpu_regress.models.times import refuse_unordered
+from gpu_regress.models.times import no_order_in_time
 from gpu_regress.spec import Spec
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Source(Protocol):
 
 def check_order(spec: Spec, columns: "Frame | Dataset") -> None:
     if spec.order is not None and spec.order in columns and columns.is_unordered(spec.order):
-        refuse_unordered(spec.order, [spec.order])
+        raise no_order_in_time(spec.order)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design, Side
-from gpu_regress.data.folding import Folding, edges_of, padded, runs_in
+from gpu_regress.data.folding import Folding, padded, runs_in
+from gpu_regress.data.sorting import edges_of
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.kernels import scores
 from gpu_regress.kernels.edge_windows import sum_edge_windows

@@ -7,8 +7,8 @@ import numpy as np
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.codes import is_dense
 from gpu_regress.data.design import Design
-from gpu_regress.data.folding import Folding, edges_of, runs_in
-from gpu_regress.data.sorting import group_of_rows
+from gpu_regress.data.folding import Folding, runs_in
+from gpu_regress.data.sorting import edges_of, group_of_rows
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels.cells import CellLayout, key_rows, look_up_keys
 from gpu_regress.kernels.effects import Parts

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_regress.backends import Array, Backend, host
-from gpu_regress.data.folding import edges_of
-from gpu_regress.data.sorting import group_of_rows
+from gpu_regress.data.sorting import edges_of, group_of_rows
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels import cells
 from gpu_regress.kernels.cells import NO_ROW, CellLayout

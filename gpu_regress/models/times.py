@@ -5,7 +5,6 @@ value, on the host.
 """
 
 import math
-from collections.abc import Collection
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -39,12 +38,11 @@ class _Periods(NamedTuple):
     step: str | None
 
 
-def refuse_unordered(name: str | None, unordered: Collection[str]) -> None:
-    if name in unordered:
-        raise RegressError(
-            f"`order` column {name!r} holds text or unordered categories, which have no reliable "
-            "order in time. Convert it to dates or numbers, or to an ordered category."
-        )
+def no_order_in_time(name: str) -> RegressError:
+    return RegressError(
+        f"`order` column {name!r} holds text or unordered categories, which have no reliable "
+        "order in time. Convert it to dates or numbers, or to an ordered category."
+    )
 
 
 def _as_periods(labels: pa.Array) -> _Periods | None:
@@ -67,13 +65,14 @@ def _as_periods(labels: pa.Array) -> _Periods | None:
 def _without_labels(name: str, values: Values) -> tuple[Values, _Periods | None]:
     """A category as its Periods' starts, its own numbers or dates, or else its levels' places."""
     if is_arrow(values) and is_text(values.type):
-        refuse_unordered(name, [name])
+        raise no_order_in_time(name)
     if not (is_arrow(values) and pa.types.is_dictionary(values.type)):
         return values, None
     column = values.combine_chunks()
     labels, periods = plain(column.dictionary), None
     if is_text(labels.type):
-        refuse_unordered(name, [] if values.type.ordered else [name])
+        if not values.type.ordered:
+            raise no_order_in_time(name)
         periods = _as_periods(labels)
     if periods:
         labels = periods.starts

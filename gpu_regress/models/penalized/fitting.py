@@ -59,7 +59,7 @@ def shrink(options: Penalized, model: Model, design: Design, drops: Array | None
         factors[:, [entry_at(j, j) for j in range(terms)]] = ~absent[:, :terms]
     solved.flags[:] |= (in_doubt & (solved.flags & FAILED == 0)) * RANK_DEFICIENT
     solved.std_error[:], solved.sigma[:] = np.nan, np.nan
-    n_rows = per_fit(xp.diff(design.batch.offsets), design)
+    n_rows = per_fit(design.batch.sizes, design)
     return Solution(factors, *solved, n_rows, originals=originals).adding(total_norm=total_norm)
 
 

@@ -64,9 +64,8 @@ def _roll(options: Rolling, model: Model, design: Design, fits: Array, results: 
         Rolled(results.factors, results.n_rows, *(results.extras[n] for n in Rolling.extras)),
     )
     if drops is not None and first_level is not None:
-        results.extras["forecast"][fits[_below_baseline(model, batch, windows, first_level)]] = (
-            np.nan
-        )
+        unforeseen = fits[_below_baseline(model, batch, windows, first_level)]
+        results.extras["forecast"][unforeseen] = np.nan
 
 
 def _first_levels(model: Model, design: Design, windows: Windows) -> Array | None:
