@@ -112,7 +112,7 @@ class Columns(NamedTuple):
 
     @property
     def response(self) -> Array:
-        """Of a design that has only one."""
+        """The response of a design that has only one."""
         assert not isinstance(self.responses, list)
         return self.responses
 

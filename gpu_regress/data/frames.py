@@ -82,7 +82,7 @@ class Frame:
     describe_row: Callable[[int], str] = "row {} (counting from 0)".format
     matrix: Variables | None = None  # columns that are known to share a block
     group_size: int | None = None  # known of a stack of equal groups, keyed 0, 1, ...
-    # Of a pandas category, which has its order as a key but none in time.
+    # Whether a column is a pandas category whose order sorts keys but means nothing in time.
     is_unordered: Callable[[str], bool] = lambda _: False
     note_on_names: str = ""  # why a column may not be found
     _columns: dict[str, Values] = field(default_factory=dict)

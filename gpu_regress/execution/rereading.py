@@ -164,9 +164,8 @@ def _sums_of_effects(solution: Solution, by_level: bool = False) -> tuple[np.nda
     """
     assert solution.effects is not None
     effects = solution.effects
-    weight = effects.weight * np.cos(
-        effects.level * by_level
-    )  # any multiplier that differs by level
+    # The cosine is just a multiplier that differs from level to level.
+    weight = effects.weight * np.cos(effects.level * by_level)
     weighted = effects.values[:, :-1] * weight[:, None]
     sums, sizes = (
         np.stack([np.bincount(effects.fit, column, len(solution)) for column in each.T], axis=1)

@@ -19,7 +19,7 @@ def upgrade_description(old: dict[str, Any], folder: Path) -> dict[str, Any]:
         if zlib.crc32((folder / Path(name).name).read_bytes()) != checksum:
             raise ValueError(f"{name} has changed since it was saved")
     model = MODELS[old["options"]["kind"]]
-    # It lists the options of every model, and gives a penalized fit an empty likelihood.
+    # Format 1 lists the options of every model, and gives a penalized fit an empty likelihood.
     known = {"formula", "kind", *Spec.declared(), *model.declared()}
     options = {name: value for name, value in old["options"].items() if name in known}
     arrays = dict(old["arrays"])
@@ -33,7 +33,7 @@ def upgrade_description(old: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def upgrade_solution(model: Model, solution: Solution) -> Solution:
-    """It kept only the solved factors. Where solving changed them, the true ones are NaN."""
+    """Format 1 kept only solved factors. Where solving changed them, the true ones are NaN."""
     estimator, columns = model.spec.estimator, range(len(model.terms) + 1)
     if estimator.per_window:
         return solution

@@ -47,7 +47,7 @@ def period_key(by: Sequence[str], time: Any) -> str:
 def places_in_time(
     name: str, periods: pa.ChunkedArray, is_unordered: bool, host: Backend
 ) -> np.ndarray:
-    """Numbers that rise with time. `is_unordered` disowns the order of a category's levels."""
+    """Numbers that rise with time. If `is_unordered`, a category's own order is ignored."""
     if pa.types.is_dictionary(periods.type) and periods.type.ordered and not is_unordered:
         return encode(name, periods, host).from_zero()
     labels = pa.chunked_array([plain(periods)]) if pa.types.is_dictionary(periods.type) else periods

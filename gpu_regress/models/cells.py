@@ -19,7 +19,7 @@ _PART_ROWS, _PART_ROWS_PER_CELL = 2**16, 4
 
 
 class Described(NamedTuple):
-    """Of each cell. The rows whose level is missing have one of their own, with the level -1."""
+    """A row for each cell. Rows whose level is missing share a cell, with the level -1."""
 
     group: Array
     effect: Array

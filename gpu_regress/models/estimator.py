@@ -139,7 +139,10 @@ class Estimator(Options, ABC):
 
 
 class WindowEstimator(Estimator):
-    """A model with a fit for each row. Results are many, so batches write them in place."""
+    """A model with a fit for each row. Results are many, so batches write them in place.
+
+    Its diagnostics are its extras "fitted", "residual" and "forecast".
+    """
 
     per_window = True
     window: int | None  # how many rows a window has

@@ -42,7 +42,8 @@ def changed_baselines(model: Model, solution: Solution) -> Iterator[tuple[Array,
     if solution.first_level is not None:
         for at, affected in enumerate(model.baseline_dependence()):
             yield solution.first_level[:, at] > 0, affected
-    if "vcov" not in model.spec.estimator.methods:  # then its factors do not show what was dropped
+    # Only the factors that can give a covariance show which terms were dropped.
+    if "vcov" not in model.spec.estimator.methods:
         return
     # A collinear term that has every level drops its named baseline or, if that level has no rows,
     # another one.

@@ -138,7 +138,7 @@ class ParquetReader(Columnar):
 
 class ArrowReader(Columnar):
     def _batches(self, names: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """The first is empty."""
+        """An empty batch that shows the schema, and then the file's own."""
         places = [self._own_names.index(name) for name in names or ()]
         options = pa.ipc.IpcReadOptions(included_fields=places)
         with pa.OSFile(str(self.path)) as file:

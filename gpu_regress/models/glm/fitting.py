@@ -35,7 +35,7 @@ _VALUES_PER_CHECK = 2**20
 def check_responses(
     family: Family, responses: Sequence[Factor], frame: Frame, variables: Mapping[str, Values]
 ) -> None:
-    """An infinite response is no such mistake: it fails its own group."""
+    """Refuse a response outside the family's range. An infinite one fails only its own group."""
     if family.is_outside is None:
         return
     tests = [name for name in variables if name[0] == "\0"]
