@@ -28,7 +28,7 @@ _MOST_STEPS = 200  # halvings included
 _LOSS_ROUNDING = 1e-10  # a loss that rises by a smaller share has not risen
 
 
-class Trial(NamedTuple):
+class Reweighed(NamedTuple):
     """What reweighing found, for each fit."""
 
     loss: Array  # never negative
@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 class Iteration(ABC):
     """The state of every fit of a design with one response. Fits are chosen by masks."""
 
-    tolerance: float  # of `Trial.moved`
+    tolerance: float  # of `Reweighed.moved`
 
     def __init__(self, design: Design, n_totals: int, min_obs: int, rounding: np.ndarray) -> None:
         self.xp = xp = design.backend.xp
@@ -61,10 +61,10 @@ class Iteration(ABC):
         self.design, self.working = design, design.with_columns(design.columns._replace(**working))
 
     @abstractmethod
-    def reweigh(self, fits: Array) -> Trial:
+    def reweigh(self, fits: Array) -> Reweighed:
         """Take some fits' share of their step, and write the working data at that predictor."""
 
-    def diverging(self, trial: Trial, measured: Array, unsettled: Array) -> Array | bool:
+    def diverging(self, trial: Reweighed, measured: Array, unsettled: Array) -> Array | bool:
         """Which `unsettled` fits seem to have no minimum. The `measured` took a whole step."""
         return False
 

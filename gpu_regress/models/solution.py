@@ -14,7 +14,7 @@ from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
 
 
 @dataclass(frozen=True)
-class Listing:
+class FitListing:
     """A table with any number of rows for a fit, in any order."""
 
     fit: Array
@@ -24,7 +24,7 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Effects(Listing):
+class Effects(FitListing):
     """Absorbed effects: a row for each level of each effect that has rows in a fit."""
 
     effect: Array
@@ -36,13 +36,13 @@ class Effects(Listing):
 
 
 @dataclass(frozen=True)
-class Originals(Listing):
+class Originals(FitListing):
     """True factors, for at least those fits whose solved form differs. Usually none does."""
 
     factors: Array
 
 
-LISTINGS: dict[str, type[Listing]] = {"effects": Effects, "originals": Originals}
+LISTINGS: dict[str, type[FitListing]] = {"effects": Effects, "originals": Originals}
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Solution:
     originals: Originals | None = None
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array], listings: Mapping[str, Listing]) -> "Solution":
+    def of(cls, arrays: Mapping[str, Array], listings: Mapping[str, FitListing]) -> "Solution":
         """From what `arrays` and `listings` give."""
         extras = dict(arrays)
         own: dict[str, Any] = {f.name: extras.pop(f.name) for f in fields(cls) if f.name in extras}
@@ -99,7 +99,7 @@ class Solution:
         own = {n: a for n, a in vars(self).items() if n != "extras" and n not in LISTINGS}
         return {name: array for name, array in own.items() if array is not None} | {**self.extras}
 
-    def listings(self) -> dict[str, Listing]:
+    def listings(self) -> dict[str, FitListing]:
         return {name: getattr(self, name) for name in LISTINGS if getattr(self, name) is not None}
 
     def adding(self, **extras: Array) -> "Solution":

@@ -10,7 +10,7 @@ from gpu_regress.data.table import Column
 from gpu_regress.data.variables import Variables
 from gpu_regress.kernels.iteration import ACCEPTED, SHARE, WORKING_RESPONSE, WORKING_WEIGHT
 from gpu_regress.kernels.packed import entry_at
-from gpu_regress.models.iteration import Iteration, Trial
+from gpu_regress.models.iteration import Iteration, Reweighed
 from tests.helpers import close
 
 GROUPS, ROWS = 5, 40
@@ -41,7 +41,7 @@ class SmoothHuber(Iteration):
         work[WORKING_RESPONSE, at] = (eta + residual * (1 + residual**2))[at]
         self.least_share = min(self.least_share, share[at].min())
         loss = special.pseudo_huber(1, residual).sum(axis=1)
-        return Trial(loss, np.abs(step).max(axis=1), loss[:, None])
+        return Reweighed(loss, np.abs(step).max(axis=1), loss[:, None])
 
 
 def test_another_loss_is_minimised():

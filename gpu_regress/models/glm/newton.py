@@ -10,7 +10,7 @@ from gpu_regress.kernels.packed import shift_at
 from gpu_regress.kernels.solve import NOT_CONVERGED
 from gpu_regress.models.glm import separation
 from gpu_regress.models.glm.families import Family
-from gpu_regress.models.iteration import Iteration, Trial
+from gpu_regress.models.iteration import Iteration, Reweighed
 from gpu_regress.models.model import Model
 from gpu_regress.spec import Use
 
@@ -30,7 +30,9 @@ class Newton(Iteration):
         self.reduced: Array | None = None
         self.collinear = self.dropped
 
-    def reweigh(self, fits: Array | None, starting: bool = False, observed: bool = True) -> Trial:
+    def reweigh(
+        self, fits: Array | None, starting: bool = False, observed: bool = True
+    ) -> Reweighed:
         """`None` stands for all the fits. The weights are the observed or expected information."""
         design, family = self.design.only(fits), self.family
         totals = design.per_tile(reweigh.N_TOTALS)
@@ -40,9 +42,9 @@ class Newton(Iteration):
         design.launch(reweigh.reweigh_rows, *sizes, *switches, *arrays, extra=Use.OFFSET)
         totals = design.merge_totals(totals, n_minima=reweigh.N_MAXIMA)
         self.xp.negative(totals[:, : reweigh.N_MAXIMA], out=totals[:, : reweigh.N_MAXIMA])
-        return Trial(totals[:, reweigh.DEVIANCE_SUM], totals[:, reweigh.MOVED], totals)
+        return Reweighed(totals[:, reweigh.DEVIANCE_SUM], totals[:, reweigh.MOVED], totals)
 
-    def diverging(self, trial: Trial, measured: Array, unsettled: Array) -> Array | bool:
+    def diverging(self, trial: Reweighed, measured: Array, unsettled: Array) -> Array | bool:
         if not self.family.has_boundary:
             return False
         self._has_maximum |= measured & separation.rules_out(trial.totals)
