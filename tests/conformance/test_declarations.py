@@ -14,7 +14,9 @@ import gpu_regress as gr
 from gpu_regress.cli.commands import app
 from gpu_regress.cli.flags import flag
 from gpu_regress.cli.job import Job
+from gpu_regress.inference.cov_types import COVARIANCES, Cov
 from gpu_regress.models.estimator import Method
+from gpu_regress.models.glm.families import FAMILIES, FamilyName, LinkName
 from gpu_regress.models.registry import MODELS
 from gpu_regress.spec import Spec
 
@@ -49,9 +51,24 @@ def test_each_method_is_asked_for():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_the_public_function_takes_the_declared_options(name):
-    taken = set(inspect.signature(getattr(gr, name)).parameters)
+    taken = inspect.signature(getattr(gr, name)).parameters
     common = {"formula", "data", "backend", "threads", "memory", "temp_dir", *Spec.declared()}
-    assert taken == common | MODELS[name].declared().keys()
+    assert taken.keys() == common | MODELS[name].declared().keys()
+    for option, declared in {**Spec.declared(), **MODELS[name].declared()}.items():
+        assert taken[option].default == (None if declared.default == () else declared.default)
+
+
+def test_the_literals_list_what_is_registered():
+    assert set(get_args(Cov)) == COVARIANCES.keys()
+    assert set(get_args(FamilyName)) == FAMILIES.keys()
+    assert set(get_args(LinkName)) == {link for each in FAMILIES.values() for link in each.links}
+
+
+@each_model
+def test_its_cost_covers_the_factors_and_matrices_that_it_keeps(case):
+    rows, terms = SMALL[SMALL.g == "sound 0"], " + ".join(f"sin({at} * x)" for at in range(1, 7))
+    fit = case.fit(rows, f"{case.example.response} ~ {terms}")
+    assert fit._solution.nbytes <= len(fit) * fit._model.bytes_per_group
 
 
 @each_model
