@@ -11,7 +11,7 @@ from benchmarks.harness import Bench, Entry
 
 @pytest.mark.parametrize(
     "suite",
-    ["arrays", "frames", "workflow", "models", "footprint", "sweep_inputs", "sweep_features"],
+    "arrays frames workflow models sharing footprint sweep_inputs sweep_features".split(),  # noqa: SIM905
 )
 def test_a_suite_runs_without_its_peers(suite, tmp_path, capsys):
     pytest.importorskip("polars")
