@@ -1,8 +1,6 @@
 """Opening a model that was saved in format 1."""
 
-import zlib
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +12,7 @@ from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.spec import Spec
 
 
-def upgrade_description(old: dict[str, Any], folder: Path) -> dict[str, Any]:
-    for name, checksum in old["files"].items():  # its Parquet pages have none of their own
-        if zlib.crc32((folder / Path(name).name).read_bytes()) != checksum:
-            raise ValueError(f"{name} has changed since it was saved")
+def upgrade_description(old: dict[str, Any]) -> dict[str, Any]:
     model = MODELS[old["options"]["kind"]]
     # Format 1 lists the options of every model, and gives a penalized fit an empty likelihood.
     known = {"formula", "kind", *Spec.declared(), *model.declared()}

@@ -61,16 +61,15 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
     """A context that gives a function to call with each part of a fit."""
     description: dict[str, Any] = {"format": FORMAT, "version": VERSION, "written_by": __version__}
     writers: dict[str, Callable[[pa.Table], None]] = {}
-    seal: dict[str, str] = {}
-    listings, n_fits, of_estimates = {}, 0, 0
+    listings, n_fits = {}, 0
 
     def write(name: str, table: pa.Table) -> None:
         if name not in writers:
-            writers[name] = stack.enter_context(parquet_writer(folder / name, seal))
+            writers[name] = stack.enter_context(parquet_writer(folder / name))
         writers[name](table)
 
     def append(part: Fitted) -> None:
-        nonlocal n_fits, of_estimates
+        nonlocal n_fits
         model, solution = part.model, on_host(part).solution
         if n_fits == 0:
             write(_LABELS, _label_table(part, flavor))
@@ -89,14 +88,11 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
             listings[name] = _shapes(arrays)
             write(_file_of(name), pa.table({n: _column(array) for n, array in arrays.items()}))
         n_fits += len(solution)
-        of_estimates = zlib.crc32(solution.estimate.ravel().data, of_estimates)
 
     with ExitStack() as stack:
         yield append
-        # So that the footers differ from those of another fit of the same shape.
-        seal["fit_id"] = f"{_checksum(description):08x}{of_estimates:08x}"
     description["listings"] = listings
-    description["footers"] = {name: _footer_checksum(folder / name) for name in writers}
+    description["files"] = {name: _file_checksum(folder / name) for name in writers}
     description["checksum"] = _checksum(description)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
 
@@ -129,12 +125,13 @@ def _label_table(fitted: Fitted, flavor: Flavor) -> pa.Table:
     return pa.table({"key_types": [stream.getvalue().to_pybytes()], **lists})
 
 
-def _footer_checksum(path: Path) -> int:
-    """Parquet checks its pages, but not the footer that says which column each belongs to."""
+def _file_checksum(path: Path) -> int:
+    """Parquet's own cover neither a page's header nor the footer, nor tell one fit from another."""
+    checksum = 0
     with path.open("rb") as file:
-        file.seek(-8, os.SEEK_END)  # a file ends with its footer's length and b"PAR1"
-        file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
-        return zlib.crc32(file.read())
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _checksum(description: dict[str, Any]) -> int:
@@ -172,12 +169,12 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
         raise ValueError(f"{DESCRIPTION} has changed since it was saved")
     is_old = description["version"] == 1
     if is_old:
-        description = format_1.upgrade_description(description, folder)
+        description = format_1.upgrade_description(description)
 
     def read(name: str) -> pa.Table:
-        if not is_old and _footer_checksum(folder / name) != description["footers"][name]:
+        if _file_checksum(folder / name) != description["files"][name]:
             raise ValueError(f"{name} has changed since it was saved")
-        with pq.ParquetFile(folder / name, page_checksum_verification=True) as file:
+        with pq.ParquetFile(folder / name) as file:
             return file.read()
 
     labels, fits = read(_LABELS), read(_FITS)

@@ -132,8 +132,8 @@ def test_a_damaged_model_is_refused(name, damage, saved):
 @pytest.mark.parametrize("name", ["fits", "labels", "originals"])
 def test_a_file_of_another_model_of_the_same_shape_is_refused(name, tmp_path):
     for folder, last in (("one", 4.0), ("again", 4.0), ("other", 5.0)):
-        rows = {"x": [1, 2, 3, 4], "y": [1, 3, 2, last]}
-        gr.penalized("y ~ x", rows, penalty=0.1).save(tmp_path / folder)
+        rows = {"x": [1, 2, 3, 4], "y": [1, 3, 2, last], "kind": [0, last, 0, last]}
+        gr.penalized("y ~ x + C(kind)", rows, penalty=0.1).save(tmp_path / folder)
     name = f"model_{name}.parquet"
     assert (tmp_path / "one" / name).read_bytes() == (tmp_path / "again" / name).read_bytes()
     shutil.copy(tmp_path / "other" / name, tmp_path / "one")
@@ -141,11 +141,10 @@ def test_a_file_of_another_model_of_the_same_shape_is_refused(name, tmp_path):
         gr.load(tmp_path / "one")
 
 
-def test_a_damaged_footer_is_refused(saved):
+def test_damage_anywhere_in_a_file_is_refused(saved):
     path = saved / "model_fits.parquet"
     content = path.read_bytes()
-    footer = range(len(content) - 8 - pq.read_metadata(path).serialized_size, len(content))
-    for at in footer[::7]:
+    for at in range(0, len(content), 7):
         path.write_bytes(content[:at] + bytes([content[at] ^ 2]) + content[at + 1 :])
         with pytest.raises(gr.RegressError, match="is damaged"):
             gr.load(saved)

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime
 from decimal import Decimal
@@ -51,8 +51,7 @@ def _decoded(table: pa.Table) -> pa.Table:
 
 
 @contextmanager
-def parquet_writer(path: Path, seal: Mapping[str, str] | None = None) -> Iterator[Append]:
-    """With a `seal`, each page gets a checksum, and the footer gets what it holds at the end."""
+def parquet_writer(path: Path) -> Iterator[Append]:
     writer = None
 
     def append(table: pa.Table) -> None:
@@ -67,7 +66,6 @@ def parquet_writer(path: Path, seal: Mapping[str, str] | None = None) -> Iterato
                 use_dictionary=labels,
                 write_statistics=labels,
                 compression=dict.fromkeys(labels, "snappy") or "none",
-                write_page_checksum=seal is not None,
             )
         for part in _slices(table):
             writer.write_table(part)
@@ -76,7 +74,6 @@ def parquet_writer(path: Path, seal: Mapping[str, str] | None = None) -> Iterato
         yield append
     finally:
         if writer is not None:
-            writer.add_key_value_metadata(seal or {})
             writer.close()
 
 
