@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from cpu_fallback import CpuBackend
-from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.cuda.cards import CardError
 from gpu_regress.backends.cuda.rates import Load, transfer_pays
 from gpu_regress.backends.protocol import Array, Backend, DeviceArray
@@ -26,6 +25,8 @@ def host(threads: int | None = None, memory: int | None = None) -> Backend:
 
 
 def _card(index: int | None, threads: int | None, memory: int | None) -> Backend:
+    from gpu_regress.backends.cuda.backend import CudaBackend  # a CPU job needs no translator
+
     return CudaBackend(index, threads, memory)
 
 

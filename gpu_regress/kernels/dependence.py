@@ -10,14 +10,7 @@ import numpy as np
 
 from gpu_regress.kernels.cells import CellLayout, example_cells
 from gpu_regress.kernels.examples import Example, Problem
-from gpu_regress.kernels.language import (
-    IntMatrix,
-    Ints,
-    Scratch,
-    Size,
-    checked_on,
-    kernel,
-)
+from gpu_regress.kernels.language import IntMatrix, Ints, Scratch, Size, checked_on, kernel
 
 PRIME = 2**31 - 1  # products fit in 64 bits
 _MIXER = 1_103_515_245

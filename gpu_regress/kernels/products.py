@@ -3,15 +3,7 @@
 import numpy as np
 
 from gpu_regress.kernels.examples import Example, Problem
-from gpu_regress.kernels.language import (
-    NAN,
-    FloatMatrix,
-    Floats,
-    checked_on,
-    fma,
-    kernel,
-    sqrt,
-)
+from gpu_regress.kernels.language import NAN, FloatMatrix, Floats, checked_on, fma, kernel, sqrt
 from gpu_regress.kernels.packed import normalizer
 
 

@@ -30,7 +30,7 @@ class Fitted:
             del vars(self)["keys"]
 
     def __getattr__(self, name: Literal["keys"]) -> pa.Table:  # type: ignore[misc]
-        """Make a stack's keys on first use: numbering its groups takes longer than a card's fit."""
+        """Make a stack's keys on first use: a fit that is only read as arrays needs none."""
         if name != "keys":
             raise AttributeError(name)
         n_groups = len(self.solution) // self.model.n_responses

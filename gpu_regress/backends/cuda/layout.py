@@ -14,7 +14,7 @@ _SHARED_ENTRIES = 48 * 1024 // 8  # what every card offers without being asked
 # Much of a kernel's scratch is never live at once, so more entries fit than there are registers.
 _UNROLLED_ENTRIES = 400
 _UNROLLED_SIZE = 12
-_STAGED_ROWS = 8  # 64 bytes of a column, the least that memory delivers at full speed
+_STAGED_ROWS = 8  # 64 bytes of a column, which is two whole sectors of a cache line
 _ENTRIES_IN_REGISTERS = 88  # of the block and what may leave for shared memory
 
 

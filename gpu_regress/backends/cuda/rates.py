@@ -11,7 +11,6 @@ import numpy as np
 
 from cpu_fallback import CpuBackend
 from gpu_regress.backends.cuda import cards, disk_cache
-from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.protocol import Array, Backend, items_for
 from gpu_regress.kernels.factor import factor_tiles
 from gpu_regress.kernels.factor_in_teams import factor_tiles_in_teams
@@ -72,6 +71,8 @@ def rates(index: int, threads: int) -> Rates:
     subject = (Rates._fields, cards.describe(index), platform.node(), threads)
     known = disk_cache.recall(subject)
     if not (isinstance(known, list) and list(map(type, known)) == [float] * len(Rates._fields)):
+        from gpu_regress.backends.cuda.backend import CudaBackend  # a CPU job needs no translator
+
         card = CudaBackend(index, threads)
         with card.active():
             known = _measure(CpuBackend(threads), card, card.batch_bytes(8) // 8)
