@@ -34,7 +34,7 @@ class CpuBackend:
 
     @property
     def lanes(self) -> int:
-        from cpu_fallback.lanes import LANES
+        from cpu_fallback.processor import LANES
 
         return LANES
 
@@ -89,7 +89,7 @@ class CpuBackend:
         return results
 
     def launch(self, kernel: Kernel, n_items: int, *arguments: Any, work: int = 0) -> None:
-        from cpu_fallback.compiler import compiled  # Numba is slow to import
+        from cpu_fallback.loader import compiled  # LLVM is slow to import
 
         run = compiled(kernel)
         words: list[int] = []

@@ -1,53 +1,58 @@
-"""Numba's cache of compiled kernels, made proof against damaged files and a full disk."""
+"""Kernels' machine code on disk, proof against damaged files and a full disk."""
 
 import logging
-import pickle
+import os
+import uuid
 import zlib
+from contextlib import suppress
 from functools import cache
-from typing import Any
-
-from numba.core.caching import FunctionCache
+from pathlib import Path
 
 _log = logging.getLogger("gpu_regress.compile")
+_SHIPPED = Path(__file__).parent / "precompiled"  # only a wheel has it
+
+
+def folders() -> list[Path]:
+    """Where newly compiled code may be kept, in order of preference."""
+    if named := os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("GPU_REGRESS_CACHE_DIR"):
+        return [Path(named)]
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return [Path(__file__).parent / "__pycache__", caches / "gpu-regress"]
+
+
+def _checksum(code: bytes) -> bytes:
+    """Damaged machine code would load, and then crash or miscompute."""
+    return zlib.crc32(code, 1).to_bytes(4)
+
+
+def recall(name: str) -> bytes | None:
+    for folder in (_SHIPPED, *folders()):
+        with suppress(OSError):
+            stored = (folder / f"{name}.kernel").read_bytes()
+            if stored[:4] == _checksum(stored[4:]):
+                return stored[4:]
+    return None
+
+
+def keep(name: str, code: bytes) -> None:
+    for folder in folders():
+        partial = folder / f"{name}.{uuid.uuid4().hex}.part"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(_checksum(code) + code)
+            os.replace(partial, folder / f"{name}.kernel")
+            return
+        except OSError as error:
+            problem = error.strerror
+            with suppress(OSError):
+                partial.unlink()
+    _warn(problem)
 
 
 @cache
 def _warn(problem: str) -> None:
     _log.warning(
-        "gpu-regress: compiled kernels cannot be kept (%s); set NUMBA_CACHE_DIR to another folder",
+        "gpu-regress: compiled kernels cannot be kept (%s); "
+        "set GPU_REGRESS_CACHE_DIR to another folder",
         problem,
     )
-
-
-class _CheckedCache(FunctionCache):
-    """Each entry has a checksum: damaged machine code would load, and then crash or miscompute."""
-
-    def _load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            checksum, entry = self._cache_file.load(self._index_key(sig, target_context.codegen()))
-            is_whole = zlib.crc32(entry) == checksum
-        except Exception:  # there is no entry, or its pickle is damaged and may raise anything
-            return None
-        return self._impl.rebuild(target_context, pickle.loads(entry)) if is_whole else None
-
-    def _save_overload(self, sig: Any, data: Any) -> None:
-        if not self._impl.check_cachable(data):
-            return
-        key = self._index_key(sig, data.codegen)
-        entry = self._cache_file._dump(self._impl.reduce(data))
-        try:
-            self._impl.locator.ensure_cache_path()
-            try:
-                self._cache_file._load_index()
-            except Exception:
-                self.flush()
-            self._cache_file.save(key, (zlib.crc32(entry), entry))
-        except OSError as error:
-            _warn(error.strerror)
-
-
-def keep_on_disk(dispatcher: Any) -> None:
-    try:
-        dispatcher._cache = _CheckedCache(dispatcher.py_func)
-    except RuntimeError:
-        _warn("no folder can be written")

@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import (
@@ -22,6 +22,7 @@ from numba.extending import (
 )
 
 from cpu_fallback.lanes import DOUBLE, INT32, INT64, LANES, lanes
+from cpu_fallback.processor import CHECKS_BOUNDS
 from cpu_fallback.protocols import Type
 
 # In the order of the kernel language's storage codes.
@@ -75,7 +76,7 @@ def _item_pointer(context: Any, builder: Any, signature: Any, values: Any) -> An
     else:
         parts = [(values[1], index_type)]
     index = [context.cast(builder, value, given, types.int64) for value, given in parts]
-    if config.BOUNDSCHECK:
+    if CHECKS_BOUNDS:
         extents = [*cgutils.unpack_tuple(builder, view.shape)[: kind.rank], INT64(LANES)]
         for at, extent in zip(index, extents, strict=False):
             cgutils.do_boundscheck(context, builder, at, extent)

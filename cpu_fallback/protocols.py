@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
+ENTRY = "run_items"  # the one symbol of a kernel's machine code
+
 
 class Type(Protocol):
     @property
@@ -26,3 +28,9 @@ class Kernel(Protocol):
     def flatten(self, arguments: Sequence[Any]) -> Iterator[tuple[Type, Any]]: ...
     def sizes(self, arguments: Sequence[Any]) -> dict[str, int]: ...
     def scratch_shapes(self, sizes: dict[str, int], lanes: int) -> dict[str, tuple[int, ...]]: ...
+
+
+def globals_used(function: Any) -> dict[str, Any]:
+    """The constants and other functions that a kernel's function names."""
+    known = function.__globals__
+    return {name: known[name] for name in function.__code__.co_names if name in known}

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent.parent
+REFERENCE = Path(os.environ.get("GPU_REGRESS_REFERENCE", ROOT.parent / "shared" / "reference"))
 
 # Emulation is slow, so only these modules get it unless --stand-in is given.
 ALSO_EMULATED = ("tests.cuda.test_device", "tests.ols.test_statuses", "tests.ols.test_rows")
@@ -76,7 +77,6 @@ def stand_in(monkeypatch, tmp_path_factory):
 @pytest.fixture(scope="session")
 def reference():
     """The folder with R's and NIST's answers."""
-    folder = Path(os.environ.get("GPU_REGRESS_REFERENCE", ROOT.parent / "shared" / "reference"))
-    if not (folder / "cases.json").exists():
+    if not (REFERENCE / "cases.json").exists():
         pytest.skip("no reference answers; set GPU_REGRESS_REFERENCE to their folder")
-    return folder
+    return REFERENCE

@@ -4,13 +4,13 @@ import errno
 import os
 import subprocess
 import sys
+from unittest import mock
 
-import numba
 import numpy as np
 import pytest
 
 import gpu_regress as gr
-from cpu_fallback import CpuBackend, compiler
+from cpu_fallback import CpuBackend, loader
 from gpu_regress.kernels.language import FloatMatrix, kernel
 
 from .conftest import ROOT
@@ -30,28 +30,26 @@ def double_first_column(item: int, totals: FloatMatrix) -> None:
 
 def compiles():
     """Whether a launch, as the first of a process, has to compile."""
-    compiler._compile.cache_clear()
+    loader._load.cache_clear()
     totals = np.ones((3, 1))
-    with numba.core.event.install_recorder("numba:compile") as events:
+    with mock.patch.object(loader, "compile_and_keep", wraps=loader.compile_and_keep) as compiling:
         CpuBackend().launch(double_first_column, 3, totals)
     assert (totals == 2).all()
-    return bool(events.buffer)
+    return compiling.called
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(compiler, "_compile", compiler.cache(compiler._compile.__wrapped__))
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(loader, "_load", loader.cache(loader._load.__wrapped__))
     return tmp_path
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_kernel_is_compiled_again(suffix, cache):
+def test_a_damaged_kernel_is_compiled_again(cache):
     assert compiles()
-    (path,) = cache.rglob(f"*.{suffix}")
+    (path,) = cache.iterdir()
     whole = path.read_bytes()
-    at = whole.find(b"\x7fELF") + 64 if b"\x7fELF" in whole else len(whole) // 2
-    for damaged in (whole[:at], bytes(len(whole)), whole[:at] + bytes(64) + whole[at + 64 :]):
+    for damaged in (b"", whole[:68], bytes(len(whole)), whole[:68] + bytes(64) + whole[132:]):
         path.write_bytes(damaged)
         assert compiles()
         assert not compiles()
@@ -64,6 +62,17 @@ def test_a_full_cache_disk_does_not_stop_a_kernel(cache, monkeypatch, caplog):
     monkeypatch.setattr(os, "replace", full)
     assert compiles()
     assert "cannot be kept (No space left" in caplog.text
+    assert not list(cache.iterdir())
+
+
+def test_a_compiled_kernel_runs_without_numba():
+    data = {"x": [1, 2, 3], "y": [1, 3, 2]}
+    gr.ols("y ~ x", data, backend="cpu")
+    script = f"""
+import sys, gpu_regress as gr
+print(round(gr.ols("y ~ x", {data}, backend="cpu").estimate[0, 1], 9), "numba" in sys.modules)
+"""
+    assert output_of(script) == "0.5 False"
 
 
 def test_a_thread_can_fit_after_the_main_one_has_ended(tmp_path):

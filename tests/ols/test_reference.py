@@ -8,6 +8,7 @@ import pytest
 from pyarrow import csv
 
 import gpu_regress as gr
+from tests.conftest import REFERENCE
 from tests.helpers import close, close_columns
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
@@ -60,19 +61,25 @@ def test_rows_agree_with_r(reference, backend):
             agree(name, table.reset_index(names="row"), expected[shared], ["row", *by])
 
 
-@pytest.mark.parametrize("topic", ["defaults"])
-def test_models_agree_with_r(reference, backend, topic):
+def model_cases():
+    path = REFERENCE / "models/cases.json"
+    return json.loads(path.read_text()) if path.exists() else []
+
+
+@pytest.mark.parametrize("case", model_cases(), ids=lambda case: case["name"])
+def test_models_agree_with_r(reference, backend, case):
     folder = reference / "models"
-    cases = [c for c in json.loads((folder / "cases.json").read_text()) if c["topic"] == topic]
-    assert cases
-    for case in cases:
-        data = pd.read_csv(folder / case["data"], parse_dates=case["dates"])
-        result = getattr(gr, case["model"])(
-            case["formula"], data, backend=backend, **case["options"]
-        )
-        for method, arguments in case["steps"].items():
-            result = getattr(result, method)(**arguments)
-        agree(case["name"], result, read(folder, case["expected"]), case["on"], case["rtol"])
+    data = pd.read_csv(folder / case["data"], parse_dates=case["dates"])
+    result = getattr(gr, case["model"])(case["formula"], data, backend=backend, **case["options"])
+    for method, arguments in case["steps"].items():
+        new = {"new": pd.read_csv(folder / arguments["new"])} if "new" in arguments else {}
+        result = getattr(result, method)(**arguments | new)
+    if "row" in case["on"]:
+        result = result.assign(row=np.arange(len(result)))
+    expected = read(folder, case["expected"])
+    for name in set(case["dates"] or ()) & set(expected.columns):
+        expected[name] = pd.to_datetime(expected[name]).astype(result[name].dtype)
+    agree(case["name"], result, expected, case["on"], case["rtol"])
 
 
 @pytest.mark.parametrize("name", NIST)
