@@ -20,10 +20,17 @@ class Formula:
     terms: tuple[tuple[Factor, ...], ...]  # each the product of its factors
     intercept: bool
     ones_are_intercept: bool = False  # as in `lstsq`, in each fit that has such a term
+    n_endogenous: int = 0  # how many of the last `terms` are instrumented
+    instruments: tuple[tuple[Factor, ...], ...] = ()  # more terms, which only fitting reads
 
     @cached_property
     def factors(self) -> list[Factor]:
         """The distinct factors on the right."""
+        return list(dict.fromkeys(f for term in (*self.terms, *self.instruments) for f in term))
+
+    @cached_property
+    def predictors(self) -> list[Factor]:
+        """The factors that a prediction needs."""
         return list(dict.fromkeys(factor for term in self.terms for factor in term))
 
     @cached_property
