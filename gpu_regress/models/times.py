@@ -1,10 +1,11 @@
-"""The column that `order` names: which values have an order in time, and how far a span reaches.
+"""The column that `order` names: which values have an order in time, and how it is counted.
 
 Pandas' Periods arrive as a category of their text. Calendars are worked out for each distinct
 value, on the host.
 """
 
 import math
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ from gpu_regress.models.option_columns import in_ticks, ranks
 from gpu_regress.spec import Duration
 
 _SECONDS_PER_DAY = 86_400
+_SECONDS_PER_HOUR = 3600
+_THURSDAY = 3  # the weekday of day 0, counted from Monday
 _SPELT_YEARS = range(1700, 2200)  # in which an integer is taken to spell a date
 # How pandas writes each kind of Period, and one step of it. Hours and minutes look alike.
 _PERIODS = {
@@ -108,71 +111,208 @@ def _reach_in_numbers(times: pa.Array, length: float | Fraction) -> np.ndarray:
         return np.searchsorted(since_first, since_first - np.minimum(since_first, inside))
     # 0.3 - 0.2 is below 0.1, which must nevertheless be outside a span of 0.2.
     distinct, length = times.cast(pa.float64()).to_numpy(), float(length)
-    precision = 2e-7 if times.type == pa.float32() else 1e-15
-    slack = precision * np.maximum(np.abs(distinct), length)
+    slack = _precision(times) * np.maximum(np.abs(distinct), length)
     far_end = distinct - length + np.minimum(slack, 0.25)  # whole numbers have no rounding
     return np.searchsorted(distinct, far_end, side="right")
 
 
-def _reach_in_time(name: str, times: pa.Array, span: float | Duration) -> np.ndarray:
-    """`_reach` for dates and times. A span that is a bare number counts days."""
-    if isinstance(span, Duration) and span.months:
+def _precision(numbers: pa.Array) -> float:
+    return 2e-7 if numbers.type == pa.float32() else 1e-15
+
+
+def _multiples(numbers: pa.Array, length: float | Fraction) -> np.ndarray:
+    """How many whole lengths each number has reached, but for rounding."""
+    if pa.types.is_integer(numbers.type):
+        whole, exact = numbers.to_numpy(), Fraction(str(length))
+        is_small = exact.denominator == 1 and exact < 2**62 and whole.dtype != np.uint64
+        whole = whole.astype(np.int64 if is_small else object)
+        return whole * exact.denominator // exact.numerator
+    quotient = numbers.cast(pa.float64()).to_numpy() / float(length)
+    return np.floor(quotient + np.minimum(_precision(numbers) * np.abs(quotient), 0.25))
+
+
+def _on_the_wall(times: pa.Array) -> pa.Array:
+    """What a clock in the column's own zone showed."""
+    return pc.local_timestamp(times) if getattr(times.type, "tz", None) else times
+
+
+def _days(times: pa.Array) -> np.ndarray:
+    ticks, per_day = to_ticks(_on_the_wall(times))
+    return ticks.to_numpy().astype(np.int64) // int(per_day)
+
+
+def _in_ticks(times: pa.Array, seconds: Fraction) -> tuple[pa.Array, Fraction]:
+    ticks, per_day = to_ticks(times)
+    return ticks, seconds * int(per_day) / _SECONDS_PER_DAY
+
+
+class Steps(NamedTuple):
+    """The row k steps back is the one whose `position` is less by k times `stride`."""
+
+    position: Array
+    stride: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The distinct values of `order`, rising. Its methods give an entry for each.
+
+    They take an option's name, for messages, and its value as `length_of_time` returns it.
+    """
+
+    name: str
+    levels: SeenLevels
+    times: pa.Array
+    periods: _Periods | None
+
+    @classmethod
+    def of(cls, name: str, values: Values, backend: Backend) -> "Timeline":
+        values, periods = _without_labels(name, values)
+        check_numeric(name, values)
+        levels = SeenLevels.of(name, in_ticks(values), backend)
+        times = levels.labels
+        if is_arrow(values) and pa.types.is_temporal(values.type):
+            times = times.cast(values.type)
+        return cls(name, levels, times, periods)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def ranks(self) -> Array:
+        """Each row's place in the timeline, or NaN."""
+        return self.levels.look_up(np.arange(len(self)), np.float64)
+
+    def reach(self, option: str, given: float | str) -> np.ndarray:
+        """The place of the first time that is within a span."""
+        return np.minimum(_reach_in_numbers(*self.clock(option, given)), np.arange(len(self)))
+
+    def clock(self, option: str, given: float | str) -> tuple[pa.Array, float | Fraction]:
+        """The times as numbers, and a length in their unit."""
+        times, length = self._measured(option, given)
+        if isinstance(length, Duration) and length.months:
+            return pa.array(self._months(option, times)), Fraction(length.months)
+        if isinstance(length, Duration):
+            return _in_ticks(times, length.seconds)
+        if pa.types.is_temporal(times.type):  # a bare number counts days
+            ticks, per_day = to_ticks(times)
+            return ticks, length * per_day
+        return times, length
+
+    def calendar_periods(self, option: str, given: float | str) -> np.ndarray:
+        """A number that changes where a period begins. Weeks begin on Monday."""
+        times, length = self._measured(option, given)
+        if not pa.types.is_temporal(times.type):
+            assert not isinstance(length, Duration)
+            return _multiples(times, length)
+        if not isinstance(length, Duration):
+            length = Duration(0, Fraction(str(length)) * _SECONDS_PER_DAY)
+        if length.months:
+            return _multiples(pa.array(self._months(option, times)), length.months)
+        days = length.seconds / _SECONDS_PER_DAY
+        if days % 7 == 0 and not pa.types.is_duration(times.type):
+            return _multiples(pa.array(_days(times) + _THURSDAY), days)
+        ticks, period = _in_ticks(_on_the_wall(times), length.seconds)
+        if _SECONDS_PER_HOUR % length.seconds:
+            return _multiples(ticks, period)
+        # When clocks go back an hour repeats, and is a period of its own.
+        elapsed = to_ticks(times)[0].to_numpy()
+        ahead = (ticks.to_numpy() - elapsed) % max(int(period), 1)
+        return _multiples(pa.array(elapsed + ahead), period)
+
+    def steps(self, step: float | str | None) -> tuple[np.ndarray, int]:
+        if step is None:
+            self._require_a_natural_step()
+        times, length = self._measured("step", 1.0 if step is None else step)
+        if not pa.types.is_temporal(times.type):
+            assert not isinstance(length, Duration)
+            if _are_whole(times) and length % 1 == 0:
+                return _multiples(times, 1), int(length)
+            return _multiples(times, length), 1
+        if not isinstance(length, Duration):
+            length = Duration(0, Fraction(str(length)) * _SECONDS_PER_DAY)
+        if length.months:
+            return self._months("step", times), length.months
+        if length.seconds % _SECONDS_PER_DAY == 0:
+            return _days(times), length.seconds // _SECONDS_PER_DAY
+        return _multiples(*_in_ticks(times, length.seconds)), 1
+
+    def _require_a_natural_step(self) -> None:
+        if self.periods and self.periods.step:
+            return
+        if pa.types.is_temporal(self.times.type) or _spelt_dates(self.times) is not None:
+            holds, example = "dates or times", "'1d' or '1mo'"
+        elif not _are_whole(self.times):
+            holds, example = "fractions", "0.25"
+        else:
+            return
+        raise RegressError(
+            f"`order` column {self.name!r} holds {holds}, so give `step`: the length of a step, "
+            f"such as {example}, or 'row' for the neighbouring row."
+        )
+
+    def _months(self, option: str, times: pa.Array) -> np.ndarray:
         if not (pa.types.is_date(times.type) or pa.types.is_timestamp(times.type)):
             raise RegressError(
-                f"`span` counts calendar months, but `order` column {name!r} holds no dates."
+                f"`{option}` counts calendar months, but `order` column {self.name!r} holds no "
+                "dates."
             )
-        months = pc.year(times).to_numpy() * 12 + pc.month(times).to_numpy()  # in its own zone
-        return _reach_in_numbers(pa.array(np.maximum.accumulate(months)), Fraction(span.months))
-    ticks, per_day = to_ticks(times)
-    if isinstance(span, Duration):
-        return _reach_in_numbers(ticks, span.seconds * int(per_day) / _SECONDS_PER_DAY)
-    return _reach_in_numbers(ticks, span * per_day)
+        months = pc.year(times).to_numpy() * 12 + pc.month(times).to_numpy() - 1  # in its own zone
+        return np.maximum.accumulate(months)
 
-
-def _span_of_periods(name: str, count: float, step: str | None) -> Duration:
-    if step is None:
-        raise RegressError(
-            f"`order` column {name!r} holds Periods shorter than a day, so give `span` as a "
-            "duration, such as '24h'."
-        )
-    one, count = Duration.of("span", step), math.ceil(count)
-    return Duration(one.months * count, one.seconds * count)
-
-
-def _reach(name: str, times: pa.Array, span: float | Duration) -> np.ndarray:
-    """For each of some rising times, the place of the first that is within its span."""
-    if pa.types.is_temporal(times.type):
-        return _reach_in_time(name, times, span)
-    dates = _spelt_dates(times)
-    if isinstance(span, Duration):
-        if dates is None:
+    def _measured(self, option: str, given: float | str) -> tuple[pa.Array, float | Duration]:
+        """The times and a length that suit each other: only dates and times get a `Duration`."""
+        name, times = self.name, self.times
+        length = Duration.of(option, given) if isinstance(given, str) else given
+        if self.periods and not isinstance(length, Duration):
+            if self.periods.step is None:
+                raise RegressError(
+                    f"`order` column {name!r} holds Periods shorter than a day, so give "
+                    f"`{option}` as a duration, such as '24h'."
+                )
+            one, count = Duration.of(option, self.periods.step), math.ceil(length)
+            return times, Duration(one.months * count, one.seconds * count)
+        if pa.types.is_temporal(times.type):
+            return times, length
+        dates = _spelt_dates(times)
+        if isinstance(length, Duration):
+            if dates is None:
+                raise RegressError(
+                    f"`{option}` is a length of time, but `order` column {name!r} holds plain "
+                    "numbers or labels, not all of which spell a date as yyyymmdd or yyyymm. "
+                    f"Give `{option}` in their units, or convert them to dates."
+                )
+            return dates, length
+        if dates is not None:
             raise RegressError(
-                f"`span` is a length of time, but `order` column {name!r} holds plain numbers or "
-                "labels, not all of which spell a date as yyyymmdd or yyyymm. Give the span in "
-                "their units, or convert them to dates."
+                f"`order` column {name!r} holds numbers that spell dates, such as "
+                f"{int(times[0].as_py())}, and their differences are not lengths of time. Give "
+                f"`{option}` with a unit, as '{length:g}d' or '{length:g}mo'. If they are no "
+                "dates, count from 0."
             )
-        return _reach_in_time(name, dates, span)
-    if dates is not None:
+        return times, length
+
+
+def _are_whole(numbers: pa.Array) -> bool:
+    return bool((numbers.cast(pa.float64(), safe=False).to_numpy() % 1 == 0).all())
+
+
+def steps_in_time(name: str, values: Values, step: float | str | None, backend: Backend) -> Steps:
+    """Each row's position, as a whole float or NaN. Months and days are the local calendar's."""
+    timeline = Timeline.of(name, values, backend)
+    if len(timeline) == 0:
+        return Steps(timeline.ranks(), 1)
+    position, stride = timeline.steps(step)
+    if not float(position[-1]) - float(position[0]) < 2**53:
         raise RegressError(
-            f"`order` column {name!r} holds numbers that spell dates, such as "
-            f"{int(times[0].as_py())}, and their differences are not lengths of time. Give `span` "
-            f"with a unit, as '{span:g}d' or '{span:g}mo'. If they are no dates, count from 0."
+            f"`order` column {name!r} covers more steps than can be counted. Give a longer `step`."
         )
-    return _reach_in_numbers(times, span)
+    return Steps(timeline.levels.look_up(position - position[0], np.float64), stride)
 
 
 def ranks_and_reach(
     name: str, values: Values, span: float | str, backend: Backend
 ) -> tuple[Array, Array]:
     """Each row's rank among the distinct values, and the least rank that is within its span."""
-    values, periods = _without_labels(name, values)
-    check_numeric(name, values)
-    length = Duration.of("span", span) if isinstance(span, str) else span
-    if periods and not isinstance(length, Duration):
-        length = _span_of_periods(name, length, periods.step)
-    levels = SeenLevels.of(name, in_ticks(values), backend)
-    times, own = levels.labels, np.arange(len(levels.labels))
-    if is_arrow(values) and pa.types.is_temporal(values.type):
-        times = times.cast(values.type)
-    reach = np.minimum(_reach(name, times, length), own) if len(own) else own
-    return levels.look_up(own, np.float64), levels.look_up(reach, np.float64)
+    timeline = Timeline.of(name, values, backend)
+    reach = timeline.reach("span", span) if len(timeline) else np.empty(0)
+    return timeline.ranks(), timeline.levels.look_up(reach, np.float64)

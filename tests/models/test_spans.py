@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import gpu_regress as gr
+from gpu_regress.backends import host
+from gpu_regress.data.frames import as_column
+from gpu_regress.models.times import steps_in_time
 from tests.helpers import D0, close, refused, same_table
 
 MONTH_STARTS = pd.date_range("2020-01-01", periods=4, freq="MS")
@@ -176,3 +179,38 @@ def test_files_spilling_and_dask_give_the_same_windows(tmp_path, spelt):
     options = {"by": "g", "order": "t", "span": "14mo"}
     for source, memory in ((tmp_path / "data.csv", "2MB"), (dd.from_pandas(data, 3), None)):
         close(gr.rolling("y ~ 1", source, memory=memory, **options).n_obs, expected)
+
+
+def steps_from_first(order, step):
+    position, stride = steps_in_time("t", as_column("t", order), step, host())
+    return (position - position[0]) / stride
+
+
+ACROSS_SUMMER_TIME = pd.date_range("2021-03-13", periods=4, tz="America/New_York")
+
+
+@pytest.mark.parametrize(
+    ("order", "step"),
+    [
+        ([1990, 1991, 1993], None),
+        ([1990.0, 1995.0, 2005.0], 5.0),
+        (np.array([0, 1, 3]) + 2**62, None),
+        ([0.2, 0.3, 0.5], 0.1),
+        ([202012, 202101, 202103], "1mo"),
+        ([20200228, 20200229, 20200302], "1d"),
+        (pd.to_datetime(["2020-01-31", "2020-02-28", "2020-04-01"]), "1mo"),
+        (ACROSS_SUMMER_TIME[[0, 1, 3]], "1d"),
+        (pd.date_range("2021-11-07", periods=4, freq="h", tz="America/New_York")[[0, 1, 3]], "1h"),
+        (pd.period_range("2019Q4", periods=4, freq="Q")[[0, 1, 3]], None),
+        (pd.period_range("2019-01-01", periods=4, freq="W")[[0, 1, 3]], None),
+        (pd.Categorical(list("dca"), list("dcba"), ordered=True), None),
+    ],
+)
+def test_steps_are_counted_in_every_kind_of_time(order, step):
+    close(steps_from_first(order, step), [0, 1, 3])
+
+
+@pytest.mark.parametrize("order", [MONTH_STARTS, [202012, 202101], [0.5, 1.0]])
+def test_dates_and_fractions_need_a_step(order):
+    with refused("give `step`.*'row'"):
+        steps_from_first(order, None)
