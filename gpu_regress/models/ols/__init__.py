@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Estimator
+from gpu_regress.models.fixed_effects import FixedEffects
 from gpu_regress.models.standard_errors import StandardErrors
-from gpu_regress.spec import Use, option
 
 if TYPE_CHECKING:
     from gpu_regress.backends import Array
@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Ols(StandardErrors, Estimator):
-    absorb: tuple[str, ...] = option("COLUMN", "Fixed effects; repeat for more.", (), Use.EFFECT)
-
+class Ols(FixedEffects, StandardErrors, Estimator):
     name = "ols"
     title = "Least squares"
     methods = frozenset(
@@ -44,8 +42,7 @@ class Ols(StandardErrors, Estimator):
 
     @property
     def cost(self) -> Cost:
-        absorbing = Cost(passes=1 + 10 * len(self.absorb), copies=3)
-        return self.with_errors(absorbing if self.absorb else Cost(passes=1, streams=True))
+        return self.with_errors(self.with_effects(Cost(passes=1, streams=True)))
 
     def fit(self, model: Model, batch: Batch) -> Solution:
         from gpu_regress.models.ols.fitting import fit_ols
