@@ -7,22 +7,19 @@ with 1 if any step fails.
 import argparse
 import importlib.util
 import json
-import multiprocessing
 import shutil
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import psutil
 
 from benchmarks.suites.gpu_models import FEATURES, feature_columns
-from cpu_fallback.compiler import compiled
 from gpu_regress.backends import host
 from gpu_regress.backends.cuda import cards, self_check
 from gpu_regress.backends.cuda.backend import CudaBackend
-from tests.cuda.catalogue import KERNELS, cases, sized
+from tests.cuda.catalogue import cases, sized
 
 ROOT = Path(__file__).parent.parent
 # What each step may take, besides what those before it left over.
@@ -50,17 +47,6 @@ def small_cases() -> None:
         model(formula, on_card, by="g", **options).diagnostics()
 
 
-def _compile(name: str) -> None:
-    compiled(KERNELS[name])
-
-
-def warm() -> None:
-    """Compile the CPU kernels that the card's are checked against: once, and on every core."""
-    longest_first = sorted(KERNELS, key=lambda name: -len(KERNELS[name].parameters))
-    with ProcessPoolExecutor(host().threads, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_compile, longest_first))
-
-
 def commands(scale: float, results: Path) -> dict[str, list[str] | None]:
     """Each step's command; `None` if its tool is not installed."""
     python = [sys.executable, "-m"]
@@ -73,7 +59,7 @@ def commands(scale: float, results: Path) -> dict[str, list[str] | None]:
     sanitizer = shutil.which("compute-sanitizer")
     watched = ["--error-exitcode", "1", *own, "--small-cases"]
     return {
-        "warm": [*own, "--warm"],
+        "warm": [*python, "gpu_regress", "compile"],  # what the card is checked against
         "cuda-tests": tests + (["tests/cuda"] if scale == 1 else few),
         "headline": [*timings, "gpu"],
         "other-tests": tests + (["--ignore=tests/cuda"] if scale == 1 else few),
@@ -99,13 +85,12 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--json", type=Path, default=Path("gpu_check.json"), metavar="FILE")
     parser.add_argument("--scale", type=float, default=1.0, help="share of full size")
     parser.add_argument("--steps", nargs="+", choices=SECONDS, default=list(SECONDS))
-    parser.add_argument("--warm", action="store_true", help="only compile the CPU kernels")
     parser.add_argument("--small-cases", action="store_true", help="run only what is sanitized")
     options = parser.parse_args(arguments)
     if problem := cards.why_unusable():
         parser.exit(2, f"{problem}\n")
-    if options.warm or options.small_cases:
-        (warm if options.warm else small_cases)()
+    if options.small_cases:
+        small_cases()
         return 0
     results, started = options.json.resolve(), time.monotonic()
     results.write_text(json.dumps({"card": cards.describe(0)._asdict()}), "utf-8")

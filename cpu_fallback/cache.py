@@ -1,14 +1,11 @@
 """Kernels' machine code on disk, proof against damaged files and a full disk."""
 
-import logging
 import os
 import uuid
 import zlib
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
-_log = logging.getLogger("gpu_regress.compile")
 _SHIPPED = Path(__file__).parent / "precompiled"  # only a wheel has it
 
 
@@ -34,25 +31,20 @@ def recall(name: str) -> bytes | None:
     return None
 
 
-def keep(name: str, code: bytes) -> None:
+def keep(name: str, code: bytes) -> str | None:
+    """Returns what went wrong, if no folder took it."""
     for folder in folders():
         partial = folder / f"{name}.{uuid.uuid4().hex}.part"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(_checksum(code) + code)
             os.replace(partial, folder / f"{name}.kernel")
-            return
+            return None
         except OSError as error:
             problem = error.strerror
             with suppress(OSError):
                 partial.unlink()
-    _warn(problem)
-
-
-@cache
-def _warn(problem: str) -> None:
-    _log.warning(
-        "gpu-regress: compiled kernels cannot be kept (%s); "
-        "set GPU_REGRESS_CACHE_DIR to another folder",
-        problem,
+    return (
+        f"The compiled kernels cannot be kept ({problem}). "
+        "Set GPU_REGRESS_CACHE_DIR to another folder."
     )

@@ -61,28 +61,30 @@ def is_compiled(kernel: Kernel) -> bool:
     return recall(stored_name(kernel)) is not None
 
 
-def compile_and_keep(kernel: Kernel) -> bytes:
+def compile_and_keep(kernel: Kernel) -> tuple[bytes, str | None]:
+    """The machine code, and why it could not be kept, if so."""
     from cpu_fallback.compiler import machine_code
 
     code = machine_code(kernel)
-    keep(stored_name(kernel), code)
-    return code
+    return code, keep(stored_name(kernel), code)
 
 
 @cache
-def _announce() -> None:
-    _log.warning(
-        "gpu-regress: compiling the numerical code that this job needs, which takes some seconds. "
-        "It is kept for later runs; `gpu-regress compile` prepares all of it at once."
-    )
+def _say_once(message: str) -> None:
+    _log.warning("gpu-regress: %s", message)
 
 
 @cache
 def _load(kernel: Kernel) -> Runner:
     code = recall(stored_name(kernel))
     if code is None:
-        _announce()
-        code = compile_and_keep(kernel)
+        _say_once(
+            "compiling the numerical kernels that this job needs, for a few seconds. They are "
+            "kept for later runs; `gpu-regress compile` prepares all of them at once."
+        )
+        code, problem = compile_and_keep(kernel)
+        if problem:
+            _say_once(problem)
     empty = binding.parse_assembly("")
     empty.triple = binding.get_process_triple()
     engine = binding.create_mcjit_compiler(empty, PROCESSOR.machine())

@@ -8,10 +8,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import gpu_regress as gr
 from cpu_fallback import CpuBackend, loader
+from gpu_regress.backends import precompiling
+from gpu_regress.cli.commands import app
 from gpu_regress.kernels.language import FloatMatrix, kernel
+from gpu_regress.kernels.merge import merge_totals
 
 from .conftest import ROOT
 
@@ -73,6 +77,19 @@ import sys, gpu_regress as gr
 print(round(gr.ols("y ~ x", {data}, backend="cpu").estimate[0, 1], 9), "numba" in sys.modules)
 """
     assert output_of(script) == "0.5 False"
+
+
+def test_compile_prepares_what_is_missing(cache, monkeypatch):
+    monkeypatch.setattr(precompiling, "all_kernels", lambda: {"merge_totals": merge_totals})
+    for expected in ("1 had to be compiled", "0 had to be compiled"):
+        assert expected in CliRunner().invoke(app, ["compile"]).stderr
+    assert loader.is_compiled(merge_totals)
+
+    (blocked := cache / "a file").touch()
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(blocked))
+    result = CliRunner().invoke(app, ["compile"])
+    assert result.exit_code == 2
+    assert "cannot be kept" in result.stderr
 
 
 def test_a_thread_can_fit_after_the_main_one_has_ended(tmp_path):

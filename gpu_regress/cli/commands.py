@@ -140,6 +140,23 @@ def run(
     raise typer.Exit(status)
 
 
+@app.command("compile", epilog=_examples("GPU_REGRESS_CACHE_DIR=kernels gpu-regress compile"))
+def compile_kernels(
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
+) -> None:
+    """Compile every CPU kernel now, on all cores, so that no job has to wait for one."""
+    with messages(quiet) as say:
+        from gpu_regress.backends import host
+        from gpu_regress.backends.precompiling import missing_kernels, precompile
+        from gpu_regress.execution.progress import Stage
+
+        missing = missing_kernels()
+        stage = Stage("Compiling", len(missing))
+        for _ in precompile(missing, host().threads):
+            stage.advance(1)
+        say(f"Every kernel is ready; {len(missing)} had to be compiled.")
+
+
 @app.command(epilog=_examples("gpu-regress devices"))
 def devices() -> None:
     """List what this machine can compute on."""

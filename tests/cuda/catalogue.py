@@ -1,19 +1,12 @@
 """Every kernel in the package, with the sizes that a card would give it."""
 
-import importlib
-import pkgutil
 from itertools import product
 
-from gpu_regress import kernels
 from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.cuda.layout import choose_variant
-from gpu_regress.kernels.language import Kernel
+from gpu_regress.kernels.catalogue import all_kernels
 
-_modules = [
-    importlib.import_module(f"{kernels.__name__}.{m.name}")
-    for m in pkgutil.iter_modules(kernels.__path__)
-]
-KERNELS = {k.name: k for module in _modules for k in vars(module).values() if isinstance(k, Kernel)}
+KERNELS = all_kernels()
 
 
 def sized(name, terms, weights=0, **changes):

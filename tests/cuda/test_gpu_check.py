@@ -15,10 +15,10 @@ def test_the_whole_check_runs(stand_in, monkeypatch, tmp_path):
     def with_the_stand_in(command, seconds):
         if command[2] == "benchmarks":  # another process would not have it
             return "failed" if runner.main(command[3:]) else "passed"
-        if command[2] == "benchmarks.gpu_check" and "--warm" not in command:
+        if command[2] == "benchmarks.gpu_check":
             return "failed" if gpu_check.main(command[3:]) else "passed"
         steps_so_far.append(json.loads((tmp_path / "found.json").read_text()).get("steps", {}))
-        return "passed" if "--warm" in command else run_step(command, seconds)
+        return "passed" if "compile" in command else run_step(command, seconds)
 
     monkeypatch.setattr(gpu_check, "run_step", with_the_stand_in)
     monkeypatch.setattr(gpu_check.shutil, "which", lambda _: None)
