@@ -1,0 +1,81 @@
+"""Each group's quantiles, of R's default kind.
+
+A row counts as often as its frequency says. Weights only leave out the rows that have none, as a
+missing value does. A group with no rows has NaN.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_regress.backends import Array
+from gpu_regress.data.design import Batch, Columns, Design, Piece
+from gpu_regress.kernels import selection
+
+_HELD_ROWS = 512  # a CPU reads a tile that is no longer only once
+
+
+class Neighbours(NamedTuple):
+    """The order statistics on either side of each fit's quantile; the same if it is one of them."""
+
+    lower: Array
+    upper: Array
+    quantile: Array
+
+
+def quantiles(
+    batch: Batch, sample: Callable[[Piece], Columns], probabilities: Sequence[float]
+) -> Array:
+    """A row for each group, of the one response in `sample`, whose columns have no terms."""
+    return design_quantiles(Design(batch, sample, n_terms=0), probabilities)
+
+
+def design_quantiles(design: Design, probabilities: Sequence[float]) -> Array:
+    """A row for each fit, of its response in its usable rows."""
+    found = design.backend.xp.empty((design.n_fits, len(probabilities)))
+    for at, probability in enumerate(probabilities):
+        found[:, at] = neighbours(design, probability).quantile
+    return found
+
+
+def neighbours(design: Design, probability: float) -> Neighbours:
+    xp, brackets = design.backend.xp, _closed_brackets(design, probability)
+    position, through = brackets[:, selection.POSITION], brackets[:, selection.THROUGH]
+    lower, share = xp.where(through > 0, brackets[:, selection.HIGH], np.nan), position % 1
+    is_between = (share > 0) & (through > 0) & (through <= position)
+    upper = xp.where(is_between, brackets[:, selection.NEXT], lower)
+    return Neighbours(
+        lower, upper, xp.where(is_between, (1 - share) * lower + share * upper, lower)
+    )
+
+
+def _closed_brackets(design: Design, probability: float) -> Array:
+    backend, tiles, fields = design.backend, design.tiles, selection.BRACKET_FIELDS
+    xp, totals = backend.xp, design.per_tile(fields)
+    height = design.block_rows if backend.lanes == 1 else _HELD_ROWS
+
+    def narrow(groups: Array | None, brackets: Array, first_pass: int, is_whole: bool) -> None:
+        # A batch that is read in pieces has only one group.
+        some = design.only(groups if design.batch.piece_rows is None else None)
+        options = (float(probability), first_pass, is_whole)
+        some.launch(selection.narrow_brackets, design.n_terms, height, *options, brackets, totals)
+
+    if tiles.first is None:
+        narrow(None, totals, 0, True)
+        return totals
+    is_long = xp.diff(tiles.first) > 1
+    by_tile = totals.reshape(len(tiles), design.n_responses, fields)
+    if bool((~is_long).any()):
+        narrow(~is_long, totals, 0, True)
+    brackets = by_tile[tiles.first[:-1]]
+    unfinished = is_long if tiles.wanted is None else is_long & tiles.wanted
+    for passes in count():
+        if not bool(unfinished.any()):
+            break
+        narrow(unfinished, brackets.reshape(-1, fields), passes, False)
+        merged = design.merge_totals(totals, n_minima=selection.COUNT).reshape(brackets.shape)
+        xp.copyto(brackets, merged, where=unfinished[:, None, None])
+        unfinished = unfinished & (brackets[:, :, selection.IS_OPEN] > 0).any(axis=1)
+    return brackets.reshape(-1, fields)

@@ -1,0 +1,156 @@
+"""Finding a response's order statistic by counting, which moves no rows and suits lanes and tiles.
+
+A bracket of two of the values holds the wanted one. Each pass counts the values up to a pivot, and
+the nearest value on one side of it becomes an end of the bracket, so ties go in one step. Pivots
+are interpolated. One that gains little is followed by one that halves the bracket's exponents or
+digits, so no input takes more than about 200 passes. Most take about 10.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
+from gpu_regress.kernels.language import (
+    INFINITY,
+    LANES,
+    NAN,
+    FloatMatrix,
+    IntMatrix,
+    LaneMatrix,
+    Lanes,
+    Scratch,
+    Size,
+    any_lane,
+    checked_on,
+    in_step,
+    kernel,
+    sqrt,
+    where,
+)
+from gpu_regress.kernels.packed import gather, scatter
+from gpu_regress.kernels.rows import (
+    CURSOR_FIELDS,
+    FIT,
+    FREQUENCY,
+    ROOT_WEIGHT,
+    WEIGHT_FIELDS,
+    Rows,
+    any_in_step,
+    block_length,
+    open_tiles,
+    point_at_fit,
+    point_at_tile,
+    read_block,
+)
+
+# A bracket: its ends, the least value above it, how many are below it and how many up to its top.
+LOW, HIGH, NEXT, BEFORE, THROUGH = range(5)
+# The wanted rank is the whole part of POSITION, counting from 1. The others are 0 or 1.
+POSITION, IS_OPEN, HALVES = range(5, 8)
+# What a pass found on each side of its pivot. Tiles merge by adding COUNT, and by the least of
+# each other field: those of the bracket are the same in all of them.
+NEGATED_UNDER, OVER, COUNT = range(8, 11)
+BRACKET_FIELDS = 11
+
+LARGEST, SMALLEST = 1e308, 5e-324
+SLOW_SHARE = 0.7  # of a bracket's values: a pivot that leaves more has gained little
+
+
+def open_bracket(probability: float, bracket: LaneMatrix) -> None:
+    """From the first pass, which finds the range and the count."""
+    bracket[0, LOW], bracket[0, HIGH] = bracket[0, OVER], -bracket[0, NEGATED_UNDER]
+    bracket[0, NEXT], bracket[0, HALVES] = INFINITY, 0.0
+    bracket[0, BEFORE], bracket[0, THROUGH] = 0.0, bracket[0, COUNT]
+    bracket[0, POSITION] = 1.0 + (bracket[0, COUNT] - 1.0) * probability
+
+
+def narrow_bracket(bracket: LaneMatrix) -> None:
+    is_open, count = bracket[0, IS_OPEN] > 0.0, bracket[0, COUNT]
+    held = bracket[0, THROUGH] - bracket[0, BEFORE]
+    reaches = count + 1.0 > bracket[0, POSITION]
+    lowers, raises = is_open & reaches, is_open & ~reaches
+    bracket[0, HIGH] = where(lowers, -bracket[0, NEGATED_UNDER], bracket[0, HIGH])
+    bracket[0, NEXT] = where(lowers, bracket[0, OVER], bracket[0, NEXT])
+    bracket[0, THROUGH] = where(lowers, count, bracket[0, THROUGH])
+    bracket[0, LOW] = where(raises, bracket[0, OVER], bracket[0, LOW])
+    bracket[0, BEFORE] = where(raises, count, bracket[0, BEFORE])
+    is_slow = bracket[0, THROUGH] - bracket[0, BEFORE] > SLOW_SHARE * held
+    bracket[0, HALVES] = where(is_slow, 1.0 - bracket[0, HALVES], 0.0)
+
+
+def next_pivot(bracket: LaneMatrix) -> Lanes:
+    """At least LOW, and less than HIGH."""
+    low, high = max(bracket[0, LOW], -LARGEST), min(bracket[0, HIGH], LARGEST)
+    ahead = bracket[0, POSITION] - bracket[0, BEFORE]
+    share = (ahead - 0.75) / (bracket[0, THROUGH] - bracket[0, BEFORE] - 1.0)
+    middle = sqrt(abs(low)) * sqrt(abs(high))
+    middle = where(high > 0.0, where(low < 0.0, 0.0, middle), min(-middle, -SMALLEST))
+    pivot = where(bracket[0, HALVES] > 0.0, middle, low * (1.0 - share) + high * share)
+    is_inside = (pivot >= bracket[0, LOW]) & (pivot < bracket[0, HIGH])
+    return where(is_inside & (ahead >= 2.0), pivot, bracket[0, LOW])
+
+
+def _example(problem: Problem) -> Example:
+    options = {"probability": 0.3, "first_pass": 0, "is_whole": 1}
+    brackets = np.zeros((N_GROUPS, BRACKET_FIELDS))
+    return problem.totals(BRACKET_FIELDS) | options | {"brackets": brackets}
+
+
+@checked_on(_example)
+@in_step
+@kernel
+def narrow_brackets(
+    item: int,
+    rows: Rows,
+    terms: Size,
+    height: Size,
+    probability: float,
+    first_pass: int,
+    is_whole: int,
+    brackets: FloatMatrix,
+    totals: FloatMatrix,
+    cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
+    block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
+    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
+    bracket: Annotated[LaneMatrix, Scratch(1, BRACKET_FIELDS)],
+) -> None:
+    """Go on from each fit's bracket: to the end if tiles are whole groups, and else by one pass."""
+    longest = open_tiles(item, rows, cursor)
+    point_at_fit(rows, cursor)
+    for at in range(BRACKET_FIELDS):
+        bracket[0, at] = gather(brackets, cursor, FIT, at) if first_pass > 0 else 1.0
+    passes = first_pass
+    while is_whole > 0 or passes == first_pass:
+        pivot, floor = INFINITY, NAN  # every value is under the one, and over the other
+        if passes > 0:
+            if passes == 1:
+                open_bracket(probability, bracket)
+            else:
+                narrow_bracket(bracket)
+            is_open = bracket[0, THROUGH] > bracket[0, POSITION]
+            is_open &= bracket[0, LOW] < bracket[0, HIGH]
+            bracket[0, IS_OPEN] = where(is_open, 1.0, 0.0)
+            if not any_in_step(any_lane(is_open)):
+                break
+            pivot = floor = next_pivot(bracket)
+        under, over, count, done = -INFINITY, INFINITY, 0.0, 0
+        while done < longest:
+            n = block_length(longest, done, height)
+            if LANES == 1 or longest > height or passes == first_pass:
+                read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
+                for i in range(min(n, height)):
+                    block[terms, i] = where(weight[ROOT_WEIGHT, i] > 0.0, block[terms, i], NAN)
+            for i in range(min(n, height)):
+                value = block[terms, i]
+                under = max(under, where(value <= pivot, value, -INFINITY))
+                over = min(over, where(value <= floor, INFINITY, value))
+                count += where(value <= pivot, weight[FREQUENCY, i] if rows.weighted else 1.0, 0.0)
+            done += height
+        bracket[0, NEGATED_UNDER], bracket[0, OVER], bracket[0, COUNT] = -under, over, count
+        passes += 1
+    for at in range(HALVES, BRACKET_FIELDS):  # a closed one may have kept its neighbours company
+        bracket[0, at] = where(bracket[0, IS_OPEN] > 0.0, bracket[0, at], 0.0)
+    point_at_tile(rows, cursor, 0)
+    for at in range(BRACKET_FIELDS):
+        scatter(totals, cursor, FIT, at, bracket[0, at])
