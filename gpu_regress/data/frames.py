@@ -85,6 +85,8 @@ class Frame:
     # Whether a column is a pandas category whose order sorts keys but means nothing in time.
     is_unordered: Callable[[str], bool] = lambda _: False
     note_on_names: str = ""  # why a column may not be found
+    # Columns that were worked out from the others, such as lags. They are not among `names`.
+    derived: Mapping[str, Values] = field(default_factory=dict)
     _columns: dict[str, Values] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -95,6 +97,8 @@ class Frame:
         return name in self._known
 
     def __getitem__(self, name: str) -> Values:
+        if name in self.derived:
+            return self.derived[name]
         if name not in self._columns:
             self.require([name])
             self._columns[name] = self.read(name)
