@@ -14,9 +14,10 @@ from gpu_regress.data.sorting import is_sorted_within_groups, sort_within_groups
 from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.batches import BatchJob, run_in_batches
-from gpu_regress.execution.memory import exceeds_memory, free_bytes
+from gpu_regress.execution.memory import check_results_fit, exceeds_memory, free_bytes
 from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.factoring import factor_width
+from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import ORDER, Model
 from gpu_regress.models.rolling.windows import longest_run
 from gpu_regress.models.solution import Solution, fits_of_groups
@@ -88,7 +89,7 @@ def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solut
     with home.active():
         results = _estimator(model).room(model, groups.variables.n_rows, home)
 
-    def fit(batch: Batch, span: slice) -> None:
+    def fit_batch(batch: Batch, span: slice) -> None:
         start, stop = int(offsets[span.start]), int(offsets[span.stop])
         with home.active():
             if INPUT_ROW in groups.variables:
@@ -103,7 +104,13 @@ def roll(model: Model, groups: Groups, home: Backend, backend: Backend) -> Solut
             for name, values in results.arrays().items():
                 values[fits] = move(own[name], home)
 
-    job = BatchJob(fit, per_row, 0)
+    job = BatchJob(fit_batch, per_row, 0)
     for _ in run_in_batches(job, groups, home, backend):
         pass
     return results
+
+
+def fit(model: Model, groups: Groups, frame: Frame, home: Backend, backend: Backend) -> Fitted:
+    n_keys = frame.n_rows
+    check_results_fit(n_keys * model.bytes_per_group, n_keys * model.n_responses, len(model.terms))
+    return Fitted(model, row_keys(model, frame), roll(model, groups, home, backend), backend.name)
