@@ -36,6 +36,10 @@ class Covariance:
         return self.method is not None
 
     @property
+    def is_multiway(self) -> bool:
+        return False
+
+    @property
     def can_stream(self) -> bool:
         return self.sorted_by is None
 
@@ -82,8 +86,12 @@ class HC3(Covariance):
 
 @dataclass(frozen=True)
 class Clustered(Covariance):
-    cluster: str
+    cluster: tuple[str, ...]
     name, method, sorted_by, counts_clusters = "cluster", codes.CLUSTER, Use.CLUSTER, True
+
+    @property
+    def is_multiway(self) -> bool:
+        return len(self.cluster) > 1
 
     def correction(self, n_obs: Array, df_resid: Array, n_runs: Array, xp: Any) -> Array:
         return xp.where(n_runs > 1, n_runs / (n_runs - 1) * (n_obs - 1) / df_resid, nan)

@@ -4,11 +4,13 @@ The products are the project's own: cuBLAS may round differently as the number o
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.kernels.packed import entry_at, shift_at
 from gpu_regress.kernels.products import compare_variances, measure_rows, multiply_matrices
 from gpu_regress.kernels.whiten import invert_factors
 
@@ -18,6 +20,26 @@ def inverse_factors(factors: Array, n_terms: int, constant: int, backend: Backen
     inverse = backend.xp.empty((len(factors), n_terms * n_terms))
     backend.launch(invert_factors, len(factors), factors, n_terms, constant, inverse)
     return inverse.reshape(-1, n_terms, n_terms)
+
+
+def factor_block(
+    factors: Array, rows: Sequence[int], columns: Sequence[int], backend: Backend
+) -> Array:
+    """Some of each solved factor's R, as a dense matrix. A dropped term's row is zero."""
+    xp, i, j = backend.xp, np.array(rows, np.int64)[:, None], np.array(columns, np.int64)
+    places = np.where(i <= j, entry_at(0, 0) + j * (j + 3) // 2 + i, 0)
+    least = np.where(i == j, 0.0, -np.inf)
+    block = xp.maximum(factors[:, backend.to_device(places)], backend.to_device(least))
+    return xp.where(backend.to_device(i <= j), block, 0.0)
+
+
+def unshifted_rows(factors: Array, n_terms: int, constant: int, backend: Backend) -> Array:
+    """R for the terms as they were before their shifts: the inverse of T."""
+    r = factor_block(factors, range(n_terms), range(n_terms), backend)
+    shifts = factors[:, backend.to_device(np.array([shift_at(j) for j in range(n_terms)]))]
+    for at in range(constant):
+        r[:, at] += r[:, at, at, None] * shifts
+    return r
 
 
 def _as_rows(stack: Array, xp: Any) -> Array:

@@ -7,6 +7,7 @@ from gpu_regress.data.design import Design, Side
 from gpu_regress.data.folding import Folding, padded, runs_in
 from gpu_regress.data.sorting import edges_of
 from gpu_regress.inference.cov_types import Covariance
+from gpu_regress.inference.multiway import combine_clusterings
 from gpu_regress.kernels import scores
 from gpu_regress.kernels.edge_windows import sum_edge_windows
 
@@ -14,21 +15,42 @@ _WINDOWS_PER_PIECE = 64
 
 
 def robust_meat(
-    design: Design, factors: Array, sigma: Array, n_obs: Array, rank: Array, covariance: Covariance
+    design: Design,
+    factors: Array,
+    sigma: Array,
+    n_obs: Array,
+    rank: Array,
+    covariance: Covariance,
+    basis: Array | None = None,
 ) -> tuple[Array, Array]:
     """M for each fit, and its number of clusters. M is NaN where the estimator does not exist.
 
     The rows are sorted as the covariance asks, by one of the design's side columns if it has it.
+    `basis` is as for `sum_score_products`. With several columns of clusters, M may need `repair`.
     """
     xp, terms = design.backend.xp, design.n_terms
-    totals = _sum_products(design, factors, sigma, covariance)
+    if covariance.is_multiway:
+
+        def sum_products(part: Design, fits: Array | slice, kept: Array | None) -> Array:
+            return _sum_products(part, factors[fits], sigma[fits], covariance, kept=kept)
+
+        totals = combine_clusterings(design, sum_products)
+    else:
+        totals = _sum_products(design, factors, sigma, covariance, basis)
     n_runs = totals[:, terms * terms].copy()
     df_resid = xp.where(n_obs > rank, n_obs - rank, np.nan)
     correction = covariance.correction(n_obs, df_resid, n_runs, xp)
     return (totals[:, : terms * terms] * correction[:, None]).reshape(-1, terms, terms), n_runs
 
 
-def _sum_products(design: Design, factors: Array, sigma: Array, covariance: Covariance) -> Array:
+def _sum_products(
+    design: Design,
+    factors: Array,
+    sigma: Array,
+    covariance: Covariance,
+    basis: Array | None = None,
+    kept: Array | None = None,
+) -> Array:
     """For each fit, what `sum_score_products` gives for a tile."""
     backend, terms, k = design.backend, design.n_terms, design.n_responses
     xp, tiles, lags = backend.xp, design.tiles, covariance.reach
@@ -42,7 +64,9 @@ def _sum_products(design: Design, factors: Array, sigma: Array, covariance: Cova
     ends = xp.zeros((k * n_ends, padded(terms + 2, backend)))
     totals = design.per_tile(padded(terms * terms + 1, backend), zeroed=tiles.first is not None)
     sizes = (terms, design.block_rows, covariance.method, lags)
-    arrays = (factors, sigma, first_end, ends, totals)
+    basis = xp.empty((0, 0)) if basis is None else basis.reshape(len(basis), -1)
+    kept = xp.empty((0, terms)) if kept is None else kept
+    arrays = (factors, sigma, basis, first_end, ends, kept, totals)
     design.launch(scores.sum_score_products, *sizes, has_extra, *arrays, extra=extra)
     if tiles.first is None:
         return totals

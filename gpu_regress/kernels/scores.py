@@ -27,6 +27,7 @@ from gpu_regress.kernels.language import (
     Size,
     any_lane,
     checked_on,
+    fma,
     in_lane,
     in_step,
     kernel,
@@ -35,10 +36,11 @@ from gpu_regress.kernels.language import (
     with_lane,
 )
 from gpu_regress.kernels.model_codes import BARTLETT, CLUSTER, HC2, HC3
-from gpu_regress.kernels.packed import finish_scatter, load_factor, scatter_later
+from gpu_regress.kernels.packed import finish_scatter, gather, load_factor, scatter_later
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     EXTRA,
+    FIRST_ROW,
     FIT,
     FREQUENCY,
     PANEL,
@@ -61,10 +63,33 @@ from gpu_regress.kernels.whiten import MISFIT, SQUARES, add_products, whiten_blo
 FULL_LEVERAGE = 1.0 - 1e-11  # rounding cannot tell a leverage above this from 1
 
 CLOSED = MISFIT  # a row of `per_row`: the number of the run that ended just before, from 1; or 0
+ALONG = MISFIT  # another: a coordinate in the basis
 RUN_TOTAL, WINDOW_TOTAL = range(2)  # the rows of `running`
 # A row of `ends` holds a run's total, and then its mark and its code. An unused one is zero.
 MARK, RUN_CODE = range(2)
 INNER, AT_EDGE = 1.0, 2.0
+
+
+def measure_within(
+    basis: FloatMatrix,
+    cursor: IntMatrix,
+    block: LaneMatrix,
+    n: int,
+    terms: int,
+    per_row: LaneMatrix,
+) -> None:
+    """Replace ‖z‖² by the part of it that lies along the rows of each lane's basis."""
+    for i in range(min(n, block.shape[1])):
+        per_row[SQUARES, i] = 0.0
+    for direction in range(basis.shape[1] // terms):
+        for i in range(min(n, block.shape[1])):
+            per_row[ALONG, i] = 0.0
+        for j in range(terms):
+            entry = gather(basis, cursor, FIT, direction * terms + j)
+            for i in range(min(n, block.shape[1])):
+                per_row[ALONG, i] = fma(entry, block[j, i], per_row[ALONG, i])
+        for i in range(min(n, block.shape[1])):
+            per_row[SQUARES, i] = fma(per_row[ALONG, i], per_row[ALONG, i], per_row[SQUARES, i])
 
 
 def to_scores(
@@ -93,6 +118,27 @@ def to_scores(
     for j in range(terms):
         for i in range(min(n, block.shape[1])):
             block[j, i] *= block[terms, i]
+
+
+def keep_scores(
+    rows: Rows,
+    cursor: IntMatrix,
+    done: int,
+    terms: int,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+    kept: FloatMatrix,
+) -> None:
+    """Copy a block's scores to their response's share of `kept`; NaN for an unusable row."""
+    for lane in range(LANES):
+        share = kept.shape[0] // rows.n_responses * rows.panels[cursor[PANEL, lane], 0]
+        first = share + cursor[FIRST_ROW, lane] + done
+        count = min(cursor[ROW_COUNT, lane] - done, block.shape[1])
+        for i in range(count):
+            kept[first + i, 0] = block[0, i, lane] if weight[ROOT_WEIGHT, i, lane] > 0.0 else NAN
+        for j in range(1, terms):
+            for i in range(count):
+                kept[first + i, j] = block[j, i, lane]
 
 
 def total_runs(
@@ -221,6 +267,8 @@ def _example(problem: Problem) -> Example:
     return problem.totals(problem.terms**2 + 1) | {
         "has_extra": 1,
         "sigma": problem.positive(N_GROUPS),
+        "basis": problem.normal(N_GROUPS, problem.terms) / problem.terms,
+        "kept": np.zeros((problem.n_rows, problem.terms)),
         "first_end": first_end,
         "ends": np.zeros((first_end[-1], problem.terms + 2)),
     }
@@ -239,8 +287,10 @@ def sum_score_products(
     has_extra: int,
     factors: FloatMatrix,
     sigma: Floats,
+    basis: FloatMatrix,
     first_end: Ints,
     ends: FloatMatrix,
+    kept: FloatMatrix,
     totals: FloatMatrix,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
     r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 1")],
@@ -257,6 +307,8 @@ def sum_score_products(
     EXTRA holds the runs' codes, in order; without it, each row is a run. For HC2 and HC3 it holds
     what absorbed effects add to ‖z‖². A tile that is one of several has rows `first_end[tile]` to
     `first_end[tile + 1]` of its response's share of `ends`; with no such tile, both are empty.
+    Leverages are those of the terms, or else of the orthonormal combinations of z in `basis`.
+    With clusters, the scores themselves are left in `kept`, unless that is empty.
     """
     longest = open_tiles(item, rows, cursor)
     point_at_fit(rows, cursor)
@@ -289,7 +341,11 @@ def sum_score_products(
         if has_extra:
             read_side(rows, cursor, EXTRA, done, n, weight)
         whiten_block(r, block, weight, n, terms, per_row)
+        if (method == HC2 or method == HC3) and basis.shape[0] > 0:
+            measure_within(basis, cursor, block, n, terms, per_row)
         to_scores(rows.weighted, method, has_extra, per_sigma, block, weight, per_row, n, terms)
+        if method == CLUSTER and kept.shape[0] > 0:
+            keep_scores(rows, cursor, done, terms, block, weight, kept)
         if in_runs:
             is_early = any_lane((n_runs <= n_aside) & (n_aside > 0.0))
             first_code, code, n_runs = total_runs(

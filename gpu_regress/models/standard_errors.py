@@ -9,6 +9,7 @@ from gpu_regress.models.estimator import Cost
 from gpu_regress.spec import Options, Use, one_of, option, whole_number
 
 MOST_LAGS = 10_000
+MOST_CLUSTER_COLUMNS = 3
 
 
 def checked_lags(lags: object) -> int:
@@ -25,7 +26,7 @@ class InTime(Options):
 @dataclass(frozen=True)
 class StandardErrors(InTime):
     cov: Cov = option("KIND", "classical, HC0 to HC3, cluster or HAC.", "classical")
-    cluster: str | None = option("COLUMN", "Cluster the errors by it.", use=Use.CLUSTER)
+    cluster: tuple[str, ...] = option("COLUMN", "Clusters; repeat for up to 3.", (), Use.CLUSTER)
     lags: int | None = option("N", "For --cov HAC and --fama-macbeth.")
 
     def __post_init__(self) -> None:
@@ -33,13 +34,19 @@ class StandardErrors(InTime):
         if self.lags is not None:
             self._set("lags", checked_lags(self.lags))
         self._set("cov", one_of("cov", self.cov, COVARIANCES))
-        if self.cluster is not None and COVARIANCES[self.cov] is Covariance:
+        if len(self.cluster) > MOST_CLUSTER_COLUMNS:
+            raise RegressError(
+                f"`cluster` takes at most {MOST_CLUSTER_COLUMNS} columns, not {len(self.cluster)}. "
+                "Leave out any whose clusters lie inside another's: they change nothing."
+            )
+        if self.cluster and COVARIANCES[self.cov] is Covariance:
             self._set("cov", "cluster")
         defaults = {each.name: each.default for each in fields(COVARIANCES[self.cov])}
         for name in ("cluster", "lags", "order"):
-            if getattr(self, name) is None and defaults.get(name) is MISSING:
+            is_given = getattr(self, name) not in (None, ())
+            if not is_given and defaults.get(name) is MISSING:
                 raise RegressError(f"cov={self.cov!r} needs `{name}`.")
-            if getattr(self, name) is not None and name not in defaults:
+            if is_given and name not in defaults:
                 cov = next(c for c, kind in COVARIANCES.items() if kind.takes(name))
                 raise RegressError(f"`{name}` applies only with cov={cov!r}.")
 
@@ -55,6 +62,7 @@ class StandardErrors(InTime):
         """The cost of the estimates and their errors together."""
         if not self.covariance.is_robust:
             return fitting
-        sorts = not self.covariance.can_stream
+        sorts = max(len(self.cluster), int(not self.covariance.can_stream))
         passes, copies, matrices, streams, factors = fitting
-        return Cost(passes + 2, copies + sorts, max(matrices, 4), streams and not sorts, factors)
+        passes += 2 ** max(sorts, 1)
+        return Cost(passes, copies + sorts, max(matrices, 4), streams and not sorts, factors)
