@@ -50,7 +50,7 @@ def ols(
     responses: Names = None,
     absorb: Names = None,
     cov: Cov = "classical",
-    cluster: str | None = None,
+    cluster: Names = None,
     lags: int | None = None,
     order: str | None = None,
     backend: str = "auto",
@@ -70,7 +70,7 @@ def ols(
         responses: columns to regress in turn, with a formula such as "~ x".
         absorb: columns whose fixed effects are removed within each group.
         cov: "classical", "HC0" to "HC3", "cluster" (with `cluster`) or "HAC" (with `lags`).
-        cluster: the column that labels the clusters; it implies cov="cluster".
+        cluster: one to three columns that label clusters; it implies cov="cluster".
         lags: how many earlier periods Newey-West errors look at.
         order: the column that orders rows in time, for "HAC"; else they are taken as given.
             Rows that share a time are one period.
@@ -101,7 +101,7 @@ def glm(
     min_obs: int | None = None,
     responses: Names = None,
     cov: Cov = "classical",
-    cluster: str | None = None,
+    cluster: Names = None,
     lags: int | None = None,
     order: str | None = None,
     backend: str = "auto",

@@ -19,7 +19,8 @@ from gpu_regress.kernels.summary import summarize_tiles
 from gpu_regress.spec import Use
 
 # An option's column, or the part of each row's leverage that comes from absorbed effects.
-Side = Use | Literal["leverage"]
+Side = Use | Literal["leverage", "second cluster", "third cluster"]
+CLUSTER_SIDES: tuple[Side, ...] = (Use.CLUSTER, "second cluster", "third cluster")
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,11 @@ class Columns(NamedTuple):
         """The response of a design that has only one."""
         assert not isinstance(self.responses, list)
         return self.responses
+
+    @property
+    def clusters(self) -> list[Array]:
+        """The codes of each column of clusters."""
+        return [self.side[name] for name in CLUSTER_SIDES if name in self.side]
 
     def usable(self) -> Array:
         """Which rows are complete and have some weight."""

@@ -64,6 +64,6 @@ def compare_variances(row: int, inverse: FloatMatrix, meat: FloatMatrix, ratios:
             product = fma(meat[first + j, k], inverse[row, k] * scale, product)
         squares = fma(entry, entry, squares)
         variance = fma(entry, product, variance)
-        size = fma(abs(entry), sqrt(meat[first + j, j]), size)
+        size = fma(abs(entry), sqrt(abs(meat[first + j, j])), size)
     is_real = variance > 1e-14 * size * size + 1e-26 * squares
     ratios[row] = sqrt(variance / squares) if is_real else NAN

@@ -24,7 +24,7 @@ from gpu_regress.formula.inputs import (
 from gpu_regress.formula.parse import Formula, parse_formula
 from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.model import (
-    CLUSTER,
+    CLUSTERS,
     FREQUENCY,
     OFFSET,
     ORDER,
@@ -130,8 +130,8 @@ def _read_fitting_options(
     spec = model.spec
     if spec.frequency is not None:
         variables[FREQUENCY] = weights_in("frequency", spec.frequency, frame)
-    for name in spec.uses[Use.CLUSTER]:
-        variables[CLUSTER] = ranks(name, frame[name], backend)
+    for name, variable in zip(spec.uses[Use.CLUSTER], CLUSTERS.values(), strict=False):
+        variables[variable] = ranks(name, frame[name], backend)
     span = spec.estimator.span if isinstance(spec.estimator, WindowEstimator) else None
     if spec.order is not None and span is not None:
         variables[ORDER], variables[REACH] = ranks_and_reach(
@@ -143,7 +143,8 @@ def _read_fitting_options(
     # A missing value drops its row even where no design column would show it.
     shown = {i.category.variable for column in model.columns for i in column.indicators}
     hidden = [c.variable for c in model.coding.categories.values() if c.variable not in shown]
-    for name in (*hidden, CLUSTER, ORDER, OFFSET, *map(effect_variable, range(len(spec.absorb)))):
+    hidden += CLUSTERS.values()
+    for name in (*hidden, ORDER, OFFSET, *map(effect_variable, range(len(spec.absorb)))):
         values = variables.get(name)
         if values is not None and values.dtype.kind == "f":
             home = backend_of(values)

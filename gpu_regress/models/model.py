@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import Array
-from gpu_regress.data.design import Batch, Columns, Design, Piece
+from gpu_regress.data.design import CLUSTER_SIDES, Batch, Columns, Design, Piece, Side
 from gpu_regress.formula.coding import Category, Coding, DesignColumn
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Factor, Node
@@ -17,10 +17,10 @@ from gpu_regress.models.factoring import factor_width
 from gpu_regress.spec import Spec, Use
 
 # Names for the variables that options supply. No column of a user's can have them.
-WEIGHTS, FREQUENCY, CLUSTER, ORDER = "\0weights", "\0frequency", "\0cluster", "\0order"
-OFFSET = "\0offset"
+WEIGHTS, FREQUENCY, ORDER, OFFSET = "\0weights", "\0frequency", "\0order", "\0offset"
+CLUSTERS = {side: f"\0cluster {at}" for at, side in enumerate(CLUSTER_SIDES)}
 REACH = "\0reach"  # the least ORDER that is within a row's span
-SIDE_VARIABLES = {Use.CLUSTER: CLUSTER, Use.ORDER: ORDER, Use.OFFSET: OFFSET}
+SIDE_VARIABLES: dict[Side, str] = {**CLUSTERS, Use.ORDER: ORDER, Use.OFFSET: OFFSET}
 
 
 def effect_variable(at: int) -> str:

@@ -7,8 +7,10 @@ import numpy as np
 
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.design import Batch, Design
+from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.inference.covariance import inverse_factors, robust_ratios
 from gpu_regress.inference.meat import robust_meat
+from gpu_regress.inference.multiway import repair
 from gpu_regress.kernels.packed import OBSERVATIONS
 from gpu_regress.kernels.solve import SATURATED
 from gpu_regress.models.centring import add_hidden_rounding, find_centring
@@ -72,14 +74,30 @@ def add_covariance(
 
     `n_and_k` are the observations and parameters of the small-sample scale, if not the fit's own.
     """
-    covariance, backend, xp = model.covariance, design.backend, design.backend.xp
-    if not covariance.is_robust:
+    if not model.covariance.is_robust:
         return solution
     factors, sigma = solution.factors, solution.sigma
     n_obs, rank = n_and_k or (factors[:, OBSERVATIONS], solution.rank)
-    meat, n_clusters = robust_meat(design, factors, sigma, n_obs, rank, covariance)
-    inverse = inverse_factors(factors, design.n_terms, design.constant, backend)
+    meat, n_clusters = robust_meat(design, factors, sigma, n_obs, rank, model.covariance)
+    return with_meat(model.covariance, design, solution, meat, n_clusters)
+
+
+def with_meat(
+    covariance: Covariance, design: Design, solution: Solution, meat: Array, n_clusters: Array
+) -> Solution:
+    """With the errors of a sandwich. `design` gives only the backend and the constant terms."""
+    backend, xp, factors, sigma = (
+        design.backend,
+        design.backend.xp,
+        solution.factors,
+        solution.sigma,
+    )
+    inverse = inverse_factors(factors, meat.shape[1], design.constant, backend)
     ratios = robust_ratios(inverse, meat, backend)
+    if covariance.is_multiway:
+        suspects = xp.any(xp.isnan(ratios) & ~xp.isnan(solution.estimate), axis=1)
+        if len(fits := repair(meat, factors, design.constant, suspects, backend)):
+            ratios[fits] = robust_ratios(inverse[fits], meat[fits], backend)
     # One cluster or period, or a leverage of 1, leaves no degrees of freedom where they are needed.
     undefined = xp.isnan(meat[:, 0, 0]) & (solution.flags & FAILED == 0)
     exact = ((sigma == 0) & ~undefined)[:, None]

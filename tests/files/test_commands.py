@@ -225,7 +225,7 @@ def test_predict_loses_no_column(cli):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--cluster a --cluster b", "-o a --output b", "--level 0.9 --level 0.9", "--lags 1 --lags 2"],
+    ["--weights a --weights b", "-o a --output b", "--level 0.9 --level 0.9", "--lags 1 --lags 2"],
 )
 def test_a_flag_of_one_value_cannot_be_repeated(flags, cli):
     assert "takes one value, but is given 2" in cli.mistake("fit", "a.csv", "y ~ x", *flags.split())

@@ -27,7 +27,7 @@ def test_the_error_is_a_value_error():
         ({"min_obs": 2.5}, "`min_obs`"),
         ({"cov": "HC4"}, "'HC4'"),
         ({"cov": "cluster"}, "needs `cluster`"),
-        ({"cov": "cluster", "cluster": ["firm", "t"]}, "one column"),
+        ({"cluster": ["firm", "t", "c", "d"]}, "at most 3 columns"),
         ({"cluster": "firm", "cov": "HC1"}, "only with cov='cluster'"),
         ({"cov": "HAC"}, "needs `lags`"),
         ({"cov": "HAC", "lags": -1}, "`lags`"),
