@@ -1,10 +1,10 @@
 """The functions that users call."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeAlias
+from typing import Any, Literal, ParamSpec, TypeAlias
 
 from gpu_regress.data import arrays
 from gpu_regress.errors import RegressError, unknown
@@ -130,7 +130,9 @@ def penalized(
     formula: str,
     data: Any,
     *,
-    penalty: float | None = None,
+    penalty: float | Iterable[float] | Literal["cv"] | None = None,
+    folds: int | str | None = None,
+    order: str | None = None,
     l1_ratio: float = 1.0,
     positive: bool = False,
     by: Names = None,
@@ -150,6 +152,10 @@ def penalized(
 
     Args:
         penalty: the penalty's strength. Write `scale(x)` in the formula to standardise a term.
+            From a list, each group takes the one with the least cross-validated error; "cv"
+            makes a list for each group.
+        folds: a column of labels, or a count of consecutive blocks, which is 5 by default.
+        order: the column by which rows are cut into blocks.
         l1_ratio: 1 for the lasso, 0 for ridge.
         positive: keep every coefficient but the intercept at 0 or above.
 

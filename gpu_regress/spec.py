@@ -131,6 +131,7 @@ class Use(Enum):
     CLUSTER = auto()
     ORDER = auto()
     OFFSET = auto()
+    FOLD = auto()
 
 
 def option(

@@ -20,6 +20,7 @@ FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "two absorbed effects": (gr.ols, {"absorb": ["unit", "period"]}),
     "Poisson": (gr.glm, {"family": "poisson"}),
     "lasso": (gr.penalized, {"penalty": 0.1}),
+    "cross-validated lasso": (gr.penalized, {"penalty": "cv"}),
     "rolling": (gr.rolling, {"window": 30}),
 }
 SHAPES = ((100_000, 100, 3), (1, 10_000_000, 3), (200, 5000, 49))

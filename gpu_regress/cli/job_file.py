@@ -55,7 +55,8 @@ def _checked(table: dict[str, Any]) -> dict[str, Any]:
             raise RegressError(f"`{key}` is given twice.")
         kind = types[key][0]
         if get_origin(kind) is list:  # its items are checked later
-            value = value if isinstance(value, list) else [value]
+            is_number = type(value) in (int, float) and float in types[key]
+            value = value if isinstance(value, list) or is_number else [value]
         elif type(value) in types[key] or (type(value) is int and float in types[key]):
             value = kind(value)
         else:

@@ -14,7 +14,8 @@ from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec, Use
 
 _ANY_COLUMN = "\0any"
-_ROLES = {Use.KEY: Role.KEY, Use.EFFECT: Role.LABEL, Use.CLUSTER: Role.LABEL, Use.ORDER: Role.EXACT}
+_ROLES = {Use.KEY: Role.KEY, Use.ORDER: Role.EXACT}
+_ROLES |= dict.fromkeys((Use.EFFECT, Use.CLUSTER, Use.FOLD), Role.LABEL)
 _ROLES |= dict.fromkeys((Use.WEIGHTS, Use.FREQUENCY, Use.OFFSET), Role.AMOUNT)
 
 

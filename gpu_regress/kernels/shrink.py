@@ -107,6 +107,13 @@ def choose_entering(a: FloatMatrix, first: int, active: int, terms: int, positiv
     return best
 
 
+def deactivate(a: FloatMatrix, leaving: int, last: int, terms: int) -> None:
+    """Move a column to the place `last`, keeping those before it triangular."""
+    for j in range(leaving, last):
+        swap_columns(a, j, j + 1, terms)
+        eliminate(a, j, j + 1, j)
+
+
 def bring_in(
     a: FloatMatrix, first: int, active: int, terms: int, excess: float, signed: bool
 ) -> int:
@@ -135,10 +142,23 @@ def bring_in(
             a[terms + COEFFICIENT, active] += step * a[terms + SIGN, active]
             a[terms + COEFFICIENT, leaving] = 0.0
         excess -= step * curvature
-        for j in range(leaving, active):
-            swap_columns(a, j, j + 1, terms)
-            eliminate(a, j, j + 1, j)
+        deactivate(a, leaving, active, terms)
         active -= 1
+
+
+def minimise(
+    a: FloatMatrix, first: int, active: int, terms: int, positive: int, signed: bool
+) -> int:
+    """Bring terms in until none helps; return the end of the active set, or -1 on failure."""
+    for _ in range(CHANGES_PER_TERM * terms):
+        solve_active(a, first, active, terms)
+        excess = choose_entering(a, first, active, terms, positive)
+        if excess == 0.0:
+            return active
+        active = bring_in(a, first, active, terms, excess, signed)
+        if active < 0:
+            break
+    return -1
 
 
 def stored(factors: FloatMatrix, fit: int, i: int, j: int) -> float:
@@ -147,14 +167,7 @@ def stored(factors: FloatMatrix, fit: int, i: int, j: int) -> float:
 
 
 def load_problem(
-    factors: FloatMatrix,
-    fit: int,
-    first: int,
-    terms: int,
-    l1: float,
-    l2: float,
-    noise: FloatMatrix,
-    a: FloatMatrix,
+    factors: FloatMatrix, fit: int, first: int, terms: int, l2: float, a: FloatMatrix
 ) -> None:
     for later in team(terms + 1 - first):
         j = first + later
@@ -166,16 +179,21 @@ def load_problem(
             a[i, j] = stored(factors, fit, i, j) * scale if i <= j else 0.0
         a[terms + TERM, j], a[terms + SCALE, j], a[terms + COEFFICIENT, j] = j, scale, 0.0
         a[terms + SIGN, j] = a[terms + THRESHOLD, j] = 0.0
-    for later in team(terms - first):
-        j = first + later
-        excluded = noise.shape[0] > 0 and noise[fit, j] == INFINITY
-        threshold = l1 * a[terms + SCALE, j] * a[terms + SCALE, terms]
-        a[terms + THRESHOLD, j] = INFINITY if excluded else threshold
     for j in range(first, terms if l2 > 0.0 else 0):
         for k in team(terms + 1):
             a[terms + SPARE, k] = sqrt(l2) * a[terms + SCALE, j] if k == j else 0.0
         for k in range(j, terms):
             eliminate(a, k, terms + SPARE, k)
+
+
+def set_thresholds(
+    a: FloatMatrix, first: int, terms: int, l1: float, noise: FloatMatrix, fit: int
+) -> None:
+    for later in team(terms - first):
+        j = first + later
+        excluded = noise.shape[0] > 0 and noise[fit, int(a[terms + TERM, j])] == INFINITY
+        threshold = l1 * a[terms + SCALE, j] * a[terms + SCALE, terms]
+        a[terms + THRESHOLD, j] = INFINITY if excluded else threshold
 
 
 def store_estimates(
@@ -225,7 +243,7 @@ def store_solution(
 
 
 def _example(problem: Problem) -> Example:
-    penalty = {"positive": 0, "l1": 0.1, "l2": 0.2, "total_weight": problem.positive(N_GROUPS)}
+    penalty = {"positive": 0, "l1_ratio": 0.3, "penalty": problem.positive(N_GROUPS) / 3}
     return example_solved(problem) | penalty | {"constant": 1}
 
 
@@ -237,34 +255,27 @@ def shrink_estimates(
     terms: Size,
     constant: int,
     positive: int,
-    l1: float,
-    l2: float,
-    total_weight: Floats,
+    l1_ratio: float,
+    penalty: Floats,
     noise: FloatMatrix,
     solved: Solved,
     a: Annotated[FloatMatrix, Scratch("terms + 6", "terms + 1", scope="team")],
 ) -> None:
     """Replace one fit's least-squares solution. `constant` is 1 for an intercept, which is free.
 
-    `noise[fit, j]`, unless empty, is infinite for a term that must stay at 0.
+    `penalty` is on half the sum of squares, not half their mean. `noise[fit, j]`, unless empty, is
+    infinite for a term that must stay at 0.
     """
     failed = solved.flags[item] & (NON_FINITE | TOO_FEW_ROWS)
     for _ in team(1):
         solved.flags[item] = failed
     if failed:
         return
-    weight = total_weight[item]
-    load_problem(factors, item, constant, terms, l1 * weight, l2 * weight, noise, a)
+    l1 = penalty[item] * l1_ratio
+    load_problem(factors, item, constant, terms, penalty[item] * (1.0 - l1_ratio), a)
+    set_thresholds(a, constant, terms, l1, noise, item)
     signed = l1 > 0.0 or positive > 0
-    active, changes = constant, 0
-    while active >= 0:
-        solve_active(a, constant, active, terms)
-        excess = choose_entering(a, constant, active, terms, positive)
-        if excess == 0.0:
-            break
-        changes += 1
-        active = bring_in(a, constant, active, terms, excess, signed)
-        active = active if changes < CHANGES_PER_TERM * terms else -1
+    active = minimise(a, constant, constant, terms, positive, signed)
     for _ in team(1):
         store_estimates(item, constant, active, terms, signed, solved, a)
         if active >= 0:

@@ -25,6 +25,7 @@ from gpu_regress.formula.parse import Formula, parse_formula
 from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.model import (
     CLUSTERS,
+    FOLD,
     FREQUENCY,
     OFFSET,
     ORDER,
@@ -132,6 +133,8 @@ def _read_fitting_options(
         variables[FREQUENCY] = weights_in("frequency", spec.frequency, frame)
     for name, variable in zip(spec.uses[Use.CLUSTER], CLUSTERS.values(), strict=False):
         variables[variable] = ranks(name, frame[name], backend)
+    for name in spec.uses[Use.FOLD]:
+        variables[FOLD] = ranks(name, frame[name], backend)
     span = spec.estimator.span if isinstance(spec.estimator, WindowEstimator) else None
     if spec.order is not None and span is not None:
         variables[ORDER], variables[REACH] = ranks_and_reach(
@@ -144,7 +147,7 @@ def _read_fitting_options(
     shown = {i.category.variable for column in model.columns for i in column.indicators}
     hidden = [c.variable for c in model.coding.categories.values() if c.variable not in shown]
     hidden += CLUSTERS.values()
-    for name in (*hidden, ORDER, OFFSET, *map(effect_variable, range(len(spec.absorb)))):
+    for name in (*hidden, ORDER, OFFSET, FOLD, *map(effect_variable, range(len(spec.absorb)))):
         values = variables.get(name)
         if values is not None and values.dtype.kind == "f":
             home = backend_of(values)

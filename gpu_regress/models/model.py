@@ -18,9 +18,11 @@ from gpu_regress.spec import Spec, Use
 
 # Names for the variables that options supply. No column of a user's can have them.
 WEIGHTS, FREQUENCY, ORDER, OFFSET = "\0weights", "\0frequency", "\0order", "\0offset"
+FOLD = "\0fold"
 CLUSTERS = {side: f"\0cluster {at}" for at, side in enumerate(CLUSTER_SIDES)}
 REACH = "\0reach"  # the least ORDER that is within a row's span
 SIDE_VARIABLES: dict[Side, str] = {**CLUSTERS, Use.ORDER: ORDER, Use.OFFSET: OFFSET}
+SIDE_VARIABLES[Use.FOLD] = FOLD
 
 
 def effect_variable(at: int) -> str:

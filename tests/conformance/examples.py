@@ -26,6 +26,8 @@ EXAMPLES = {
     },
     "penalized": {
         "elastic net": Example("real", "scale(x) + z + c", {"penalty": 0.05, "l1_ratio": 0.5}),
+        "cross-validated": Example("real", options={"penalty": "cv", "folds": 4, "order": "t"}),
+        "given folds": Example("real", options={"penalty": [1, 0.1, 0.01], "folds": "firm"}),
         "non-negative": Example("real", options={"positive": True, "weights": "w"}),
     },
     "rolling": {

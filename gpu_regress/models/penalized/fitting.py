@@ -15,12 +15,31 @@ from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.models.status import FAILED
 
-_WORK_PER_TERM_SQUARED = 10
+WORK_PER_TERM_SQUARED = 10
 
 
 def shrink(options: Penalized, model: Model, design: Design, drops: Array | None) -> Solution:
-    backend, terms, constant = design.backend, design.n_terms, design.constant
-    xp, factors = backend.xp, factor(design)
+    factors = factor(design)
+    penalty = design.backend.xp.full(len(factors), options.penalty, np.float64)
+    weight = total_weight(model, design, factors)
+    return shrink_factors(options, model, design, drops, factors, penalty, weight)
+
+
+def shrink_factors(
+    options: Penalized,
+    model: Model,
+    design: Design,
+    drops: Array | None,
+    factors: Array,
+    penalty: Array,
+    weight: Array,
+) -> Solution:
+    backend, terms, constant, xp = (
+        design.backend,
+        design.n_terms,
+        design.constant,
+        design.backend.xp,
+    )
     originals = Originals(xp.arange(len(factors)), factors.copy())
     absent = _absent_levels(model, factors, design)
     if absent is not None:
@@ -36,20 +55,18 @@ def shrink(options: Penalized, model: Model, design: Design, drops: Array | None
         noise=drops,
     )
     total_norm = goodness.total_norm(factors, terms, constant, model.has_intercept, backend)
-    penalty, l1_ratio = options.penalty or 0.0, options.l1_ratio
     # Collinear terms are reported only when there is no penalty to choose among them.
     in_doubt = (solved.flags & RANK_DEFICIENT != 0) & (penalty == 0)
-    if penalty == 0 and not options.positive:
-        drops = xp.zeros((len(factors), terms + 1))
-        drops[:, :terms] = xp.where(xp.isnan(solved.estimate), np.inf, 0.0)
+    if options.may_be_free and not options.positive:
+        drops = xp.zeros((len(factors), terms + 1)) if drops is None else drops.copy()
+        xp.copyto(drops[:, :terms], np.inf, where=xp.isnan(solved.estimate) & in_doubt[:, None])
     backend.launch(
         shrink_estimates,
         len(factors),
-        *(factors, terms, constant, options.positive, penalty * l1_ratio, penalty * (1 - l1_ratio)),
-        _total_weight(model, design, factors),
+        *(factors, terms, constant, options.positive, options.l1_ratio, penalty * weight),
         xp.empty((0, terms + 1)) if drops is None else drops,
         solved,
-        work=_WORK_PER_TERM_SQUARED * terms * terms * len(factors),
+        work=WORK_PER_TERM_SQUARED * terms * terms * len(factors),
     )
     if drops is not None:
         dropped = xp.isinf(drops[:, :terms])
@@ -74,7 +91,7 @@ def _absent_levels(model: Model, factors: Array, design: Design) -> Array | None
     return absent
 
 
-def _total_weight(model: Model, design: Design, factors: Array) -> Array:
+def total_weight(model: Model, design: Design, factors: Array) -> Array:
     """The n of the objective, so that scaling the weights changes nothing."""
     if model.spec.weights is None:
         return factors[:, OBSERVATIONS].copy()
