@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import gpu_regress as gr
+from gpu_regress.cli.commands import app
 from tests.helpers import close, groups_of, same_table
 from tests.models.test_penalized import FORMULA, NAMES, correlated
 
@@ -128,3 +130,25 @@ def test_a_group_that_cannot_be_cut_gets_a_status(backend):
 def test_mistakes_are_named(options, message):
     with pytest.raises(gr.RegressError, match=message):
         gr.penalized(FORMULA, correlated([9]), **options)
+
+
+def test_flags_and_job_keys_take_numbers_lists_and_cv(tmp_path):
+    correlated([30]).to_parquet(data := tmp_path / "data.parquet")
+    lines = {
+        "one": ("penalty = 0.1", ["--penalty", "0.1"], {"penalty": 0.1}),
+        "two": ("penalty = [1, 0.1]", ["--penalty=1", "--penalty=0.1"], {"penalty": [1, 0.1]}),
+        "cv": (
+            'penalty = "cv"\nfolds = 3',
+            ["--penalty=cv", "--folds=3"],
+            {"penalty": "cv", "folds": 3},
+        ),
+    }
+    for name, (keys, flags, options) in lines.items():
+        (job := tmp_path / "job.toml").write_text(
+            f'[[job]]\nname = "{name}"\ndata = "data.parquet"\nformula = "{FORMULA}"\n{keys}'
+        )
+        flagged = ["fit", str(data), FORMULA, "-o", str(tmp_path / "flags"), *flags]
+        for command, folder in ((["run", str(job)], name), (flagged, "flags")):
+            assert CliRunner().invoke(app, command).exit_code == 0
+            found = pd.read_parquet(tmp_path / folder / "metrics.parquet")
+            same_table(found, gr.penalized(FORMULA, data, **options).metrics())
