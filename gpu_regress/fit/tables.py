@@ -1,14 +1,15 @@
 """The per-group tables, in Arrow. docs/python.md defines their columns."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import backend_of
+from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.arrays import free_name
-from gpu_regress.errors import RegressError
+from gpu_regress.data.codes import encode_together
+from gpu_regress.errors import RegressError, unknown
 from gpu_regress.fit.assembly import labels, table, without_views
 from gpu_regress.formula.surface import find_surface
 from gpu_regress.inference import goodness, optimum
@@ -16,12 +17,18 @@ from gpu_regress.inference.adjust import Adjustment, adjust_p_values
 from gpu_regress.inference.constraints import read_constraints
 from gpu_regress.inference.distributions import f_p_values, t_multipliers, t_p_values
 from gpu_regress.inference.fama_macbeth import arrange, average_over_periods, places_in_time
-from gpu_regress.inference.wald import wald_test
+from gpu_regress.inference.shrinkage import shrink_estimates
+from gpu_regress.inference.term_tests import term_sums
+from gpu_regress.inference.wald import Alternative, delta_errors, one_sided, wald_test
+from gpu_regress.kernels.solve import EXACT_FIT
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import changed_baselines
 from gpu_regress.models.statistics import Statistics
 from gpu_regress.models.status import STATUS_NAMES
+from gpu_regress.spec import one_of
+
+_CURVATURE_LEVEL = 0.95
 
 
 def response_column(model: Model, n_keys: int) -> dict[str, pa.Array]:
@@ -79,8 +86,8 @@ class Tables:
             columns["p_adjusted"] = adjust_p_values(columns["p_value"], adjust)
         return table(self.keys, columns, len(terms))
 
-    def wide_coefficients(self) -> pa.Table:
-        terms, columns = self._model.terms, {}
+    def wide_coefficients(self, prefix: str = "") -> pa.Table:
+        terms, columns = [prefix + term for term in self._model.terms], {}
         estimate, std_error = map(self._host, (self._solution.estimate, self._solution.std_error))
         for at, term in enumerate(terms):
             columns[term] = estimate[:, at]
@@ -96,6 +103,8 @@ class Tables:
     def metrics(self) -> pa.Table:
         columns = {name: self.stats[name] for name in ("n_obs", "n_dropped", "rank", "df_resid")}
         columns |= self._model.spec.estimator.metrics(self.stats)
+        if (prior := self._solution.variance_prior) is not None:
+            columns |= {"prior_df": prior[:, 0], "prior_sigma": prior[:, 1]}
         found = {name: backend_of(values).to_host(values) for name, values in columns.items()}
         return table(self.keys, {**found, "status": self._status()})
 
@@ -103,9 +112,13 @@ class Tables:
         names = ("fitted", "residual", "forecast")
         return table(self.keys, {name: self._host(self.stats[name]) for name in names})
 
-    def anova(self) -> pa.Table:
-        model, stats, xp = self._model, self.stats, self._xp
-        names = [":".join(factor.name for factor in term) for term in model.coding.formula.terms]
+    @property
+    def _formula_terms(self) -> list[str]:
+        terms = self._model.coding.formula.terms
+        return [":".join(factor.name for factor in term) for term in terms]
+
+    def anova(self, adjust: Adjustment | None = None) -> pa.Table:
+        model, stats, xp, names = self._model, self.stats, self._xp, self._formula_terms
         (effects, kept), term_of = stats.term_effects(), [c.term for c in model.columns]
         df, norms = goodness.sequential_sums(effects, kept, term_of, len(names), xp)
         df = self._host(xp.concatenate([df, stats.df_resid[:, None]], axis=1))
@@ -121,29 +134,74 @@ class Tables:
             "sum_sq": norms**2,
             "mean_sq": norms**2 * per_df,
             "f_statistic": f_statistic,
-            "p_value": f_p_values(f_statistic, df, df[:, -1:], stats.cpu),
+            "p_value": f_p_values(f_statistic, df, self._host(stats.sigma_df)[:, None], stats.cpu),
         }
+        if adjust is not None:
+            columns["p_adjusted"] = adjust_p_values(columns["p_value"], adjust)
         return table(self.keys, columns, len(names) + 1)
 
-    def test(
-        self, hypothesis: Any, value: Any, level: float, adjust: Adjustment | None
-    ) -> pa.Table:
+    def term_tests(self, adjust: Adjustment | None) -> pa.Table:
+        model, stats, solution, names = self._model, self.stats, self._solution, self._formula_terms
+        layout = (model.coding.formula.terms, [c.term for c in model.columns], model.constant)
+        sums = term_sums(*layout, solution.factors, solution.meat, stats.backend)
+        df, norms, robust_norms = map(self._host, sums)
+        failed, sigma = self._host(stats.failed)[:, None], self._host(solution.sigma)[:, None]
+        df = np.where(failed, 0, df).astype(np.int64)
+        per_df = np.where(df > 0, 1 / df, np.nan)
+        f_statistic = np.where(sigma > 0, (robust_norms / sigma) ** 2 * per_df, np.nan)
+        has_sums = "anova" in model.spec.estimator.methods
+        sum_sq = np.where(~failed & has_sums, norms**2, np.nan)
+        p_value = f_p_values(f_statistic, df, self._host(stats.inference_df)[:, None], stats.cpu)
+        columns = {
+            "term": self._terms(names, len(df)),
+            "df": df,
+            "sum_sq": sum_sq,
+            "mean_sq": sum_sq * per_df,
+            "f_statistic": f_statistic,
+            "p_value": p_value,
+        }
+        if adjust is not None:
+            columns["p_adjusted"] = adjust_p_values(p_value, adjust)
+        return table(self.keys, columns, len(names))
+
+    def errors_of(self, gradients: Array) -> Array:
+        """Standard errors by the delta method, from (fits, functions, terms)."""
         stats, solution = self.stats, self._solution
-        matrix, right = read_constraints(hypothesis, self._model.terms, value)
-        contrasts, values = map(stats.backend.to_device, (matrix, right.copy()))
-        estimate, sigma, meat = solution.estimate, solution.sigma, solution.meat
-        result = wald_test(contrasts, values, estimate, stats.inverse, sigma, meat, stats.backend)
-        f_statistic, difference, std_error = map(self._host, result)
+        return delta_errors(gradients, stats.inverse, solution.sigma, solution.meat, stats.backend)
+
+    def test(
+        self,
+        hypothesis: Any,
+        value: Any,
+        level: float,
+        adjust: Adjustment | None,
+        alternative: Alternative = "two-sided",
+    ) -> pa.Table:
+        stats, solution, backend = self.stats, self._solution, self.stats.backend
+        alternative = one_of("alternative", alternative, get_args(Alternative))
+        constraints = read_constraints(hypothesis, self._model.terms, value)
+        gradients, differences = constraints.at(solution.estimate, backend)
+        if (count := differences.shape[1]) > 1 and alternative != "two-sided":
+            raise RegressError(f"A one-sided test takes one constraint, but this has {count}.")
+        covariance = (stats.inverse, solution.sigma, solution.meat)
+        result = wald_test(gradients, differences, *covariance, backend)
+        f_statistic, std_error = map(self._host, result)
         df = np.maximum(np.where(self._host(stats.failed), 0, self._host(stats.inference_df)), 0)
+        p_value = f_p_values(f_statistic, np.array(count), df, stats.cpu)
         columns = {
             "f_statistic": f_statistic,
-            "df": np.full(len(df), len(matrix)),
-            "df_resid": df if self._model.spec.estimator.fixed_dispersion else df.astype(np.int64),
-            "p_value": f_p_values(f_statistic, np.array(len(matrix)), df, stats.cpu),
+            "df": np.full(len(df), count),
+            "df_resid": df.astype(np.int64) if stats.has_whole_df else df,
+            "p_value": p_value,
         }
-        if len(matrix) == 1:
-            columns |= {"estimate": difference, "std_error": std_error}
-            columns |= self._interval(difference[:, None], std_error[:, None], level)
+        if count == 1:
+            estimate = self._host(differences)[:, 0]
+            columns |= {"estimate": estimate, "std_error": std_error}
+            if alternative == "two-sided":
+                columns |= self._interval(estimate[:, None], std_error[:, None], level)
+            else:
+                sign = 1 if alternative == "greater" else -1
+                columns |= one_sided(sign, estimate, std_error, p_value, level, df)
         if adjust is not None:
             columns["p_adjusted"] = adjust_p_values(columns["p_value"][:, None], adjust)
         return table(self.keys, columns)
@@ -156,10 +214,13 @@ class Tables:
                 "optimum() needs a quadratic surface, such as "
                 "'y ~ a + b + I(a**2) + I(b**2) + a:b', to which only categories may be added."
             )
-        place = {name: at for at, name in enumerate(model.terms)}
-        terms = {key: solution.estimate[:, place[name]] for key, name in surface.terms.items()}
+        places = {key: model.terms.index(name) for key, name in surface.terms.items()}
+        critical = t_multipliers(_CURVATURE_LEVEL, self._host(self.stats.inference_df))
         assert solution.bounds is not None
-        best = optimum.stationary_points(terms, solution.bounds, xp)
+        uncertainty = (self.errors_of, self.stats.backend.to_device(critical))
+        best = optimum.stationary_points(
+            places, solution.estimate, solution.bounds, *uncertainty, xp
+        )
         # Categories are held at the group's baseline: the first constant term that it has.
         constants = [
             at
@@ -179,7 +240,51 @@ class Tables:
         columns = {
             free_name(v.name, list(closing)): point[:, at] for at, v in enumerate(surface.variables)
         }
+        std_error = self._host(best.std_error)
+        for at, variable in enumerate(surface.variables):
+            columns[free_name(f"{variable.name}_se", list(columns))] = std_error[:, at]
         return table(self.keys, columns | closing)
+
+    def _comparable(self) -> np.ndarray:
+        """Which estimates exist, and mean the same as that term does in the other fits."""
+        comparable = ~np.isnan(self._host(self._solution.estimate))
+        for changed, affected in changed_baselines(self._model, self._solution):
+            comparable &= ~(self._host(changed)[:, None] & affected)
+        return comparable
+
+    def shrink(self, within: tuple[str, ...], level: float) -> pa.Table:
+        model, solution, keys, cpu = self._model, self._solution, self._fitted.keys, self.stats.cpu
+        for name in within:
+            if name not in self.keys.column_names:
+                note = "`within` takes some of the columns in `by`."
+                raise unknown("key", name, self.keys.column_names, note)
+        if len(solution) == 1 or {*within} == {*self.keys.column_names}:
+            raise RegressError(
+                "shrink() pulls each group towards others, but here each would be alone. "
+                "Fit several groups with `by`, and name only some of their keys in `within`."
+            )
+        raw, std_error = map(self._host, (solution.estimate, solution.std_error))
+        std_error = np.where(self._comparable(), std_error, np.nan)
+        informs = (std_error > 0) & (self._host(solution.flags) & EXACT_FIT == 0)[:, None]
+        pool, shared = None, [name for name in within if name in keys.column_names]
+        if shared:
+            pool = encode_together(shared, [keys[name] for name in shared], cpu).from_zero()
+        # Each response has its own priors, unless the responses are the only groups.
+        shape = (len(keys) or len(solution), -1)
+        values, errors, informs = (each.reshape(shape) for each in (raw, std_error, informs))
+        shrunk = shrink_estimates(values, errors, informs, pool, cpu)
+        reach = shrunk.std_error * t_multipliers(level, np.array([np.inf]))
+        columns = {
+            "term": self._terms(model.terms, len(raw)),
+            "estimate": shrunk.estimate,
+            "std_error": shrunk.std_error,
+            "conf_low": shrunk.estimate - reach,
+            "conf_high": np.add(shrunk.estimate, reach, out=reach),
+            "raw_estimate": raw,
+            "prior_mean": shrunk.prior_mean,
+            "prior_sd": shrunk.prior_sd,
+        }
+        return table(self.keys, columns, len(model.terms))
 
     def fama_macbeth(self, lags: int, time: str, is_unordered: bool) -> pa.Table:
         model, stats, keys = self._model, self.stats, self._fitted.keys
@@ -191,9 +296,7 @@ class Tables:
 
         estimate = self._host(self._solution.estimate)
         has_period = np.repeat(keys[time].is_valid().to_numpy(), k)
-        usable = (has_period & (self._host(stats.df_resid) > 0))[:, None] & ~np.isnan(estimate)
-        for changed, affected in changed_baselines(model, self._solution):
-            usable &= ~(self._host(changed)[:, None] & affected)
+        usable = (has_period & (self._host(stats.df_resid) > 0))[:, None] & self._comparable()
         average, r_squared = (
             average_over_periods(np.where(usable, each, np.nan).reshape(len(keys), -1), series, n)
             for each, n in ((estimate, lags), (self._host(stats.r_squared)[:, None], 0))

@@ -118,9 +118,10 @@ def test_text_means_the_same_as_its_matrix(many_names, text, rows):
     [
         ("x3 = 0", "no term 'x3'"),
         ("log(x) = 0", r"no term 'log\(x\)'.*log\(v\)"),
-        ("x * x2 = 0", "linear"),
-        ("x ** 2 = 1", "linear"),
-        ("x > 0", "linear"),
+        ("x / x2 = 1, x / x2 = 2", "repeat or contradict"),
+        ("x / x = 1", "must involve a term"),
+        ("tan(x) = 1", r"no term 'tan\(x\)'"),
+        ("x > 0", "`alternative`"),
         ("x / 0 = 1", "linear"),
         ("x =", "Cannot read"),
         ("", "Cannot read"),

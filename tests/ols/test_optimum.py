@@ -25,7 +25,7 @@ def test_planted_surfaces(backend):
     ]
     data = pd.concat([grid(case[0], case[1]).assign(g=at) for at, case in enumerate(cases)])
     table = gr.ols(f"y ~ {SURFACE}", data, by="g", backend=backend).optimum()
-    assert list(table.columns) == ["g", "a", "b", *RESULTS, "status"]
+    assert list(table.columns) == ["g", "a", "b", "a_se", "b_se", *RESULTS, "status"]
     close(table[["a", "b"]], [case[1] for case in cases])
     close(table.fitted, 5)
     assert list(zip(table.kind, table.inside, strict=True)) == [case[2:] for case in cases]
