@@ -1,7 +1,8 @@
 """Totals over each fit's rows, for any run of rows in memory. The runs' totals are merged later."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,8 @@ class Totals(Protocol):
         """A row for each of the batch's fits."""
 
 
-class Summing(NamedTuple):
+@dataclass(frozen=True)
+class Summing:
     """A `RowMapper` whose table has a row for each fit that the rows belong to."""
 
     fitted: Fitted

@@ -1,6 +1,7 @@
 """Adjusted means: each fit's mean prediction at each level of a column, and their differences."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,8 @@ from gpu_regress.models.means import COUNT, GRADIENT, PREDICTION, Predictions
 from gpu_regress.models.model import Model
 
 
-class _Distinct(NamedTuple):
+@dataclass(frozen=True)
+class _Distinct:
     """A `RowMapper`: a column's values, or enough of them to show that they are too many."""
 
     column: str
