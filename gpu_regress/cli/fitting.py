@@ -13,17 +13,18 @@ from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 
 from gpu_regress import __version__
 from gpu_regress.cli.flags import model_flags
-from gpu_regress.cli.job import FORMATS, Job
+from gpu_regress.cli.job import FORMATS, ROW_READERS, Job
 from gpu_regress.cli.messages import Messages
 from gpu_regress.cli.placement import placed, resources_of
 from gpu_regress.cli.terminal import print_table, print_text
+from gpu_regress.data.files.listing import Entry, Listing
 from gpu_regress.data.files.replacing import check_folder, replacing_folder
 from gpu_regress.data.files.writing import check_sheet, csv_writer, require_xlsx, table_writer
 from gpu_regress.data.frames import Flavor
@@ -40,9 +41,12 @@ from gpu_regress.fit.saving import model_files, model_writer
 from gpu_regress.inference.adjust import adjust_p_values
 from gpu_regress.inference.distributions import check_level
 from gpu_regress.inference.fama_macbeth import period_key
+from gpu_regress.inference.wald import Alternative
 from gpu_regress.models.fitted import Fitted
+from gpu_regress.models.moderation import moderate
+from gpu_regress.models.statistics import Statistics
 from gpu_regress.models.status import STATUS_NAMES, status_codes
-from gpu_regress.spec import Spec
+from gpu_regress.spec import Spec, column_names, one_of
 
 RECORD, _REPORT = "run.json", "report.html"
 _TABLE_ROWS = 2**19  # how many rows of coefficients are made at a time
@@ -73,6 +77,9 @@ def check_job(job: Job) -> Spec:
             raise RegressError(str(error).replace("`time`", "--time")) from None
     if job.adjust is not None:
         adjust_p_values(np.ones((1, 1)), job.adjust)
+    one_of("alternative", job.alternative or "two-sided", get_args(Alternative))
+    if job.score == "-":
+        raise RegressError("--score takes a file, not standard input.")
     if job.file_format == "xlsx":
         require_xlsx()
     if job.report and not (find_spec("matplotlib") and find_spec("jinja2")):
@@ -83,13 +90,19 @@ def check_job(job: Job) -> Spec:
 def fit_command(job: Job, say: Messages) -> None:
     spec = check_job(job)
     source = FileSource(job.files(job.data), resources_of(job))
-    reads_again = (job.diagnostics or job.report) and not spec.estimator.per_window
+    wants_rows = job.report or any(name in job.tables() for name in ROW_READERS)
+    reads_again = wants_rows and not (spec.estimator.per_window or job.keep)
     run_job(job, source, [spec] * reads_again, say)
+
+
+def _inputs(job: Job, source: FileSource) -> list[Entry]:
+    scored = Listing([job.score], job.temp_dir).entries if job.score else []
+    return [*source.listing.entries, *scored]
 
 
 def fingerprint(job: Job, source: FileSource) -> dict[str, Any]:
     """What a job's results depend on, as JSON holds it."""
-    stats = [(entry.path, entry.path.stat()) for entry in source.listing.entries]
+    stats = [(entry.path, entry.path.stat()) for entry in _inputs(job, source)]
     unset = {name: each.default for name, each in model_flags().items()}
     options = unset | asdict(job) | job.options
     del options["options"]
@@ -176,7 +189,16 @@ def _check_output(job: Job, source: FileSource) -> None:
     names = [f"{name}.{job.file_format}" for name in job.tables()]
     names += [] if job.no_model else model_files(bool(job.spec().absorb))
     names += [RECORD, _REPORT] if job.report else [RECORD]
-    check_folder(folder, names, [entry.path for entry in source.listing.entries])
+    check_folder(folder, names, [entry.path for entry in _inputs(job, source)])
+
+
+def _fit_parts(job: Job, source: FileSource) -> Iterable[Fitted]:
+    parts = source.fit_parts(job.spec())
+    if not job.moderated:
+        return parts
+    fitted = _whole(job, parts)
+    stats = Statistics(fitted.model, fitted.solution, job.threads)
+    return [replace(fitted, solution=moderate(stats))]
 
 
 def _whole(job: Job, parts: Iterable[Fitted]) -> Fitted:
@@ -199,7 +221,7 @@ def _check_sheets(job: Job, parts: list[Fitted]) -> None:
 
 def _in_slices(job: Job, parts: Iterable[Fitted]) -> Iterable[Fitted]:
     """Adjusting p-values and averaging over groups need every fit at once."""
-    if job.adjust is not None or job.fama_macbeth:
+    if job.adjust is not None or job.fama_macbeth or job.shrink:
         return [_whole(job, parts)]
     return (each for part in parts for each in slices(part, _TABLE_ROWS // len(part.model.terms)))
 
@@ -216,7 +238,7 @@ def _table(
 
 
 def _print(job: Job, source: FileSource, say: Messages) -> Tally:
-    tally, parts, arguments = Tally(), source.fit_parts(job.spec()), job.tables()["coefficients"]
+    tally, parts, arguments = Tally(), _fit_parts(job, source), job.tables()["coefficients"]
     if sys.stdout.isatty() and job.format is None:
         tally.add(fitted := _whole(job, parts))
         say.clear()
@@ -234,15 +256,19 @@ def _print(job: Job, source: FileSource, say: Messages) -> Tally:
 
 def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     spec, tables = job.spec(), job.tables()
-    parts = source.fit_parts(spec)
+    parts = _fit_parts(job, source)
     if spec.estimator.per_window and not (job.report or job.file_format == "xlsx"):
         return source.near_rows(partial(_write_fits, job, parts, Flavor(), tables, folder))
     fitted = _whole(job, parts)
     by_row = not spec.estimator.per_window and tables.pop("diagnostics", None) is not None
+    for name in filter(tables.__contains__, ("lack_of_fit", "means", "score")):  # these read rows
+        table = getattr(Fit(fitted, Flavor("pyarrow"), source), name)(**tables.pop(name))
+        _write_rows([table], folder / f"{name}.{job.file_format}", job.file_format)
     Stage("Writing", len(fitted.solution))
     tally = _write_fits(job, [fitted], source.flavor, tables, folder)
     if by_row:
-        rows = FittedRows(source, True).row_tables(fitted, RowTable(fitted), True)
+        keep = column_names("keep", job.keep)
+        rows = FittedRows(source, True).row_tables(fitted, RowTable(fitted, keep=keep), True, keep)
         path = folder / f"diagnostics.{job.file_format}"
         source.near_rows(partial(_write_rows, rows, path, job.file_format))
     if job.report:

@@ -14,7 +14,17 @@ from gpu_regress.models.registry import MODELS, spec_of
 from gpu_regress.spec import Spec, one_of
 
 FORMATS = ("parquet", "csv", "xlsx")
-_OWN_FILE = ("diagnostics", "anova", "test", "optimum", "fama_macbeth", "report")
+ROW_READERS = ("diagnostics", "lack_of_fit", "means")  # the tables that read the input again
+_OWN_FILE = (*ROW_READERS, "anova", "test", "optimum", "score", "shrink", "fama_macbeth", "report")
+# Flags that only say how another's table is made.
+_GOES_WITH = {
+    "prefix": "wide",
+    "keep": "diagnostics",
+    "type": "anova",
+    "alternative": "test",
+    "difference": "means",
+    "within": "shrink",
+}
 _TABLES, _READING, _RUNNING = "Results", "Reading", "Running"
 
 
@@ -63,11 +73,22 @@ class Job(Settings):
     output: str | None = option(_TABLES, "DIR", "Write the tables and the model here.")
     format: str | None = option(_TABLES, "NAME", "parquet (the default), csv or xlsx.")
     wide: bool = switch(_TABLES, "A row of coefficients for each group.")
+    prefix: str | None = option(_TABLES, "TEXT", "Before each term's name in --wide.")
+    moderated: bool = switch(_TABLES, "Pool the groups' variances, as limma does.")
     level: float = option(_TABLES, "X", "Of confidence intervals; 0.95 by default.", 0.95)
     adjust: str | None = option(_TABLES, "NAME", "Add p_adjusted: bh, holm or bonferroni.")
     diagnostics: bool = switch(_TABLES, "Each row's residual.")
-    anova: bool = switch(_TABLES, "Sequential sums of squares.")
+    keep: list[str] | None = option(_TABLES, "COLUMN", "Copy it to --diagnostics; repeat for more.")
+    anova: bool = switch(_TABLES, "A test of each term.")
+    type: int | None = option(_TABLES, "1|2", "Of --anova: in sequence, or after the others.")
     test: str | None = option(_TABLES, "TEXT", "A Wald test, such as 'a = 1, b = 0'.")
+    alternative: str | None = option(_TABLES, "NAME", "For a one-sided --test: less or greater.")
+    lack_of_fit: bool = switch(_TABLES, "Against the scatter of repeated rows.")
+    means: str | None = option(_TABLES, "COLUMN", "Adjusted means at its levels.")
+    difference: bool = switch(_TABLES, "Each of --means less the baseline's.")
+    score: str | None = option(_TABLES, "FILE", "The errors of prediction on these rows.")
+    shrink: bool = switch(_TABLES, "Pull the estimates towards their mean.")
+    within: list[str] | None = option(_TABLES, "COLUMN", "Which --by the means of --shrink share.")
     optimum: bool = switch(_TABLES, "Of a quadratic surface.")
     fama_macbeth: bool = switch(_TABLES, "Means over periods.")
     time: str | None = option(_TABLES, "COLUMN", "Which --by is the period of --fama-macbeth.")
@@ -123,13 +144,22 @@ class Job(Settings):
         if self.expanding and not estimator.per_window:
             raise RegressError(f"`expanding` does not apply to {estimator.name} models.")
         for name in filter(self._asks_for, get_args(Method)):
-            if name not in estimator.methods:
-                raise RegressError(f"{flag(name)} has no meaning for a {estimator.name} model.")
+            instead = name == "anova" and estimator.tests_terms
+            if name not in estimator.methods and not (instead and self.type == 2):
+                raise RegressError(
+                    f"{flag(name)} has no meaning for a {estimator.name} model."
+                    + " Add --type 2." * instead
+                )
+        self._check_questions(spec)
         if self.fama_macbeth and not spec.by:
             raise RegressError("--fama-macbeth averages over periods, so it needs --by.")
         if self.time is not None and not self.fama_macbeth:
             raise RegressError("--time goes with --fama-macbeth. Rows are put in order by --order.")
-        if self.wide and self.test is None and (self.adjust is not None or self.level != 0.95):
+        adjusts = self.test is not None or self.type is not None
+        has_intervals = any(map(self._asks_for, ("test", "means", "shrink")))
+        if self.wide and (
+            (self.adjust and not adjusts) or (self.level != 0.95 and not has_intervals)
+        ):
             raise RegressError("--adjust and --level do not apply to the --wide table.")
         needs_folder = list(map(flag, filter(self._asks_for, _OWN_FILE)))
         if self.file_format != "csv" and self.format is not None:
@@ -138,22 +168,46 @@ class Job(Settings):
             raise RegressError(f"{needs_folder[0]} writes a file, so name a folder with -o.")
         return spec
 
+    def _check_questions(self, spec: Spec) -> None:
+        for name, main in _GOES_WITH.items():
+            if self._asks_for(name) and not self._asks_for(main):
+                raise RegressError(f"{flag(name)} goes with {flag(main)}.")
+        if self.type not in (None, 1, 2):
+            raise RegressError(f"--type must be 1 (sequential) or 2, not {self.type}.")
+        if self.keep and spec.estimator.per_window:
+            raise RegressError("--keep does not apply to windows. Join by the keys and --order.")
+        if self.moderated and spec.estimator.covariance.is_robust:
+            raise RegressError(
+                "--moderated pools residual variances, so it needs classical errors."
+            )
+        for name in self.within or ():
+            if name not in (*spec.by, "response"):
+                raise RegressError(f"--within takes some of the --by columns, not {name!r}.")
+
     def mend_output(self) -> None:
         """Finish what a killed run was writing. Call it first, in case this run fails too."""
         if self.output:
             finish_replacing(Path(self.output).expanduser())
 
     def _asks_for(self, name: str) -> bool:
-        return getattr(self, name, None) not in (None, False)
+        return getattr(self, name, None) not in (None, False, [])
 
     def tables(self) -> dict[str, dict[str, Any]]:
         """The methods of `Fit` whose tables are wanted, and their arguments."""
         inference = {"level": self.level, "adjust": self.adjust}
         tables: dict[str, dict[str, Any]] = {
-            "coefficients": {"wide": True} if self.wide else inference,
+            "coefficients": {"wide": True, "prefix": self.prefix or ""} if self.wide else inference,
             "metrics": {},
-            "anova": {},
-            "test": {"hypothesis": self.test, **inference},
+            "anova": {"type": self.type or 1, "adjust": self.adjust if self.type else None},
+            "test": {
+                "hypothesis": self.test,
+                "alternative": self.alternative or "two-sided",
+                **inference,
+            },
+            "lack_of_fit": {},
+            "means": {"column": self.means, "difference": self.difference, "level": self.level},
+            "score": {"new": self.files([self.score])} if self.score else {},
+            "shrink": {"within": self.within, "level": self.level},
             "optimum": {},
             "fama_macbeth": {"lags": self.options.get("lags", 0), "time": self.time},
             "diagnostics": {},

@@ -80,7 +80,8 @@ def _job(name: str, defaults: dict[str, Any], own: dict[str, Any], folder: Path)
             options[key] = os.path.realpath(folder / Path(options[key]).expanduser())
     job = Job.of(options)
     check_job(job)
-    return replace(job, data=[_beside(folder, given) for given in job.data])
+    data = [_beside(folder, given) for given in job.data]
+    return replace(job, data=data, score=job.score and _beside(folder, job.score))
 
 
 def _beside(folder: Path, given: str) -> str:

@@ -21,12 +21,13 @@ from gpu_regress.data.files.listing import COMPRESSED, Entry
 from gpu_regress.data.files.options import Files
 from gpu_regress.data.files.replacing import own_files, refuse_inputs, replacing_file
 from gpu_regress.data.files.writing import csv_writer, table_writer
-from gpu_regress.data.frames import Frame
+from gpu_regress.data.frames import Flavor, Frame
 from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.files import FileSource
 from gpu_regress.execution.resources import Resources
 from gpu_regress.fit import assembly
+from gpu_regress.fit.every_group import in_every_group, lacks_keys, without_keys
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.saving import load_model
 from gpu_regress.formula.expression import Factor
@@ -48,8 +49,11 @@ class _WithOwnColumns:
     """A `RowMapper`: each new row as it came, then its predictions."""
 
     predictions: RowTable
+    lacks_keys: bool
 
     def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
+        if self.lacks_keys:
+            frame = in_every_group(frame, self.predictions.fitted, Flavor())
         model = self.predictions.fitted.model
         columns = self.predictions.results(frame, resources)
         responses = model.coding.formula.responses
@@ -111,7 +115,7 @@ def predict_command(asked: Prediction, say: Messages) -> None:
     if "predict" not in estimator.methods:
         instead = "; --diagnostics gives its forecasts" * estimator.per_window
         raise RegressError(f"A {estimator.name} model has no predictions{instead}.")
-    mapper = _WithOwnColumns(RowTable(fitted, check_level(asked.level)))
+    predictions = RowTable(fitted, check_level(asked.level))
     source = FileSource(asked.files(asked.data), resources_of(asked))
     if asked.output:
         path, folder = Path(asked.output).expanduser(), Path(asked.model).expanduser()
@@ -121,7 +125,9 @@ def predict_command(asked: Prediction, say: Messages) -> None:
     elif one_of("format", asked.format or "csv", FORMATS) != "csv":
         raise RegressError(f"--format {asked.format} writes a file, so name one with -o.")
     with placed(source, asked) as source:
-        tables = source.row_tables(fitted, mapper, False, all_columns=True)
+        mapper = _WithOwnColumns(predictions, lacks_keys(fitted, source))
+        reads = without_keys(fitted) if mapper.lacks_keys else fitted
+        tables = source.row_tables(reads, mapper, False, all_columns=True)
         if asked.output:
             with replacing_file(path) as staged:
                 statuses = source.near_rows(partial(_write, tables, staged, file_format))

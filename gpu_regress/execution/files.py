@@ -59,6 +59,9 @@ class FileSource:
         self.flavor = Flavor()  # of the latest fit
         self._stamps = self.listing.stamps()
 
+    def has(self, column: str) -> bool:
+        return column in self.open([column])
+
     def is_unchanged(self) -> bool:
         return self._stamps is not None and self._stamps == self.listing.stamps()
 
@@ -155,20 +158,25 @@ class FileSource:
         return layout if layout.n_rows > budget.most_rows else None
 
     def _row_roles(
-        self, fitted: Fitted, with_response: bool, all_columns: bool
+        self, fitted: Fitted, with_response: bool, also: Sequence[str], all_columns: bool
     ) -> tuple[Dataset, Roles]:
-        needed = fitted.model.columns_needed(with_response)
+        needed = [*fitted.model.columns_needed(with_response), *also]
         dataset, roles = self.open(needed), roles_in_rows(fitted, with_response)
         roles = {name: role for name, role in roles.items() if name in needed or name in dataset}
+        in_fit = roles_in_fit(fitted.model.spec, fitted.model.coding.formula)
+        for name in also:
+            is_number = in_fit.get(name, Role.CATEGORY) >= Role.NUMBER
+            roles.setdefault(name, in_fit[name] if is_number else Role.CATEGORY)
         dataset.require(roles)
-        if all_columns or not roles:
+        if all_columns or also or not roles:
             # Looking for integers is slow, and needless in a column that starts with fractions.
             shown = roles | {
                 name: Role.EXACT
                 for name, role in roles.items()
                 if role in (Role.NUMBER, Role.AMOUNT) and not dataset.files[0].shows_fractions(name)
             }
-            roles = {name: shown.get(name, Role.CATEGORY) for name in dataset.names(roles)}
+            names = dataset.names(roles) if all_columns or not roles else roles
+            roles = {name: shown.get(name, Role.CATEGORY) for name in names}
         return dataset, roles
 
     def _frames(self, fitted: Fitted, dataset: Dataset, roles: Roles) -> Iterator[Frame]:
@@ -189,13 +197,21 @@ class FileSource:
             stage.advance(len(table))
 
     def row_tables(
-        self, fitted: Fitted, mapper: RowMapper, with_response: bool, all_columns: bool = False
+        self,
+        fitted: Fitted,
+        mapper: RowMapper,
+        with_response: bool,
+        also: Sequence[str] = (),
+        all_columns: bool = False,
     ) -> Iterable[pa.Table]:
-        frames = self._frames(fitted, *self._row_roles(fitted, with_response, all_columns))
+        frames = self._frames(fitted, *self._row_roles(fitted, with_response, also, all_columns))
         return (mapper(frame, self.resources) for frame in frames)
 
-    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
-        return Flavor().frame(pa.concat_tables(self.row_tables(fitted, mapper, with_response)))
+    def row_frame(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
+    ) -> Any:
+        tables = self.row_tables(fitted, mapper, with_response, also)
+        return Flavor().frame(pa.concat_tables(tables))
 
 
 def _suspecting_codes(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:

@@ -1,6 +1,6 @@
 """A Polars LazyFrame as a source. Each use runs its query for the model's columns alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,9 +31,12 @@ class LazySource:
         frame = as_frame(self.query.select(pl.nth(places)).collect())
         return MemorySource(lambda: frame, self.resources)
 
-    def _rows(self, fitted: Fitted, with_response: bool) -> MemorySource:
+    def _rows(self, fitted: Fitted, with_response: bool, also: Sequence[str]) -> MemorySource:
         model = fitted.model
-        return self._collected(model.columns_needed(with_response), model.spec.weights)
+        return self._collected([*model.columns_needed(with_response), *also], model.spec.weights)
+
+    def has(self, column: str) -> bool:
+        return column in self.query.collect_schema()
 
     def is_unchanged(self) -> bool:
         return False
@@ -43,9 +46,13 @@ class LazySource:
         return self._collected([*formula.columns, *spec.option_columns]).fit(spec, formula)
 
     def row_tables(
-        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Iterable[pa.Table]:
-        return self._rows(fitted, with_response).row_tables(fitted, mapper, with_response)
+        return self._rows(fitted, with_response, also).row_tables(fitted, mapper, with_response)
 
-    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
-        return self._rows(fitted, with_response).row_frame(fitted, mapper, with_response)
+    def row_frame(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
+    ) -> Any:
+        return self._rows(fitted, with_response, also).row_frame(
+            fitted, mapper, with_response, also
+        )

@@ -3,7 +3,7 @@
 That keeps fitting free of copies and hashes: only a call that needs the rows pays for the check.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -38,20 +38,23 @@ class FittedRows:
     is_own: bool
 
     def row_tables(
-        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Iterable[pa.Table]:
         self._check(fitted)
-        return self.source.row_tables(fitted, mapper, with_response)
+        return self.source.row_tables(fitted, mapper, with_response, also)
 
-    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
+    def row_frame(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
+    ) -> Any:
         self._check(fitted)
-        return self.source.row_frame(fitted, mapper, with_response)
+        return self.source.row_frame(fitted, mapper, with_response, also)
 
     def _check(self, fitted: Fitted) -> None:
         if fitted.model.first_rules or (self.is_own and self.source.is_unchanged()):
             return
         again = self.source.fit(fitted.model.spec, fitted.model.coding.formula)[0]
         assert isinstance(again, Fitted)  # a rolling fit keeps what it needs of its rows
+        fitted = replace(fitted, solution=fitted.solution.unmoderated())
         where = _difference(fitted, again, self.is_own, self.source.resources)
         if where is not None and self.is_own:
             raise RegressError(

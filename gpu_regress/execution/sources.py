@@ -1,6 +1,6 @@
 """The one interface through which models reach data, wherever it is."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -56,15 +56,19 @@ class Source(Protocol):
     ) -> tuple[Fitted | DistributedWindows, Flavor]:
         """`formula` is given to repeat an earlier fit."""
 
+    def has(self, column: str) -> bool: ...
+
     def is_unchanged(self) -> bool:
         """Whether its rows are known to be as they were when it was opened."""
 
     def row_tables(
-        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Iterable[pa.Table]:
-        """The per-row table in parts, in input order."""
+        """The per-row table in parts, in input order. The mapper `also` reads these columns."""
 
-    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
+    def row_frame(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
+    ) -> Any:
         """The per-row table, as the kind of frame that went in."""
 
 
@@ -80,6 +84,9 @@ class MemorySource:
     open: Callable[[], Frame]
     resources: Resources
     formula: Formula | None = None  # if the model has no text to parse
+
+    def has(self, column: str) -> bool:
+        return column in self.open()
 
     def is_unchanged(self) -> bool:
         return False
@@ -97,13 +104,15 @@ class MemorySource:
         return fitted, flavor
 
     def row_tables(
-        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Iterator[pa.Table]:
         yield mapper(self.open(), self.resources)
 
-    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
+    def row_frame(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
+    ) -> Any:
         frame, k = self.open(), fitted.model.n_responses
         with naming_lack_of_memory():
             table = mapper(frame, self.resources)
         index = frame.index if frame.index is None or k == 1 else frame.index.repeat(k)
-        return frame.flavor(fitted.model.spec.by).frame(table, index)
+        return frame.flavor([*fitted.model.spec.by, *also]).frame(table, index)

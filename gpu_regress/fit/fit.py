@@ -1,19 +1,22 @@
 """The result of fitting."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from gpu_regress.backends import Array
-from gpu_regress.data.arrays import GROUP, WEIGHTS, design_array, frame_of_arrays
+from gpu_regress.data.arrays import GROUP, RESPONSE, WEIGHTS, design_array, frame_of_arrays
 from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.source_choice import open_source
 from gpu_regress.execution.sources import DistributedWindows, MemorySource, Source, WindowFlavor
+from gpu_regress.fit.every_group import for_every_group, lacks_keys
 from gpu_regress.fit.presenting import Presenting, tabulate
+from gpu_regress.fit.questions import Questions
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.tables import Tables
 from gpu_regress.inference.adjust import Adjustment
@@ -25,6 +28,7 @@ from gpu_regress.models.registry import MODELS
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.standard_errors import checked_lags
 from gpu_regress.models.status import STATUS_NAMES
+from gpu_regress.spec import column_names
 
 
 def _read_only(array: Array) -> Array:
@@ -34,7 +38,11 @@ def _read_only(array: Array) -> Array:
     return array
 
 
-class Fit(Presenting):
+def _is_array(data: Any) -> bool:
+    return hasattr(data, "__dlpack__") or isinstance(data, list | tuple)
+
+
+class Fit(Questions, Presenting):
     """One regression for each group. Whatever is costly is computed on first use.
 
     Arrays have a row for each of `keys`, and live where the input did. Tables come back as the
@@ -72,9 +80,12 @@ class Fit(Presenting):
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (self._fitted, self._flavor)  # the input stays behind
 
-    def __copy__(self) -> "Fit":
+    def _with(self, fitted: Fitted | DistributedWindows) -> Self:
         source = None if self._source is None else self._source.source
-        return Fit(self._held, self._flavor, source, self._resources)
+        return type(self)(fitted, self._flavor, source, self._resources)
+
+    def __copy__(self) -> "Fit":
+        return self._with(self._held)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Fit":
         return self.__copy__()  # nothing changes a fit, and its input is not part of it
@@ -178,12 +189,20 @@ class Fit(Presenting):
         return flavor.frame(self._tables.make(name, *arguments), index)
 
     def coefficients(
-        self, level: float = 0.95, adjust: Adjustment | None = None, *, wide: bool = False
+        self,
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        *,
+        wide: bool = False,
+        prefix: str = "",
     ) -> Any:
         """A row for each group and term or, if `wide`, for each group.
 
         `adjust` is "bh", "holm" or "bonferroni", and adds `p_adjusted`, within each term.
+        `prefix` goes before each term's name in the wide table, to tell it from the data's own.
         """
+        if not isinstance(prefix, str) or (prefix and not wide):
+            raise RegressError("`prefix` is text for the names of the wide table's columns.")
         if adjust is not None:
             self._require("adjust")
         if adjust is not None and not wide:  # which needs every p-value in one place
@@ -192,36 +211,11 @@ class Fit(Presenting):
             return self._frame("coefficients", level, adjust)
         if adjust is not None or level != 0.95:
             raise RegressError("`adjust` and `level` do not apply to the wide table.")
-        return self._frame("wide_coefficients")
+        return self._frame("wide_coefficients", prefix)
 
     def metrics(self) -> Any:
         """A row for each group: its counts, measures of fit and status."""
         return self._frame("metrics")
-
-    def anova(self) -> Any:
-        """Sequential sums of squares: a row for each group and formula term, and `Residuals`."""
-        self._require("anova")
-        return self._frame("anova")
-
-    def test(
-        self,
-        hypothesis: Any,
-        adjust: Adjustment | None = None,
-        *,
-        value: Any = None,
-        level: float = 0.95,
-    ) -> Any:
-        """A Wald test in each group, using the fit's `cov`.
-
-        `hypothesis` is text such as "log(x) = -1, a = b", or a matrix C for C b = `value`.
-        """
-        self._require("test")
-        return self._frame("test", hypothesis, value, level, adjust)
-
-    def optimum(self) -> Any:
-        """Each group's stationary point, if the terms are a quadratic surface."""
-        self._require("optimum")
-        return self._frame("optimum")
 
     def fama_macbeth(self, lags: int = 0, time: str | None = None) -> Any:
         """Each term's mean across periods, with Newey-West errors over `lags` earlier periods.
@@ -243,41 +237,61 @@ class Fit(Presenting):
             )
         return rows
 
-    def _open(self, data: Any, groups: Any = None, weights: Any = None) -> Source:
-        if not (hasattr(data, "__dlpack__") or isinstance(data, list | tuple)):
-            if groups is not None or weights is not None:
-                option = "weights" if groups is None else "groups"
-                raise RegressError(f"`{option}` goes with an array; a frame has its own columns.")
+    def _open(self, data: Any, groups: Any = None, weights: Any = None, y: Any = None) -> Source:
+        if not _is_array(data):
+            for option, given in {"groups": groups, "weights": weights, "y": y}.items():
+                if given is not None:
+                    raise RegressError(
+                        f"`{option}` goes with an array; a frame has its own columns."
+                    )
             return open_source(data, self._resources)
         names = [column.name for column in self._model.columns if column.term >= 0]
-        x, others = design_array(data), {GROUP: groups, WEIGHTS: weights}
+        x, others = design_array(data), {GROUP: groups, WEIGHTS: weights, RESPONSE: y}
         return MemorySource(lambda: frame_of_arrays(x, names, **others), self._resources)
 
     def predict(
-        self, new: Any = None, level: float = 0.95, *, groups: Any = None, weights: Any = None
+        self,
+        new: Any = None,
+        level: float = 0.95,
+        *,
+        groups: Any = None,
+        weights: Any = None,
+        keep: str | Sequence[str] | None = None,
     ) -> Any:
         """Fitted values and intervals for each row of `new`, or of the input, which is read again.
 
+        Rows that have none of the keys are predicted in every group. `keep` names columns to copy.
         After `lstsq`, `new` is an array like `X`, with `groups` if it is ragged, and with
         `weights` for the prediction intervals of a weighted fit.
         """
         self._require("predict")
-        source = self._input("predict()") if new is None else self._open(new, groups, weights)
-        return source.row_frame(self._fitted, RowTable(self._fitted, check_level(level)), False)
+        fitted, kept = self._fitted, column_names("keep", keep)
+        mapper = RowTable(fitted, check_level(level), kept)
+        if new is None:
+            return self._input("predict()").row_frame(fitted, mapper, False, kept)
+        source = self._open(new, groups, weights)
+        if not _is_array(new) and lacks_keys(fitted, source):
+            source = for_every_group(source, fitted, self._flavor, kept)
+        return source.row_frame(fitted, mapper, False, kept)
 
-    def diagnostics(self, data: Any = None) -> Any:
+    def diagnostics(self, data: Any = None, *, keep: str | Sequence[str] | None = None) -> Any:
         """Residuals and influence for each row of the input, which is read again.
 
         A loaded fit has no input: pass the data that it was fitted to. A rolling fit
         needs none: it gives each row's fit in its own window, and its forecast from the one before.
+        `keep` names columns of the input to copy.
         """
         self._require("diagnostics")
+        kept = column_names("keep", keep)
         if self._model.spec.estimator.per_window:
-            if data is not None:
-                raise RegressError("A rolling fit keeps its diagnostics, so pass no data.")
+            if data is not None or kept:
+                raise RegressError(
+                    "A rolling fit keeps its diagnostics, so pass no data and no `keep`. "
+                    "Join its table to the input by the keys and `order`."
+                )
             return self._frame("window_diagnostics")
         source = self._input("diagnostics()", data)
-        return source.row_frame(self._fitted, RowTable(self._fitted), True)
+        return source.row_frame(self._fitted, RowTable(self._fitted, keep=kept), True, kept)
 
     def save(self, path: Any) -> None:
         """Write the model to a folder, as Parquet and JSON, for `gpu_regress.load`."""

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gpu_regress.data.frames import Frame
@@ -25,6 +26,7 @@ class RowTable:
 
     fitted: Fitted
     level: float | None = None  # of the predictions' intervals; `None` for diagnostics
+    keep: tuple[str, ...] = ()  # columns of the input, to follow the keys
 
     def results(self, frame: Frame, resources: Resources) -> dict[str, Any]:
         """The columns after the keys. Numbers have the shape (rows, responses)."""
@@ -34,13 +36,16 @@ class RowTable:
         columns: dict[str, Any] = compute_rows(resources, fitted, frame, self.level)
         if "pred_low" in columns:
             _warn_of_missing_weights(fitted.model.spec, frame)
+        if self.level is None and "loo_residual" not in columns:
+            columns["loo_residual"] = np.full(columns["residual"].shape, np.nan)
         if "status" in columns:
             columns["status"] = labels(per_row.ROW_STATUSES, columns["status"].ravel())
         return response_column(fitted.model, frame.n_rows) | columns
 
     def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
+        frame.require(self.keep)
         model, columns = self.fitted.model, self.results(frame, resources)
-        keys = pa.table({name: to_arrow(frame[name]) for name in model.spec.by})
+        keys = pa.table({name: to_arrow(frame[name]) for name in (*model.spec.by, *self.keep)})
         return table(keys, columns, model.n_responses)
 
 

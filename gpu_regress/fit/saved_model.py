@@ -81,7 +81,8 @@ def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
 
 def check_solution(model: Model, solution: Solution) -> None:
     p = len(model.terms)
-    shapes = {"estimate": (p,), "std_error": (p,), "meat": (p, p)}
+    shapes = {"estimate": (p,), "std_error": (p,), "meat": (p, p), "variance_prior": (2,)}
+    shapes |= dict.fromkeys(("own_sigma", "moderated_df"), ())
     shapes["moments"] = (len(model.group_nodes), model.state_size)
     shapes["first_level"] = (len(model.contrasted),)
     if not model.spec.estimator.per_window:

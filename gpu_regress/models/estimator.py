@@ -30,12 +30,19 @@ Method = Literal[
     "anova",
     "diagnostics",
     "fama_macbeth",
+    "lack_of_fit",
+    "means",
+    "moderated",
     "optimum",
     "predict",
     "r_squared",
+    "score",
+    "shrink",
     "test",
     "vcov",
 ]
+# A model with a fit for each group that lists one of these has the others too.
+_IMPLIED: dict[Method, set[Method]] = {"predict": {"means", "score"}, "vcov": {"shrink"}}
 # The statuses that solving a factor can give.
 SOLVER_STATUSES = ("ok", "non_finite", "too_few_rows", "saturated", "rank_deficient", "exact_fit")
 
@@ -74,6 +81,12 @@ class Estimator(Options, ABC):
     # Whether only an intercept may take up a shift of the columns, not dummies that add up to 1.
     shifts_only_intercept: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        if not cls.per_window:
+            cls.methods = cls.methods.union(*(_IMPLIED.get(name, ()) for name in cls.methods))
+        if not getattr(cls, "is_linear", True) and cls.mean_and_slope is Estimator.mean_and_slope:
+            cls.methods -= {"means"}
+
     @property
     @abstractmethod
     def title(self) -> str:
@@ -98,6 +111,15 @@ class Estimator(Options, ABC):
     def diagnose(self, rows: BatchRows) -> dict[str, Array]:
         """The columns `DIAGNOSTICS`, if "diagnostics" is among `methods`."""
         raise NotImplementedError
+
+    def mean_and_slope(self, rows: BatchRows, eta: Array) -> tuple[Array, Array | None]:
+        """The prediction for each linear predictor, and its derivative: `None` if that is 1."""
+        return eta, None
+
+    @property
+    def tests_terms(self) -> bool:
+        """Whether it has `anova(type=2)`. The method "anova" is the sequential one."""
+        return "vcov" in self.methods and not self.per_window
 
     @property
     def has_inference(self) -> bool:

@@ -116,12 +116,14 @@ class BatchRows:
 
     def linear_influence(self) -> dict[str, Array]:
         """The diagnostics of least squares. Its kernel itself blanks the fits that failed."""
-        fits, design = self.solution, self.design(with_response=True)
+        fits, design = self.solution.unmoderated(), self.design(with_response=True)
         projection = self.project(design)
         self._add_offset(projection[0])
         counts, weights = (fits.sigma, fits.rank, fits.n_obs), design.columns.weights
         influence = _for_each_row(measure_influence, design, weights, counts, projection, 3)
-        return dict(zip(DIAGNOSTICS, [*projection, *influence], strict=True))
+        columns = dict(zip(DIAGNOSTICS, [*projection, *influence], strict=True))
+        rest = design.backend.xp.where(columns["hat"] < 1, 1 - columns["hat"], np.nan)
+        return columns | {"loo_residual": columns["residual"] / rest}
 
 
 def _project(design: Design, solution: Solution, meat: Array | None) -> Array:
@@ -136,6 +138,8 @@ def _project(design: Design, solution: Solution, meat: Array | None) -> Array:
 
 def inference_df(model: Model, solution: Solution) -> Array:
     """The degrees of freedom of t statistics and intervals."""
+    if solution.moderated_df is not None:
+        return solution.moderated_df
     df = (solution.n_obs - solution.rank).astype(np.float64)
     if model.spec.estimator.fixed_dispersion:
         return df * 0.0 + np.inf

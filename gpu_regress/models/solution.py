@@ -60,6 +60,10 @@ class Solution:
     bounds: Array | None = None  # the range of each variable of a quadratic surface
     meat: Array | None = None
     n_clusters: Array | None = None
+    # A moderated fit's `sigma` and `std_error` are the pooled ones, and it has these too.
+    own_sigma: Array | None = None
+    moderated_df: Array | None = None
+    variance_prior: Array | None = None  # its degrees of freedom and its sigma
     extras: Mapping[str, Array] = field(default_factory=dict)  # some of `Estimator.extras`
     effects: Effects | None = None
     originals: Originals | None = None
@@ -101,6 +105,15 @@ class Solution:
 
     def listings(self) -> dict[str, FitListing]:
         return {name: getattr(self, name) for name in LISTINGS if getattr(self, name) is not None}
+
+    def unmoderated(self) -> "Solution":
+        """With the errors that each fit's own rows give."""
+        if self.own_sigma is None:
+            return self
+        with backend_of(self.flags).active():
+            std_error = self.std_error * (self.own_sigma / self.sigma)[:, None]
+        own = replace(self, sigma=self.own_sigma, std_error=std_error)
+        return replace(own, own_sigma=None, moderated_df=None, variance_prior=None)
 
     def adding(self, **extras: Array) -> "Solution":
         return replace(self, extras={**self.extras, **extras})

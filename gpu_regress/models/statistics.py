@@ -63,6 +63,19 @@ class Statistics:
     def inference_df(self) -> Array:
         return inference_df(self.model, self.solution)
 
+    @property
+    def has_whole_df(self) -> bool:
+        """Whether `inference_df` is a count."""
+        is_counted = (
+            self.solution.moderated_df is None and "effective_obs" not in self.solution.extras
+        )
+        return is_counted and not self.model.spec.estimator.fixed_dispersion
+
+    @property
+    def sigma_df(self) -> Array:
+        """The degrees of freedom of `sigma`, for the classical F tests."""
+        return self.df_resid if self.solution.moderated_df is None else self.solution.moderated_df
+
     @_lazy
     def statistic(self) -> Array:
         std_error = self.solution.std_error
@@ -179,7 +192,7 @@ class Statistics:
         columns = {"r_squared": self.r_squared, "adj_r_squared": self.adj_r_squared}
         if self.model.spec.absorb:
             columns["within_r_squared"] = self.within_r_squared
-        f, df_model, df_resid = map(self.host, (self.f_statistic, self.df_model, self.df_resid))
+        f, df_model, df_resid = map(self.host, (self.f_statistic, self.df_model, self.sigma_df))
         p_value = f_p_values(f, df_model, df_resid, self.cpu)
         columns |= {"sigma": self.solution.sigma, "f_statistic": f, "f_p_value": p_value}
         return columns | self.likelihood_metrics(self.gaussian_likelihood)

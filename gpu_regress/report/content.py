@@ -28,6 +28,8 @@ _METRIC_LABELS = {  # any other goes by its column's name
     "f_p_value": "p of F",
     "null_deviance": "null deviance",
     "aic": "AIC",
+    "prior_df": "prior df",
+    "prior_sigma": "prior sigma",
 }
 
 
@@ -51,7 +53,8 @@ class Regression(NamedTuple):
 
 
 def title(results: Results) -> str:
-    return f"{results.estimator.title}: {results.formula}"
+    moderated = ", moderated" * (results.fitted.solution.own_sigma is not None)
+    return f"{results.estimator.title}{moderated}: {results.formula}"
 
 
 def options(spec: Spec) -> list[tuple[str, str]]:

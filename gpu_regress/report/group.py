@@ -79,7 +79,7 @@ class Group:
         """Whether they are more than rounding noise. A fit with no inference has no sigma."""
         if not self.estimator.has_inference and len(self.rows):
             return bool((np.abs(self.diagnostics["residual"]) > 0).any())
-        return bool(self.fitted.solution.sigma[0] > 0)
+        return bool(self.fitted.solution.unmoderated().sigma[0] > 0)
 
     @cached_property
     def variables(self) -> list[str]:

@@ -15,6 +15,7 @@ from .sample import table
 SMALL = table([37, 64, 150])
 # One group is longer than a tile, and there is enough work to share among threads.
 LARGE = table([5000, *[30, 70, 200] * 40])
+NEW = SMALL[SMALL.t % 2 == 0].assign(x=lambda rows: rows.x + 0.1)
 
 # How to ask for each thing that an estimator may list in its `methods`.
 QUESTIONS = {
@@ -22,9 +23,14 @@ QUESTIONS = {
     "anova": lambda fit, _: fit.anova(),
     "diagnostics": lambda fit, rows: fit.diagnostics(rows),
     "fama_macbeth": lambda fit, _: fit.fama_macbeth(),
+    "lack_of_fit": lambda fit, rows: fit.lack_of_fit(data=rows),
+    "means": lambda fit, rows: fit.means("c", data=rows),
+    "moderated": lambda fit, _: fit.moderated().coefficients(),
     "optimum": lambda fit, _: fit.optimum(),
     "predict": lambda fit, rows: fit.predict(rows),
     "r_squared": lambda fit, _: _by_key(fit, fit.r_squared),
+    "score": lambda fit, _: fit.score(NEW),
+    "shrink": lambda fit, _: fit.shrink(),
     "test": lambda fit, _: fit.test("z = 0.1"),
     "vcov": lambda fit, _: _by_key(fit, fit.vcov),
 }
@@ -61,8 +67,17 @@ class Case:
         asked = set(self.methods)
         if "**2" not in self.example.terms:
             asked.discard("optimum")
+        if "c" not in self.example.terms.split():
+            asked.discard("means")
+        estimator = fit._model.spec.estimator
+        if len(fit) < 3:  # too few to pool
+            asked -= {"moderated", "shrink"}
+        if estimator.covariance.is_robust:
+            asked.discard("moderated")
         rows = None if self.fits_windows else rows
         found = {"coefficients": fit.coefficients(), "metrics": fit.metrics()}
+        if estimator.tests_terms:
+            found["anova, type 2"] = fit.anova(type=2)
         return found | {name: QUESTIONS[name](fit, rows) for name in sorted(asked)}
 
     @cache  # noqa: B019 (cases live as long as the tests)

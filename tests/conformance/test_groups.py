@@ -14,7 +14,8 @@ from .sample import FAULTS
 
 def unpooled(tables):
     """Without the tables whose purpose is to combine fits."""
-    return {name: each for name, each in tables.items() if name not in ("adjust", "fama_macbeth")}
+    pooled = ("adjust", "fama_macbeth", "moderated", "shrink")
+    return {name: each for name, each in tables.items() if name not in pooled}
 
 
 @each_example

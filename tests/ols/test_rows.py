@@ -191,7 +191,7 @@ def test_a_missing_key_predicts_from_its_own_group():
     ("change", "message"),
     [
         (lambda new: new.drop(columns="x"), "no column 'x'"),
-        (lambda new: new.drop(columns="g"), "no column 'g'"),
+        (lambda new: new.rename(columns={"g": "G"}), "no column 'g'"),
         (lambda new: new.astype({"g": str}), "'g' holds"),
         (lambda new: new.astype({"x": str}), "'x' holds text"),
         (lambda new: {"g": 0, "x": 5}, "value for each row"),

@@ -1,7 +1,7 @@
 """Files that the workers of a cluster read for themselves."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -95,9 +95,16 @@ class ClusterFiles(FileSource):
         return [fitted]
 
     def row_tables(
-        self, fitted: Fitted, mapper: RowMapper, with_response: bool, all_columns: bool = False
+        self,
+        fitted: Fitted,
+        mapper: RowMapper,
+        with_response: bool,
+        also: Sequence[str] = (),
+        all_columns: bool = False,
     ) -> Iterable[pa.Table]:
-        pieces, starts, layout = self._pieces(*self._row_roles(fitted, with_response, all_columns))
+        pieces, starts, layout = self._pieces(
+            *self._row_roles(fitted, with_response, also, all_columns)
+        )
         make = partial(_row_table, mapper, task_resources(self.resources)[0], layout)
         return OneAtATime(kept(for_each(make, pieces, starts)))
 

@@ -44,6 +44,9 @@ class DaskSource:
         }
         return Flavor("pandas", known, flavor.unordered)
 
+    def has(self, column: str) -> bool:
+        return column in as_frame(self.data._meta)
+
     def is_unchanged(self) -> bool:
         return False
 
@@ -64,21 +67,25 @@ class DaskSource:
             return _FrameWindows(**vars(fitted), data=self.data), self._flavor(spec.key_columns)
         return fitted, self._flavor(spec.key_columns)
 
-    def _rows(self, fitted: Fitted, with_response: bool) -> dd.DataFrame:
-        needed = fitted.model.columns_needed(with_response)
+    def _rows(self, fitted: Fitted, with_response: bool, also: Sequence[str]) -> dd.DataFrame:
+        needed = [*fitted.model.columns_needed(with_response), *also]
         as_frame(self.data._meta).require(needed)
         return self._select([*needed, fitted.model.spec.weights])
 
     def row_tables(
-        self, fitted: Fitted, mapper: RowMapper, with_response: bool
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Iterable[pa.Table]:
         make = partial(_row_table, mapper, task_resources(self.resources)[0])
-        return OneAtATime(kept(for_each(make, self._rows(fitted, with_response).to_delayed())))
+        return OneAtATime(
+            kept(for_each(make, self._rows(fitted, with_response, also).to_delayed()))
+        )
 
-    def row_frame(self, fitted: Fitted, mapper: RowMapper, with_response: bool) -> Any:
-        rows, model = self._rows(fitted, with_response), fitted.model
+    def row_frame(
+        self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
+    ) -> Any:
+        rows, model = self._rows(fitted, with_response, also), fitted.model
         make = partial(_row_table, mapper, task_resources(self.resources)[0])
-        framed = partial(_framed, make, self._flavor(model.spec.by), model.n_responses)
+        framed = partial(_framed, make, self._flavor([*model.spec.by, *also]), model.n_responses)
         parts = for_each(lambda part: framed(part, part.index), rows.to_delayed())
         meta = framed(rows._meta, rows._meta.index)
         divisions = rows.divisions if rows.known_divisions else None

@@ -28,6 +28,8 @@ class Ols(FixedEffects, StandardErrors, Estimator):
             "anova",
             "diagnostics",
             "fama_macbeth",
+            "lack_of_fit",
+            "moderated",
             "optimum",
             "predict",
             "r_squared",

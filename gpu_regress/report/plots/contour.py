@@ -94,7 +94,9 @@ def contour(
         runs = [group.evaluate(surface.variables[at].node, group.rows) for at in drawn]
         look = {"color": "white", "edgecolors": _INK, "linewidths": 0.6, "clip_on": False}
         canvas.points(runs[0], runs[1], label="data", **look)
-    if best["inside"]:
+    if best["kind"] == "flat":
+        canvas.note("no clear optimum: the surface may be flat in some direction")
+    elif best["inside"]:
         height = "" if best["fitted"] is None else f" {number(best['fitted'])}"
         style = {"color": VERMILION, "markeredgecolor": "white", "markersize": 15, "zorder": 4}
         ax.plot(*(optimum[at] for at in drawn), "*", label=best["kind"] + height, **style)
