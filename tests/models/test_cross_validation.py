@@ -1,6 +1,7 @@
 """Cross-validated penalties, against scikit-learn fitted on each fold's other rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
