@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import MISSING
+from functools import partial
 from inspect import Parameter, Signature
 from types import GenericAlias
 from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from gpu_regress import __version__
 from gpu_regress.cli.flags import Flag, flag
@@ -24,7 +26,25 @@ def _examples(*lines: str) -> str:
     return "\n\n".join(["Examples:", *lines])
 
 
+class _WithoutTypes:
+    """Help names a value by what it is, as in `--by COLUMN`. Typer would add Python's types."""
+
+    def format_help(self: Any, context: Any, formatter: Any) -> None:
+        for parameter in self.get_params(context):
+            parameter.display_type = lambda _: ""
+        super().format_help(context, formatter)  # type: ignore[misc]
+
+
+class _Command(_WithoutTypes, TyperCommand):
+    pass
+
+
+class _Group(_WithoutTypes, TyperGroup):
+    pass
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Thousands to millions of independent regressions at once, on a CUDA GPU or the CPU.",
     epilog=_examples(_FIT, _PREDICT, "gpu-regress run jobs.toml", "gpu-regress devices"),
     no_args_is_help=True,
@@ -32,6 +52,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
+_command = partial(app.command, cls=_Command)
 
 
 def _parameter(name: str, declared: Flag) -> Parameter:
@@ -83,7 +104,7 @@ def _common(
     pass
 
 
-@app.command(
+@_command(
     epilog=_examples(
         "gpu-regress fit examples/gapminder.csv 'lifeExp ~ year' --by country",
         _FIT,
@@ -95,7 +116,8 @@ def _common(
 def fit(**options: Any) -> None:
     """Fit a regression to each group.
 
-    Without -o, a terminal gets a table, and a pipe gets the coefficients as CSV.
+    Without -o, it prints the coefficients, or else the table that a flag such as --test asks for.
+    A pipe gets that as CSV.
     """
     with messages(options["quiet"]) as say:
         job = _settings(Job, options)
@@ -106,7 +128,7 @@ def fit(**options: Any) -> None:
         fit_command(job, say)
 
 
-@app.command(epilog=_examples(_PREDICT, "gpu-regress predict out/ - --level 0.8 < new.csv"))
+@_command(epilog=_examples(_PREDICT, "gpu-regress predict out/ - --level 0.8 < new.csv"))
 @_options_from(Prediction)
 def predict(**options: Any) -> None:
     """Predict new rows from a saved model.
@@ -120,7 +142,7 @@ def predict(**options: Any) -> None:
         predict_command(prediction, say)
 
 
-@app.command(epilog=_examples("gpu-regress run jobs.toml", "gpu-regress run jobs.toml --resume"))
+@_command(epilog=_examples("gpu-regress run jobs.toml", "gpu-regress run jobs.toml --resume"))
 def run(
     file: Annotated[str, typer.Argument(help="A TOML file: defaults, then a table for each job.")],
     resume: Annotated[
@@ -140,7 +162,7 @@ def run(
     raise typer.Exit(status)
 
 
-@app.command("compile", epilog=_examples("GPU_REGRESS_CACHE_DIR=kernels gpu-regress compile"))
+@_command("compile", epilog=_examples("GPU_REGRESS_CACHE_DIR=kernels gpu-regress compile"))
 def compile_kernels(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors.")] = False,
 ) -> None:
@@ -157,7 +179,7 @@ def compile_kernels(
         say(f"Every kernel is ready; {len(missing)} had to be compiled.")
 
 
-@app.command(epilog=_examples("gpu-regress devices"))
+@_command(epilog=_examples("gpu-regress devices"))
 def devices() -> None:
     """List what this machine can compute on."""
     with messages(quiet=False):

@@ -237,20 +237,43 @@ def _table(
     return getattr(fit, name)(**arguments)
 
 
+def _reads_rows(job: Job, table: str) -> bool:
+    return table in (*ROW_READERS, "score") and not job.spec().estimator.per_window
+
+
+def _from_rows(job: Job, table: str, source: FileSource, fitted: Fitted) -> Iterable[pa.Table]:
+    """The parts of a table that needs rows as well as fits."""
+    if table != "diagnostics":
+        return [getattr(Fit(fitted, Flavor("pyarrow"), source), table)(**job.tables()[table])]
+    keep = column_names("keep", job.keep)
+    return FittedRows(source, True).row_tables(fitted, RowTable(fitted, keep=keep), True, keep)
+
+
 def _print(job: Job, source: FileSource, say: Messages) -> Tally:
-    tally, parts, arguments = Tally(), _fit_parts(job, source), job.tables()["coefficients"]
-    if sys.stdout.isatty() and job.format is None:
+    (name,) = job.further_tables() or ["coefficients"]
+    tally, parts = Tally(), _fit_parts(job, source)
+    to_terminal = sys.stdout.isatty() and job.format is None
+    is_plain = not (job.further_tables() or job.wide or job.adjust or job.level != 0.95)
+    if to_terminal and is_plain:
         tally.add(fitted := _whole(job, parts))
         say.clear()
-        if job.wide or job.adjust is not None or job.level != 0.95:
-            print_table(_table(fitted, "coefficients", arguments, source.resources))
-        else:
-            print_text(Fit(fitted, Flavor(), source).summary())
+        print_text(Fit(fitted, Flavor(), source).summary())
         return tally
-    append = csv_writer(sys.stdout.buffer)
-    for part in _in_slices(job, parts):
-        append(_table(part, "coefficients", arguments, source.resources))
-        tally.add(part)
+    held: list[pa.Table] = []
+    append = held.append if to_terminal else csv_writer(sys.stdout.buffer)
+    if _reads_rows(job, name):
+        tally.add(fitted := _whole(job, parts))
+        for table in _from_rows(job, name, source, fitted):
+            append(table)
+    else:
+        for part in _in_slices(job, parts):
+            append(
+                _table(part, name, job.tables()[name], source.resources, source.flavor.unordered)
+            )
+            tally.add(part)
+    if to_terminal:
+        say.clear()
+        print_table(pa.concat_tables(held))
     return tally
 
 
@@ -260,16 +283,12 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     if spec.estimator.per_window and not (job.report or job.file_format == "xlsx"):
         return source.near_rows(partial(_write_fits, job, parts, Flavor(), tables, folder))
     fitted = _whole(job, parts)
-    by_row = not spec.estimator.per_window and tables.pop("diagnostics", None) is not None
-    for name in filter(tables.__contains__, ("lack_of_fit", "means", "score")):  # these read rows
-        table = getattr(Fit(fitted, Flavor("pyarrow"), source), name)(**tables.pop(name))
-        _write_rows([table], folder / f"{name}.{job.file_format}", job.file_format)
-    Stage("Writing", len(fitted.solution))
+    of_rows = [name for name in tables if _reads_rows(job, name)]
+    tables = {name: given for name, given in tables.items() if name not in of_rows}
+    Stage("Writing the results", len(fitted.solution))
     tally = _write_fits(job, [fitted], source.flavor, tables, folder)
-    if by_row:
-        keep = column_names("keep", job.keep)
-        rows = FittedRows(source, True).row_tables(fitted, RowTable(fitted, keep=keep), True, keep)
-        path = folder / f"diagnostics.{job.file_format}"
+    for name in of_rows:
+        rows, path = _from_rows(job, name, source, fitted), folder / f"{name}.{job.file_format}"
         source.near_rows(partial(_write_rows, rows, path, job.file_format))
     if job.report:
         Stage("Drawing the report", 0)

@@ -15,7 +15,7 @@ from gpu_regress.spec import Spec, one_of
 
 FORMATS = ("parquet", "csv", "xlsx")
 ROW_READERS = ("diagnostics", "lack_of_fit", "means")  # the tables that read the input again
-_OWN_FILE = (*ROW_READERS, "anova", "test", "optimum", "score", "shrink", "fama_macbeth", "report")
+_OWN_FILE = (*ROW_READERS, "anova", "test", "optimum", "score", "shrink", "fama_macbeth")
 # Flags that only say how another's table is made.
 _GOES_WITH = {
     "prefix": "wide",
@@ -161,7 +161,12 @@ class Job(Settings):
             (self.adjust and not adjusts) or (self.level != 0.95 and not has_intervals)
         ):
             raise RegressError("--adjust and --level do not apply to the --wide table.")
-        needs_folder = list(map(flag, filter(self._asks_for, _OWN_FILE)))
+        if len(asked := self.further_tables()) > 1 and not self.output:
+            raise RegressError(
+                f"{flag(asked[0])} and {flag(asked[1])} each make a table, and only one can be "
+                "printed. Name a folder with -o."
+            )
+        needs_folder = ["--report"] * self.report
         if self.file_format != "csv" and self.format is not None:
             needs_folder.append(f"--format {self.format}")
         if needs_folder and not self.output:
@@ -191,6 +196,10 @@ class Job(Settings):
 
     def _asks_for(self, name: str) -> bool:
         return getattr(self, name, None) not in (None, False, [])
+
+    def further_tables(self) -> list[str]:
+        """Those that flags ask for, beside the coefficients and metrics."""
+        return list(filter(self._asks_for, _OWN_FILE))
 
     def tables(self) -> dict[str, dict[str, Any]]:
         """The methods of `Fit` whose tables are wanted, and their arguments."""

@@ -53,8 +53,9 @@ class Messages(logging.Handler):
             self(record.getMessage())
         elif sys.stderr.isatty():
             self._draw(stage)
-        elif time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES or (
-            stage is not self._stage and stage.total >= _MANY_ROWS
+        elif (stage is not self._stage and stage.total >= _MANY_ROWS) or (
+            0 < stage.done < stage.total
+            and time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES
         ):
             share = f": {stage.done / stage.total:.0%}" if stage.done else ""
             self(f"{stage.name}{share}")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -32,6 +33,7 @@ def test_help_shows_examples_and_loads_no_numerical_library():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     shown, imports = process("fit", "--help", python=("-X", "importtime"), **pipes).communicate()
     assert "gpu-regress fit examples/gapminder.csv" in shown
+    assert not re.search(r"<(bool|str|list)", shown)
     loaded = {line.split("|")[-1].strip() for line in imports.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "pyarrow", "pandas", "numba", "scipy"}
@@ -40,6 +42,15 @@ def test_help_shows_examples_and_loads_no_numerical_library():
 def test_version_and_devices(cli):
     assert gr.__version__ in cli("--version").stdout
     assert cli("devices").stdout.startswith("cpu")
+
+
+@pytest.mark.parametrize(
+    "flags", ["--test x=0", "--anova", "--diagnostics", "--means kind", "--shrink"]
+)
+def test_without_a_folder_a_flag_prints_its_table(flags, cli, data):
+    job = ("fit", data, "y ~ x + kind", "--by", "region", *flags.split())
+    cli(*job, "-o", "out", "--format", "csv")
+    assert cli(*job).stdout == Path(f"out/{flags.split()[0][2:]}.csv").read_text("utf-8-sig")
 
 
 def test_a_pipe_gets_every_digit(cli, data, panel):
@@ -145,7 +156,8 @@ def test_the_wide_table_and_the_report(cli, data, panel):
         ("--l1-ratio 1", "`l1_ratio` does not apply to ols"),
         ("--weights None", "no column 'None'"),
         ("--penalty 1 --anova -o out", "--anova has no meaning for a penalized"),
-        ("--anova", "name a folder with -o"),
+        ("--report", "name a folder with -o"),
+        ("--anova --optimum", "only one can be printed"),
         ("--format json -o out", "'json'"),
         ("--wide --adjust bh", "--wide"),
         ("--adjust fisher", "'fisher'"),
