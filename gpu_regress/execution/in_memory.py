@@ -139,22 +139,18 @@ def fit_frame(
         groups = rolling.in_order(model, groups, frame, home) if rolls else groups
         held = model.bytes_per_row + rolls * model.bytes_per_group
         backend = _worker(model, groups, home, resources, 0 if streams else held)
-    n_keys = frame.n_rows if rolls else len(groups)
-    check_results_fit(
-        n_keys * model.bytes_per_group, n_keys * model.n_responses, len(model.columns)
-    )
     if rolls:
         with home.active(), backend.active():
-            solution = rolling.roll(model, groups, home, backend)
-        return Fitted(model, rolling.row_keys(model, frame), solution, backend.name)
-
+            return rolling.fit(model, groups, frame, home, backend)
+    n_fits = len(groups) * model.n_responses
+    check_results_fit(len(groups) * model.bytes_per_group, n_fits, len(model.columns))
     per_row = model.bytes_per_row + (long.bytes_per_row if long else 0)
     job = BatchJob(
         lambda batch, _: spec.estimator.fit(model, batch), per_row, model.bytes_per_group, streams
     )
     with home.active(), backend.active():
         parts = run_in_batches(job, groups, home, backend)
-        solution = Solution.concatenate(parts, len(groups) * model.n_responses, home)
+        solution = Solution.concatenate(parts, n_fits, home)
         if groups.order is not None:
             solution = solution.take(fits_of_groups(groups.order, model.n_responses))
     return Fitted(model, groups.keys, solution, backend.name)
