@@ -9,7 +9,7 @@ import numpy as np
 
 from gpu_regress.backends import Array, as_array, backend_of
 from gpu_regress.data.frames import Frame, as_column
-from gpu_regress.data.values import Values
+from gpu_regress.data.values import Values, storage_rounding
 from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError
 
@@ -19,7 +19,9 @@ GROUP, RESPONSE, WEIGHTS, CLUSTER = "group", "y", "weights", "cluster"
 def numeric_array(name: str, given: Any) -> Array:
     try:
         array = as_array(given)
-        if array.dtype == object:
+        if array.dtype == object and _is_pandas(given):
+            array = given.to_numpy(np.float64, na_value=np.nan)
+        elif array.dtype == object:
             array = array.astype(np.float64)
     except (ValueError, TypeError) as error:
         raise RegressError(f"`{name}` must be a rectangular array of numbers. ({error})") from None
@@ -32,6 +34,10 @@ def numeric_array(name: str, given: Any) -> Array:
             array, np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
         )
     return array
+
+
+def rounding_of_type(dtype: np.dtype) -> float:
+    return storage_rounding(np.empty(0, dtype.newbyteorder("="))) if dtype.itemsize < 8 else 0.0
 
 
 def design_array(given: Any) -> Array:
