@@ -7,11 +7,22 @@ from typing import TYPE_CHECKING, Any
 from gpu_regress.errors import RegressError
 
 if TYPE_CHECKING:
-    from gpu_regress.api import Fit, glm, load, lstsq, ols, penalized, rolling
+    from gpu_regress.api import Fit, glm, load, lstsq, ols, penalized, rolling, scan
     from gpu_regress.data.files.options import Files
 
 __version__ = "0.1.0"
-__all__ = ["Files", "Fit", "RegressError", "glm", "load", "lstsq", "ols", "penalized", "rolling"]
+__all__ = [
+    "Files",
+    "Fit",
+    "RegressError",
+    "glm",
+    "load",
+    "lstsq",
+    "ols",
+    "penalized",
+    "rolling",
+    "scan",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from functools import partial, wraps
-from typing import Any, Literal, ParamSpec, TypeAlias
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 from gpu_regress.data import arrays
 from gpu_regress.errors import RegressError, unknown
@@ -22,14 +22,15 @@ from gpu_regress.spec import column_names
 Names: TypeAlias = str | Sequence[str] | None
 Memory: TypeAlias = int | str | None
 Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
-def _naming_wrong_options(model: Callable[Parameters, Fit]) -> Callable[Parameters, Fit]:
+def _naming_wrong_options(model: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make an option that the model lacks a `RegressError`, like any other mistake."""
     known = inspect.signature(model).parameters
 
     @wraps(model)
-    def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Fit:
+    def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
         for name in options:
             if name not in known:
                 raise unknown(f"{model.__name__}() option", name, known)
@@ -291,3 +292,41 @@ def lstsq(
     frame = partial(arrays.frame_of_arrays, x, terms, **given)
     source = MemorySource(frame, Resources.checked(backend, threads, memory), formula)
     return Fit(*source.fit(spec), source)
+
+
+@_naming_wrong_options
+def scan(
+    y: Any,
+    X: Any,  # noqa: N803
+    covariates: Any = None,
+    intercept: bool = True,
+    names: Any = None,
+    missing: float | None = None,
+    max_p: float | None = None,
+    *,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+) -> Any:
+    """Regress each response on the covariates and on each column of `X` in turn.
+
+    It returns a table with a row for each response and candidate, of the candidate's coefficient.
+
+    Args:
+        y: the responses, (n,) or (n, k).
+        X: the candidates, (n, m), of any numeric type. A memory map is read in place.
+        covariates: (n,) or (n, p), in every regression.
+        intercept: whether every regression has one.
+        names: of the candidates; by default a frame's own, or else their numbers.
+        missing: a code in `X` that, like NaN anywhere, drops that row from that regression.
+        max_p: keep only the pairs with a p-value of at most this.
+
+    Example:
+        >>> table = scan([1, 3, 2, 4], [[1, 0], [2, 0], [3, 1], [4, 1]], names=["a", "b"])
+        >>> table.candidate.tolist(), table.estimate.round(6).tolist()
+        (['a', 'b'], [0.8, 1.0])
+    """
+    from gpu_regress.scanning.job import run_scan
+
+    resources = Resources.checked(backend, threads, memory)
+    return run_scan(y, X, covariates, intercept, names, missing, max_p, resources)
