@@ -46,7 +46,7 @@ class StandardErrors(InTime):
             is_given = getattr(self, name) not in (None, ())
             if not is_given and defaults.get(name) is MISSING:
                 raise RegressError(f"cov={self.cov!r} needs `{name}`.")
-            if is_given and name not in defaults:
+            if is_given and name not in (*defaults, "order"):  # a formula's lags use `order` too
                 cov = next(c for c, kind in COVARIANCES.items() if kind.takes(name))
                 raise RegressError(f"`{name}` applies only with cov={cov!r}.")
 
