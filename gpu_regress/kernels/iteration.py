@@ -33,6 +33,14 @@ def load_coefficients(
             term[COEFFICIENT, i] = fma(-entry, coefficient, term[COEFFICIENT, i])
 
 
+def add_terms(n: int, terms: int, term: LaneMatrix, block: LaneMatrix, per_row: LaneMatrix) -> None:
+    """Add the terms' part of the predictor to `per_row[1]`."""
+    for j in range(terms):
+        shift, coefficient = term[SHIFT, j], term[COEFFICIENT, j]
+        for i in range(min(n, block.shape[1])):
+            per_row[1, i] = fma(block[j, i] - shift, coefficient, per_row[1, i])
+
+
 def load_step(
     course: FloatMatrix,
     work: FloatMatrix,
@@ -49,10 +57,7 @@ def load_step(
         first, accepted = cursor[FIRST_ROW, lane] + done, int(course[cursor[FIT, lane], ACCEPTED])
         for i in range(min(cursor[ROW_COUNT, lane] - done, block.shape[1])):
             per_row[0, i, lane] = work[accepted, first + i]
-    for j in range(terms):
-        shift, coefficient = term[SHIFT, j], term[COEFFICIENT, j]
-        for i in range(min(n, block.shape[1])):
-            per_row[1, i] = fma(block[j, i] - shift, coefficient, per_row[1, i])
+    add_terms(n, terms, term, block, per_row)
 
 
 def store_trial(

@@ -1,5 +1,6 @@
 """The numbers by which a model chooses among a kernel's formulas. They have no order."""
 
-POISSON, BINOMIAL, GAMMA = range(3)  # variance functions, for families.py: μ, μ(1 - μ) and μ²
-LOGIT, PROBIT, LOG, INVERSE = range(4)  # links
+# Variance functions, for families.py: μ, μ(1 - μ), μ², μ + μ² / theta, and 1.
+POISSON, BINOMIAL, GAMMA, NEGATIVE_BINOMIAL, GAUSSIAN = range(5)
+LOGIT, PROBIT, LOG, INVERSE, CLOGLOG, IDENTITY = range(6)  # links
 PLAIN, HC2, HC3, CLUSTER, BARTLETT = range(5)  # sums of scores, for scores.py

@@ -8,10 +8,15 @@ from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.families import (
     boundary_side,
     likelihood_at,
-    saturated_likelihood,
     starting_predictor,
 )
-from gpu_regress.kernels.iteration import SHARE, load_coefficients, load_step, store_trial
+from gpu_regress.kernels.iteration import (
+    SHARE,
+    add_terms,
+    load_coefficients,
+    load_step,
+    store_trial,
+)
 from gpu_regress.kernels.language import (
     INFINITY,
     FloatMatrix,
@@ -26,7 +31,7 @@ from gpu_regress.kernels.language import (
     kernel,
     where,
 )
-from gpu_regress.kernels.model_codes import BINOMIAL, GAMMA, INVERSE, PROBIT
+from gpu_regress.kernels.model_codes import BINOMIAL, CLOGLOG, GAMMA, GAUSSIAN, INVERSE, PROBIT
 from gpu_regress.kernels.packed import gather, scatter, shift_at
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
@@ -49,15 +54,34 @@ from gpu_regress.kernels.rows import (
 # to the predictor; of its progress towards a boundary that a row's response lies on; of its
 # movement in any other way; and of that progress as a share of the working residual.
 MOVED, TOWARDS, OTHERWISE, COVERED = range(4)
-N_MAXIMA = 4
-# Then sums. Only the start has the last four.
-DEVIANCE_SUM, PEARSON_SUM, WEIGHT_SUM, RESPONSE_SUM, SATURATED_SUM, INFORMATION_SUM = range(4, 10)
-N_TOTALS = 10
+N_MAXIMA = 4  # the rest are sums
+DEVIANCE_SUM, PEARSON_SUM, WEIGHT_SUM, RESPONSE_SUM, INFORMATION_SUM = range(4, 9)
+N_TOTALS = 9
+
+# Where the trial predictor is: near each response, part of the way to the factor's fit, or at it.
+START, STEP, JUMP = range(3)
 
 LARGEST_RESIDUAL = 1e13  # of the working data; beyond it, the weight is raised instead
+LARGEST_GAUSSIAN_STEP = 4.0  # likewise
 # A row's step away from its boundary is ignored if, after STEPS_AHEAD more, the predictor would
 # still be so deep that the mean is within 1e-20 of that boundary.
-DEEP, DEEP_PROBIT, STEPS_AHEAD = 46.0, 9.3, 20.0
+DEEP, DEEP_PROBIT, HIGH_CLOGLOG, STEPS_AHEAD = 46.0, 9.3, 3.83, 20.0
+
+
+def working_terms(
+    variance: int, link: int, observed: int, y: Lanes, eta: Lanes, ancillary: Lanes
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """A row's deviance, working residual and weight, and Pearson residual².
+
+    The Gaussian's observed information can be negative, so its steps are damped Gauss-Newton.
+    """
+    curved = 0 if variance == GAUSSIAN else observed
+    deviance, score, weight, pearson = likelihood_at(variance, link, curved, y, eta, ancillary)
+    if curved != observed:
+        weight = max(weight, abs(score) * (1.0 / LARGEST_GAUSSIAN_STEP))
+    elif link != INVERSE:
+        weight = max(weight, abs(score) * (1.0 / LARGEST_RESIDUAL))
+    return deviance, score / weight, weight, pearson
 
 
 def note_step(
@@ -69,16 +93,17 @@ def note_step(
         side = boundary_side(variance, y)
         total[0, TOWARDS] = min(total[0, TOWARDS], -side * step)
         depth = side * fma(STEPS_AHEAD, step, eta)
-        back = where(depth > (DEEP_PROBIT if link == PROBIT else DEEP), 0.0, side * step)
+        deep = where((side > 0.0) & (link == CLOGLOG), HIGH_CLOGLOG, DEEP)
+        back = where(depth > (DEEP_PROBIT if link == PROBIT else deep), 0.0, side * step)
         total[0, OTHERWISE] = min(total[0, OTHERWISE], where(side == 0.0, -abs(step), back))
         total[0, COVERED] = min(total[0, COVERED], where(side == 0.0, 0.0, -step / residual))
 
 
 def _example(problem: Problem) -> Example:
-    group, options = np.arange(N_GROUPS), {"starting": 0, "observed": 1, "has_extra": 1}
+    group, options = np.arange(N_GROUPS), {"move": STEP, "observed": 1, "has_extra": 1}
     course = np.stack([group % 2, 1 / (1 + group % 3)], axis=1)
     state = {"course": course, "work": problem.positive(5, problem.n_rows)}
-    return problem.totals(N_TOTALS) | options | state
+    return problem.totals(N_TOTALS) | options | state | {"ancillary": problem.positive(N_GROUPS, 1)}
 
 
 @checked_on(_example, variance=BINOMIAL, link=PROBIT)
@@ -91,10 +116,11 @@ def reweigh_rows(
     height: Size,
     variance: Size,
     link: Size,
-    starting: int,
+    move: int,
     observed: int,
     has_extra: int,
     factors: FloatMatrix,
+    ancillary: FloatMatrix,
     course: FloatMatrix,
     work: FloatMatrix,
     totals: FloatMatrix,
@@ -105,7 +131,7 @@ def reweigh_rows(
     term: Annotated[LaneMatrix, Scratch(2, "terms")],
     total: Annotated[LaneMatrix, Scratch(1, N_TOTALS)],
 ) -> None:
-    """Write the trial predictor, part of the way to the factor's fit, and the working data there.
+    """Write the trial predictor that `move` names, and the working data there.
 
     EXTRA is the offset. An unusable row gets a working weight of 0.
     """
@@ -113,6 +139,7 @@ def reweigh_rows(
     point_at_fit(rows, cursor)
     load_coefficients(factors, cursor, terms, term)
     base, share = gather(factors, cursor, FIT, shift_at(terms)), gather(course, cursor, FIT, SHARE)
+    own = gather(ancillary, cursor, FIT, 0)
     for at in range(N_TOTALS):
         total[0, at] = 0.0
     done = 0
@@ -121,36 +148,36 @@ def reweigh_rows(
         read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
         if has_extra:
             read_side(rows, cursor, EXTRA, done, n, weight)
-        if not starting:
-            for i in range(min(n, height)):
-                per_row[1, i] = base + (weight[EXTRA, i] if has_extra else 0.0)
+        for i in range(min(n, height)):
+            per_row[1, i] = base + (weight[EXTRA, i] if has_extra else 0.0)
+        if move == STEP:
             load_step(course, work, cursor, done, n, terms, term, block, per_row)
+        elif move == JUMP:
+            add_terms(n, terms, term, block, per_row)
 
         for i in range(min(n, height)):
             usable, y = weight[ROOT_WEIGHT, i] > 0.0, block[terms, i]
             offset = weight[EXTRA, i] if has_extra else 0.0
             prior = weight[PRECISION, i] if rows.weighted else 1.0
             repeats = weight[FREQUENCY, i] if rows.weighted else 1.0
-            y, step = where(usable, y, 1.0), 0.0
-            if starting:
-                eta = starting_predictor(variance, link, y, prior)
-                perfect = saturated_likelihood(variance, y, prior)
-                total[0, WEIGHT_SUM] += where(usable, prior * repeats, 0.0)
-                total[0, RESPONSE_SUM] += where(usable, prior * repeats * y, 0.0)
-                total[0, SATURATED_SUM] += where(usable, repeats * perfect, 0.0)
-            else:
-                eta = per_row[1, i]
+            y, eta, step = where(usable, y, 1.0), per_row[1, i], 0.0
+            if move == START:
+                eta = starting_predictor(variance, link, y, prior, own)
+            elif move == STEP:
                 step = where(usable, eta - per_row[0, i], 0.0)
-                eta = where(usable, where(share < 1.0, fma(share, step, per_row[0, i]), eta), 1.0)
-            deviance, score, information, pearson = likelihood_at(variance, link, observed, y, eta)
-            if link != INVERSE:
-                information = max(information, abs(score) * (1.0 / LARGEST_RESIDUAL))
-            residual = score / information
-            if starting:
-                total[0, INFORMATION_SUM] += where(usable, prior * repeats * information, 0.0)
-            note_step(variance, link, y, eta, step, residual, total)
-            total[0, DEVIANCE_SUM] += where(usable, prior * repeats * deviance, 0.0)
-            total[0, PEARSON_SUM] += where(usable, prior * repeats * pearson, 0.0)
+                eta = where(share < 1.0, fma(share, step, per_row[0, i]), eta)
+            eta = where(usable, eta, 1.0)
+            deviance, residual, information, pearson = working_terms(
+                variance, link, observed, y, eta, own
+            )
+            if move == STEP:
+                note_step(variance, link, y, eta, step, residual, total)
+            counted = where(usable, prior * repeats, 0.0)
+            total[0, WEIGHT_SUM] += counted
+            total[0, RESPONSE_SUM] += counted * y
+            total[0, INFORMATION_SUM] += counted * information
+            total[0, DEVIANCE_SUM] += counted * deviance
+            total[0, PEARSON_SUM] += counted * pearson
             # A row that cannot be weighed must fail its fit, not pass for a missing one.
             working = eta - offset + residual
             sound = (abs(working) < INFINITY) & (information > 0.0)

@@ -19,12 +19,12 @@ from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
 from gpu_regress.kernels.iteration import ACCEPTED, SHARE, WORKING_RESPONSE, WORKING_WEIGHT
 from gpu_regress.kernels.packed import entry_at
+from gpu_regress.kernels.solve import Solved
 from gpu_regress.models.factoring import factor, factor_width, fit_design, solve
-from gpu_regress.models.solution import Solution
+from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.models.status import FAILED
 from gpu_regress.models.steps import fail
 
-_MOST_STEPS = 200  # halvings included
 _LOSS_ROUNDING = 1e-10  # a loss that rises by a smaller share has not risen
 
 
@@ -40,6 +40,7 @@ class Iteration(ABC):
     """The state of every fit of a design with one response. Fits are chosen by masks."""
 
     tolerance: float  # of `Reweighed.moved`
+    most_steps = 200  # halvings included
 
     def __init__(self, design: Design, n_totals: int, min_obs: int, rounding: np.ndarray) -> None:
         self.xp = xp = design.backend.xp
@@ -53,7 +54,7 @@ class Iteration(ABC):
         self.dropped = xp.zeros((n_fits, terms), bool)
         self.forced_drops = xp.zeros((n_fits, terms + 1))  # as `noise` for `solve`
         self._diagonal = [entry_at(j, j) for j in range(terms)]
-        self._first_diagonal, self._has_begun = xp.zeros((n_fits, terms)), False
+        self._first_diagonal, self.has_begun = xp.zeros((n_fits, terms)), xp.zeros(n_fits, bool)
         self._least_loss, self._n_steps = xp.empty(n_fits), xp.zeros(n_fits, np.int64)
 
     def use(self, design: Design) -> None:
@@ -76,13 +77,19 @@ class Iteration(ABC):
         self.flags[at] = flags & FAILED
         self.forget_steps(at)
         diagonal = self.factors[at][:, self._diagonal]
-        forced = xp.isinf(diagonal) & self._has_begun
+        forced = xp.isinf(diagonal) & self.has_begun[at, None]
         self._first_diagonal[at] = xp.where(forced, self._first_diagonal[at], diagonal)
-        self.forced_drops[:, :-1], self._has_begun = xp.where(self.dropped, np.inf, 0.0), True
+        self.forced_drops[:, :-1] = xp.where(self.dropped, np.inf, 0.0)
+        self.has_begun |= fits
 
     def forget_steps(self, fits: Array) -> None:
         """Accept the next predictor whatever its loss, and count the steps anew."""
         self._least_loss[fits], self._n_steps[fits] = np.inf, 0
+
+    def resume(self, fits: Array) -> None:
+        """Let settled fits, whose loss has changed, descend again from where they stand."""
+        self.forget_steps(fits)
+        self.course[fits, SHARE] = 1.0
 
     def solve(
         self, fits: Array, noise: Array, rounding: np.ndarray | None = None
@@ -119,7 +126,7 @@ class Iteration(ABC):
             share *= 0.5
             self._n_steps += active
             diverging |= self.diverging(trial, measured, measured & better & unsettled)
-            stuck |= active & unsettled & (self._n_steps >= _MOST_STEPS)
+            stuck |= active & unsettled & (self._n_steps >= self.most_steps)
             active = active & ~(settled | diverging | stuck)
 
             # The next step, which is no use if the new weights have changed the rank.
@@ -131,8 +138,11 @@ class Iteration(ABC):
 
     def conclude(self) -> Solution:
         """One more step, refined: the least-squares solution of the last working data."""
+        return self.solution(*fit_design(self.working, 1, self._rounding, self.forced_drops))
+
+    def solution(self, factors: Array, solved: Solved, originals: Originals | None) -> Solution:
+        """From the last step's results, with the fits that failed on the way."""
         xp, failed = self.xp, self.flags != 0
-        factors, solved, originals = fit_design(self.working, 1, self._rounding, self.forced_drops)
         # Prediction needs the noise at which a term was first dropped, not the infinite one.
         own = factors[:, self._diagonal]
         factors[:, self._diagonal] = xp.where(self.dropped, self._first_diagonal, own)

@@ -19,6 +19,26 @@ CASES = {
     "repeats": ({"family": "poisson", "frequency": "f"}, "count", "Poisson", "Log"),
     "gamma": ({"family": "gamma"}, "cost", "Gamma", "InversePower"),
     "gamma-log": ({"family": "Gamma", "link": "log", "weights": "w"}, "cost", "Gamma", "Log"),
+    "cloglog": ({"family": "binomial", "link": "cloglog"}, "won", "Binomial", "CLogLog"),
+    "quasibinomial": (
+        {"family": "quasibinomial", "weights": "trials"},
+        "share",
+        "Binomial",
+        "Logit",
+    ),
+    "quasipoisson": ({"family": "quasipoisson", "offset": "exposure"}, "visits", "Poisson", "Log"),
+    "theta": (
+        {"family": "negative_binomial", "theta": 2, "offset": "exposure", "weights": "w"},
+        "visits",
+        "NegativeBinomial",
+        "Log",
+    ),
+    "gaussian-log": (
+        {"link": "log", "weights": "w", "offset": "exposure"},
+        "level",
+        "Gaussian",
+        "Log",
+    ),
     "gaussian": ({"offset": "exposure"}, "y", "Gaussian", "Identity"),
 }
 
@@ -31,6 +51,8 @@ def outcomes(sizes=(90, 70, 300)):
     data["share"] = rng.binomial(data.trials, special.expit(eta)) / data.trials
     data["count"] = rng.poisson(np.exp(eta) * data.v)
     data["cost"] = rng.gamma(4, 1 / (3 + eta / 2))
+    data["visits"] = rng.poisson(np.exp(eta + 2) * data.v * rng.gamma(2, 1 / 2, len(data)))
+    data["level"] = np.exp(eta) * data.v + rng.normal(size=len(data)) / 3
     return with_holes(data, ["x", "exposure"])
 
 
@@ -44,7 +66,12 @@ def oracle(case, rows, **fitting):
     given = {theirs: rows[options[ours]] for ours, theirs in names.items() if ours in options}
     if fitting.get("cov_type") == "cluster":
         fitting["cov_kwds"] = {"groups": rows.firm}
-    family = getattr(families, family)(getattr(families.links, link)())
+    shape = {"alpha": 1 / options["theta"]} if "theta" in options else {}
+    family = getattr(families, family)(getattr(families.links, link)(), **shape)
+    if case.startswith("quasi"):
+        fitting["scale"] = "X2"
+    if case == "gaussian-log":
+        fitting["start_params"] = [-0.8, 0.3, -0.5]
     model = smf.glm(f"{response} ~ x + z", rows, family=family, **given)
     return model.fit(tol=1e-13, tol_criterion="params", **fitting), rows
 
@@ -62,13 +89,14 @@ def test_fits_predictions_and_influence_match_statsmodels(backend, case):
     metrics, predictions, diagnostics = fit.metrics(), fit.predict(), fit.diagnostics()
     assert set(fit.status) == {"ok"}
     for at, rows in groups_of(data):
-        truth, rows = oracle(case, rows, use_t=case.startswith("ga"))
+        truth, rows = oracle(case, rows, use_t=case.startswith(("ga", "quasi")))
         close(fit.estimate[at], truth.params, rtol=1e-6)
         close(fit.std_error[at], truth.bse, rtol=1e-6)
         close(fit.p_value[at], truth.pvalues, rtol=1e-4)
         close(fit.vcov[at], truth.cov_params(), rtol=1e-5)
         close(metrics.deviance[at], truth.deviance)
         close(metrics.null_deviance[at], truth.null_deviance, rtol=1e-7)
+        close(metrics.dispersion[at], truth.pearson_chi2 / truth.df_resid, rtol=1e-7)
         close(metrics.df_resid[at], truth.df_resid)
         ours = predictions.loc[rows.index]
         theirs = truth.get_prediction(rows, offset=getattr(truth.model, "offset", None))
@@ -86,13 +114,20 @@ def test_fits_predictions_and_influence_match_statsmodels(backend, case):
         if case == "trials":  # statsmodels leaves out the binomial coefficient
             wins = (rows.share * rows.trials).round()
             close(metrics.log_likelihood[at], stats.binom.logpmf(wins, rows.trials, truth.mu).sum())
+        elif case.startswith("quasi"):
+            assert metrics.loc[at, ["log_likelihood", "aic", "bic"]].isna().all()
+        elif case == "gaussian-log":
+            spread = np.sqrt(truth.deviance / len(rows) / rows.w)
+            close(metrics.aic[at], 8 - 2 * stats.norm.logpdf(rows.level, truth.mu, spread).sum())
         elif not case.startswith("ga"):
             close(metrics.aic[at], truth.aic, rtol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("cov", ["HC0", "cluster"])
-@pytest.mark.parametrize("case", ["logit", "probit", "poisson", "gamma", "gamma-log"])
+@pytest.mark.parametrize(
+    "case", ["logit", "probit", "cloglog", "poisson", "quasipoisson", "gamma", "gamma-log"]
+)
 def test_robust_errors_and_tests_match_statsmodels(backend, case, cov):
     data = outcomes()
     fit = fitted(case, data, backend, cov=cov, cluster="firm" if cov == "cluster" else None)
@@ -123,7 +158,9 @@ def test_a_fixed_dispersion_needs_no_residual_degrees_of_freedom(backend, link):
     close(fit.std_error[0], np.sqrt(np.cumsum(variance)), rtol=1e-7)
     close([fit.p_value[0, 1], *fit.test("`arm[T.b]` = 0").p_value], 2 * stats.norm.sf(z), rtol=1e-6)
     close(fit.predict().se_fit, np.sqrt(share * (1 - share) / 1000), rtol=1e-7)
-    close(fit.diagnostics().loc[:, "hat":], [[1, np.nan, np.nan, np.nan]] * 2, rtol=0)
+    close(
+        fit.diagnostics().loc[:, "hat":"cooks_distance"], [[1, np.nan, np.nan, np.nan]] * 2, rtol=0
+    )
     robust = gr.glm("y ~ arm", arms, family="binomial", cov="HC0", **options)
     assert robust.status[0] == "saturated" and np.isnan(robust.std_error).all()
 
@@ -284,7 +321,10 @@ def test_a_saved_model_predicts_the_same(tmp_path):
         ({"family": "binomial"}, ["no", "yes"] * 2, r'I\(y == "yes"\)'),
         ({"family": "binomal"}, D0["y"], "Did you mean 'binomial'"),
         ({"family": "poisson", "link": "logit"}, D0["y"], "takes: 'log'"),
-        ({"absorb": "x"}, D0["y"], r"no glm\(\) option 'absorb'"),
+        ({"family": "negative_binomial"}, [0, -1, 2, 1], "0 or more"),
+        ({"family": "poisson", "theta": 2}, D0["y"], "only with family='negative_binomial'"),
+        ({"family": "negative_binomial", "theta": 0}, D0["y"], "`theta` must be a number"),
+        ({"family": "negative_binomial", "theta": np.inf}, D0["y"], "is family='poisson'"),
     ],
 )
 def test_mistakes_are_named(options, y, said):

@@ -13,6 +13,15 @@ CASES = {
     "probit": {"family": "binomial", "link": "probit"},
     "trials": {"family": "binomial", "weights": "trials"},
     "poisson": {"family": "poisson"},
+    "cloglog": {"family": "binomial", "link": "cloglog"},
+    "quasibinomial": {"family": "quasibinomial"},
+    "quasipoisson": {"family": "quasipoisson"},
+    "negative_binomial": {"family": "negative_binomial"},
+}
+COUNTS = {
+    "poisson",
+    "quasipoisson",
+    "negative_binomial",
 }
 SALES = pd.DataFrame({"x": [1, 2, 3, 4, 1, 2], "day": list("aaaabb"), "y": [9, 7, 4, 3, 0, 0]})
 
@@ -38,7 +47,7 @@ def small_groups(case, n_groups, seed=3):
     x = np.column_stack([np.ones(len(g)), rng.normal(size=len(g)), rng.integers(0, 4, len(g))])
     x = np.column_stack([x, rng.random(len(g)) < np.where(g % 2, 0.25, 0.75)])
     eta, trials = x @ [-1.5, 1.5, 0.5, 0.5] * (1 + g % 3), 2 if case == "trials" else 1
-    if case == "poisson":
+    if case in COUNTS:
         return g, x, rng.poisson(np.exp(eta / 3 - 1))
     return g, x, rng.binomial(trials, special.expit(eta)) / trials
 
@@ -46,7 +55,7 @@ def small_groups(case, n_groups, seed=3):
 @pytest.mark.parametrize("case", CASES)
 def test_rows_and_terms_are_those_that_a_linear_programme_finds(backend, case):
     g, x, y = small_groups(case, 120)
-    side = np.where(y == 0, -1, (y == 1) & (case != "poisson"))
+    side = np.where(y == 0, -1, (y == 1) & (case not in COUNTS))
     apart = np.concatenate([separated_rows(x[g == at], side[g == at]) for at in range(120)])
     affected = np.bincount(g, apart) > 0
     assert 0.15 < affected.mean() < 0.85

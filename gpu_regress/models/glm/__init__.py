@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpu_regress.errors import RegressError, listing
 from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness
+from gpu_regress.models.fixed_effects import FixedEffects
 from gpu_regress.models.glm.families import FAMILIES, Family, FamilyName, LinkName
 from gpu_regress.models.standard_errors import StandardErrors
-from gpu_regress.spec import Use, one_of, option
+from gpu_regress.spec import Use, one_of, option, real_number
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -21,8 +23,11 @@ if TYPE_CHECKING:
     from gpu_regress.formula.parse import Formula
     from gpu_regress.models.model import Model
     from gpu_regress.models.per_row import BatchRows
+    from gpu_regress.models.remarks import Remark
     from gpu_regress.models.solution import Solution
     from gpu_regress.models.statistics import Statistics
+
+_LEAST_THETA = 1e-8
 
 
 def _deviance_explained(stats: Statistics) -> Array:
@@ -30,11 +35,20 @@ def _deviance_explained(stats: Statistics) -> Array:
     return 1 - stats["deviance"] / stats.xp.where(total > 0, total, float("nan"))
 
 
+def _checked_theta(family: Family, given: object) -> float:
+    if not family.has_theta:
+        raise RegressError("`theta` applies only with family='negative_binomial'.")
+    if given == math.inf:
+        raise RegressError("An infinite `theta` is family='poisson': use that.")
+    return real_number("theta", given, _LEAST_THETA)
+
+
 @dataclass(frozen=True)
-class Glm(StandardErrors, Estimator):
+class Glm(FixedEffects, StandardErrors, Estimator):
     family: FamilyName = option("NAME", f"A GLM: {', '.join(FAMILIES)}.", "gaussian", chooses=True)
     link: LinkName | None = option("NAME", "Such as probit or log; R's by default.")
     offset: str | None = option("COLUMN", "Added to a GLM's linear predictor.", use=Use.OFFSET)
+    theta: float | None = option("NUMBER", "The negative binomial's; each group's own by default.")
 
     name = "glm"
     methods = frozenset({"adjust", "diagnostics", "predict", "test", "vcov"})
@@ -42,7 +56,7 @@ class Glm(StandardErrors, Estimator):
         *SOLVER_STATUSES,
         *("baseline_absent", "not_converged", "separated", "partly_separated"),
     )
-    extras = ("deviance", "null_deviance", "log_likelihood")
+    extras = ("deviance", "null_deviance", "log_likelihood", "pearson", "theta")
     goodness = Goodness("deviance explained", _deviance_explained, "deviance")
     is_linear = False
     in_title = ("family", "link")
@@ -58,20 +72,23 @@ class Glm(StandardErrors, Estimator):
             )
         self._set("family", family)
         self._set("link", link)
+        if self.theta is not None:
+            self._set("theta", _checked_theta(FAMILIES[family], self.theta))
 
     @property
     def distribution(self) -> Family:
         """The family, with its link."""
         family = FAMILIES[self.family]
-        return family._replace(link=family.links[str(self.link)])
+        return family._replace(link=family.links[str(self.link)], theta=self.theta)
 
     @property
     def title(self) -> str:
-        return f"{self.family.capitalize()} GLM, {self.link} link"
+        return f"{self.family.replace('_', ' ').capitalize()} GLM, {self.link} link"
 
     @property
     def cost(self) -> Cost:
-        return self.with_errors(Cost(passes=12, copies=1, matrices=4))
+        passes = 36 if self.distribution.estimates_theta else 12
+        return self.with_errors(self.with_effects(Cost(passes, copies=1, matrices=4)))
 
     @property
     def fixed_dispersion(self) -> bool:
@@ -110,10 +127,30 @@ class Glm(StandardErrors, Estimator):
         return fit_glm(self.distribution, model, batch)
 
     def metrics(self, stats: Statistics) -> dict[str, Array]:
+        from gpu_regress.models.glm.dispersion import dispersion_of
+
+        family = self.distribution
         deviances = {name: stats[name] for name in ("deviance", "null_deviance")}
-        is_linear = self.distribution.is_linear
-        likelihood = stats.gaussian_likelihood if is_linear else stats["log_likelihood"]
-        return deviances | stats.likelihood_metrics(likelihood)
+        likelihood = stats.gaussian_likelihood if family.is_linear else stats["log_likelihood"]
+        measures = stats.likelihood_metrics(likelihood)
+        if family.estimates_theta:  # one more parameter
+            measures["aic"] += 2
+            measures["bic"] += stats.xp.log(stats.n_obs)
+        spread = {"dispersion": dispersion_of(family, stats)}
+        return (
+            deviances | spread | ({"theta": stats["theta"]} if family.has_theta else {}) | measures
+        )
+
+    def remarks(self, stats: Statistics) -> Mapping[Remark, Array]:
+        from gpu_regress.models.glm.dispersion import overdispersion
+
+        return overdispersion(self.distribution, stats)
+
+    def mean_and_slope(self, rows: BatchRows, eta: Array) -> tuple[Array, Array | None]:
+        from gpu_regress.models.glm.rows import mean_and_slope
+
+        family = self.distribution
+        return (eta, None) if family.is_linear else mean_and_slope(family, rows, eta)
 
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         from gpu_regress.models.glm.rows import predict

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from gpu_regress.backends import Array
-from gpu_regress.data.design import Batch, Columns, Design
+from gpu_regress.backends import Array, Backend
+from gpu_regress.data.design import Batch, Design
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.table import Column
 from gpu_regress.data.values import Values
@@ -16,18 +16,22 @@ from gpu_regress.formula.inputs import evaluator_of
 from gpu_regress.inference import goodness
 from gpu_regress.inference.covariance import inverse_factors, row_norms
 from gpu_regress.kernels import reweigh
-from gpu_regress.kernels.iteration import SHARE
-from gpu_regress.kernels.packed import COUNTS
+from gpu_regress.kernels.iteration import WORKING_WEIGHT
+from gpu_regress.kernels.likelihood_sums import DEVIANCE, SATURATED_LIKELIHOOD
+from gpu_regress.kernels.packed import COUNTS, OBSERVATIONS, shift_at
 from gpu_regress.kernels.solve import EXACT_FIT, SATURATED, SEPARATED, TOO_FEW_ROWS
-from gpu_regress.models.factoring import factor
-from gpu_regress.models.glm.families import Family
-from gpu_regress.models.glm.newton import Newton
+from gpu_regress.models.factoring import factor, factor_width
+from gpu_regress.models.glm.absorbed import AbsorbedNewton
+from gpu_regress.models.glm.families import Family, Totals
+from gpu_regress.models.glm.newton import Newton, likelihood_sums
 from gpu_regress.models.glm.separation import unidentified_terms
+from gpu_regress.models.glm.theta import estimate_theta
 from gpu_regress.models.model import Model
+from gpu_regress.models.ols.fitting import fit_ols
 from gpu_regress.models.option_columns import refuse_rows
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED, PARTLY_SEPARATED
-from gpu_regress.models.steps import add_covariance, fail, fit_batch, fit_plainly
+from gpu_regress.models.steps import fail, fit_batch
 
 _VALUES_PER_CHECK = 2**20
 
@@ -53,57 +57,79 @@ def check_responses(
 
 def fit_glm(family: Family, model: Model, batch: Batch) -> Solution:
     if family.is_linear:
-        return fit_batch(model, batch, _fit_gaussian)
+        return _with_deviances(model, fit_ols(model, batch), batch.backend)
     return fit_batch(model, batch, partial(_fit_iteratively, family), jointly=False)
 
 
-def _fit_gaussian(model: Model, design: Design, drops: Array | None) -> Solution:
-    solution, xp = fit_plainly(model, design, drops), design.backend.xp
-    total = goodness.total_norm(
-        solution.factors, design.n_terms, design.constant, model.has_intercept, design.backend
-    )
-    failed = solution.flags & FAILED != 0
-    norms = goodness.residual_norm(solution.factors, design.n_terms), total
-    deviance, null_deviance = (xp.where(failed, np.nan, norm * norm) for norm in norms)
-    return solution.adding(deviance=deviance, null_deviance=null_deviance)
+def _with_deviances(model: Model, solution: Solution, backend: Backend) -> Solution:
+    """Least squares as a Gaussian model."""
+    factors, n_terms, failed = solution.factors, len(model.terms), solution.flags & FAILED != 0
+    total = solution.extras.get("total_norm")
+    if total is None:
+        total = goodness.total_norm(factors, n_terms, model.constant, model.has_intercept, backend)
+    norms = goodness.residual_norm(factors, n_terms), total
+    deviance, null_deviance = (backend.xp.where(failed, np.nan, norm * norm) for norm in norms)
+    return replace(solution, extras={"deviance": deviance, "null_deviance": null_deviance})
+
+
+def _maximize(
+    family: Family, model: Model, design: Design, drops: Array | None
+) -> tuple[Newton, Solution]:
+    xp = design.backend.xp
+    misjudged = xp.zeros(design.n_fits, bool)
+    while True:
+        state = (AbsorbedNewton if model.spec.absorb else Newton)(model, family, design, drops)
+        state.may_hurry &= ~misjudged
+        state.maximize(xp.ones(design.n_fits, bool))
+        if family.estimates_theta:
+            estimate_theta(state)
+        # Classical errors use the expected information, as R's do. A sandwich's bread is the
+        # observed one, which is right under any variance.
+        state.finish(observed=model.covariance.is_robust and family.is_concave)
+        solution = state.conclude()
+        if not bool((found := state.misjudged(solution)).any()):
+            return state, solution
+        misjudged |= found
 
 
 def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array | None) -> Solution:
     backend, is_robust = design.backend, model.covariance.is_robust
-    xp, state = backend.xp, Newton(model, family, design, drops)
-    state.run()
-    # Classical errors use the expected information, as R's do. A sandwich's bread is the observed
-    # one, which is right under any variance.
-    if family != family.canonical and not is_robust:
-        state.course[:, SHARE] = 0.0
-        state.reweigh(state.flags == 0, observed=False)
-    solution = state.conclude()
+    xp, (state, solution) = backend.xp, _maximize(family, model, design, drops)
     if state.reduced is not None:
         _keep_identified(state, state.reduced, design, solution)
-    failed, flags = solution.flags & FAILED != 0, solution.flags
+    failed, flags, pearson = (
+        solution.flags & FAILED != 0,
+        solution.flags,
+        state.totals[:, reweigh.PEARSON_SUM],
+    )
 
     if family.fixed_dispersion:
         # The variance is known, so only a sandwich needs residuals to estimate it from.
         flags &= ~(EXACT_FIT | SATURATED * (not is_robust))
         sigma = xp.ones(len(flags))
+        solution = solution.adding(pearson=xp.where(failed, np.nan, pearson))
     else:
-        dispersion = state.totals[:, reweigh.PEARSON_SUM] / (solution.n_obs - solution.rank)
+        dispersion = pearson / (solution.n_obs - solution.rank)
         sigma = xp.where(flags & EXACT_FIT != 0, 0.0, xp.sqrt(dispersion))
     sigma = xp.where(flags & (FAILED | SATURATED) != 0, np.nan, sigma)
     inverse = inverse_factors(solution.factors, design.n_terms, design.constant, backend)
     std_error = xp.where(
         xp.isnan(solution.estimate), np.nan, sigma[:, None] * row_norms(inverse, xp)
     )
-    solution = add_covariance(
-        model, state.working, replace(solution, sigma=sigma, std_error=std_error)
-    )
+    solution = state.add_covariance(replace(solution, sigma=sigma, std_error=std_error))
 
-    deviance = xp.where(failed, np.nan, xp.maximum(state.totals[:, reweigh.DEVIANCE_SUM], 0.0))
-    saturated, weight = (state.opening[:, at] for at in (reweigh.SATURATED_SUM, reweigh.WEIGHT_SUM))
-    log_likelihood = saturated + family.log_likelihood(deviance, weight, backend)
+    null_deviance, saturated = _null_and_saturated(state)
+    deviance, weight = (state.totals[:, at] for at in (reweigh.DEVIANCE_SUM, reweigh.WEIGHT_SUM))
+    deviance, null_deviance = (
+        xp.where(failed, np.nan, xp.maximum(each, 0.0)) for each in (deviance, null_deviance)
+    )
+    totals = Totals(deviance, weight, solution.factors[:, OBSERVATIONS])
+    log_likelihood = saturated + family.log_likelihood(totals, backend)
     if not family.fixed_dispersion:
         log_likelihood = xp.where(sigma > 0, log_likelihood, np.nan)
-    null_deviance = xp.where(failed, np.nan, xp.maximum(_null_deviance(model, design, state), 0.0))
+    if family.has_theta:
+        theta = 1 / state.ancillary[:, 0] if family.theta is None else family.theta
+        solution = solution.adding(theta=xp.where(failed, np.nan, theta))
     return solution.adding(
         deviance=deviance, null_deviance=null_deviance, log_likelihood=log_likelihood
     )
@@ -120,6 +146,8 @@ def _keep_identified(state: Newton, reduced: Array, design: Design, solution: So
     solution.estimate[at] = xp.where(unidentified, np.nan, solution.estimate[at])
     failed = flags & FAILED
     nothing = reduced & xp.isnan(solution.estimate).all(axis=1) & (failed & ~TOO_FEW_ROWS == 0)
+    if design.n_terms == 0:  # the effects alone
+        nothing &= failed != 0
     flags |= (reduced & (failed == 0)) * PARTLY_SEPARATED
     xp.copyto(flags, 0, where=nothing)
     fail(solution, nothing, SEPARATED)
@@ -129,18 +157,20 @@ def _keep_identified(state: Newton, reduced: Array, design: Design, solution: So
         xp.copyto(solution.factors[:, :COUNTS], counts, where=failed[:, None])
 
 
-def _null_deviance(model: Model, design: Design, state: Newton) -> Array:
-    """With only the intercept, if the model has one, and the offset. It uses up `state`."""
-    xp = state.xp
+def _null_and_saturated(state: Newton) -> tuple[Array, Array]:
+    """The deviance with only the offset and any intercept, and the `saturated_likelihood`."""
+    xp, model, family, columns = state.xp, state.model, state.family, state.design.columns
+    weights, factors = state.work[WORKING_WEIGHT], xp.zeros((len(state.flags), factor_width(1)))
+    ones = Column(xp.where(weights > 0, 1.0, np.nan))
+    alone = state.design.with_columns(columns._replace(terms=[ones]), n_terms=1, constant=1)
     if model.has_intercept and model.spec.offset is not None:
-        columns, weights = design.columns, state.working.columns.weights
-        assert weights is not None
-        ones = Column(xp.where(weights > 0, 1.0, np.nan))
-        alone = design.with_columns(Columns([ones], *columns[1:]), n_terms=1, constant=1)
-        null = Newton(replace(model, storage_rounding=np.zeros((1, 2))), state.family, alone, None)
-        null.run()
-        return xp.where(null.flags == 0, null.totals[:, reweigh.DEVIANCE_SUM], np.nan)
-    if model.has_intercept:  # then the deviance is the same under any link
-        state.family = state.family.canonical
-    state.aim_at_mean(xp.ones(design.n_fits, bool))
-    return state.reweigh(None).loss
+        null = Newton(replace(model, storage_rounding=np.zeros((1, 2))), family, alone, None)
+        null.ancillary, null.min_obs = state.ancillary, 1
+        null.maximize(state.flags == 0)
+        factors = null.factors
+        factors[:, shift_at(1)] += xp.where(null.flags == 0, 0.0, np.nan)
+    elif model.has_intercept:  # then the deviance is the same under any link
+        family = family.usual
+        factors[:, shift_at(1)] = family.link.near(state.mean_response, xp)
+    totals = likelihood_sums(alone, family, factors, state.ancillary)
+    return totals[:, DEVIANCE], totals[:, SATURATED_LIKELIHOOD]

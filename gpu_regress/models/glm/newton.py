@@ -5,41 +5,77 @@ import numpy as np
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
 from gpu_regress.kernels import reweigh
+from gpu_regress.kernels.head_start import approach_maxima
 from gpu_regress.kernels.iteration import SHARE
-from gpu_regress.kernels.packed import shift_at
+from gpu_regress.kernels.language import Kernel
+from gpu_regress.kernels.likelihood_sums import sum_likelihoods
+from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
 from gpu_regress.kernels.solve import NOT_CONVERGED
 from gpu_regress.models.glm import separation
 from gpu_regress.models.glm.families import Family
 from gpu_regress.models.iteration import Iteration, Reweighed
 from gpu_regress.models.model import Model
+from gpu_regress.models.solution import Solution
+from gpu_regress.models.steps import add_covariance
 from gpu_regress.spec import Use
+
+_GAUSS_NEWTON_TOLERANCE = 1e-9  # its steps shrink by a steady factor only
+_LEAST_STARTING_MEAN = 1e-3  # of the largest response, where responses may be negative
+
+
+def launch_with_offset(
+    design: Design, kernel: Kernel, sizes: tuple[int, ...], *arrays: Array
+) -> None:
+    """Run a kernel whose sizes are followed by `has_extra`, for the offset."""
+    has_offset = Use.OFFSET in design.columns.side
+    design.launch(kernel, design.n_terms, *sizes, has_offset, *arrays, extra=Use.OFFSET)
+
+
+def likelihood_sums(design: Design, family: Family, factors: Array, ancillary: Array) -> Array:
+    """The totals of `sum_likelihoods`, for each fit."""
+    totals, sizes = design.per_tile(2), (design.block_rows, family.variance, family.link.code)
+    launch_with_offset(design, sum_likelihoods, sizes, factors, ancillary, totals)
+    return design.merge_totals(totals)
 
 
 class Newton(Iteration):
-    """`noise` is as for `solve`, at the scale of the prior weights."""
+    """`noise` is as for `solve`, at the scale of the prior weights.
+
+    A short group first gets a head start, by a kernel that takes all its steps at once. It `begin`s
+    in the driver only if that gives it up.
+    """
 
     tolerance = 1e-4  # the step after one this small is about 1e-8, and `conclude` takes it
 
     def __init__(self, model: Model, family: Family, design: Design, noise: Array | None) -> None:
         super().__init__(design, reweigh.N_TOTALS, model.min_obs, model.storage_rounding)
-        xp, self.model, self.family = self.xp, model, family
-        self.opening = xp.zeros(self.totals.shape)  # the totals at the starting predictor
+        xp, self.model, self.family, first = self.xp, model, family, design.tiles.first
+        self.ancillary = xp.zeros((design.n_fits, 1))  # as kernels/families.py describes it
+        if family.theta is not None:
+            self.ancillary += 1 / family.theta
+        if not family.is_concave:
+            self.tolerance, ranges = _GAUSS_NEWTON_TOLERANCE, design.summarize()
+            size = xp.maximum(ranges.maximum[:, -1], -ranges.minimum[:, -1])
+            self.ancillary[:, 0] = xp.where(size > 0, _LEAST_STARTING_MEAN * size, 1.0)
+        self.may_hurry = xp.ones(design.n_fits, bool) if first is None else xp.diff(first) == 1
+        self.may_hurry &= not design.backend.team_rows(design.n_terms + 1)
         self._noise = xp.zeros(self.forced_drops.shape) if noise is None else noise.copy()
         self._has_maximum = xp.zeros(design.n_fits, bool)  # as far as that has been proved
         # Once any rows are separated: the fits that lost some, and the terms dropped before that.
         self.reduced: Array | None = None
         self.collinear = self.dropped
 
-    def reweigh(
-        self, fits: Array | None, starting: bool = False, observed: bool = True
-    ) -> Reweighed:
-        """`None` stands for all the fits. The weights are the observed or expected information."""
-        design, family = self.design.only(fits), self.family
-        totals = design.per_tile(reweigh.N_TOTALS)
-        sizes = (design.n_terms, design.block_rows, family.variance, family.link.code)
-        arrays = (self.factors, self.course, self.work, totals)
-        switches = (starting, observed, Use.OFFSET in design.columns.side)
-        design.launch(reweigh.reweigh_rows, *sizes, *switches, *arrays, extra=Use.OFFSET)
+    def predictors(self) -> tuple[Design, Array]:
+        """The design and the solved factors whose fitted values each fit's step leads to."""
+        return self.design, self.factors
+
+    def reweigh(self, fits: Array, move: int = reweigh.STEP, observed: bool = True) -> Reweighed:
+        """The weights are the observed or the expected information."""
+        (design, factors), family = self.predictors(), self.family
+        design, totals = design.only(fits), design.per_tile(reweigh.N_TOTALS)
+        sizes = (design.block_rows, family.variance, family.link.code, move, observed)
+        arrays = (factors, self.ancillary, self.course, self.work, totals)
+        launch_with_offset(design, reweigh.reweigh_rows, sizes, *arrays)
         totals = design.merge_totals(totals, n_minima=reweigh.N_MAXIMA)
         self.xp.negative(totals[:, : reweigh.N_MAXIMA], out=totals[:, : reweigh.N_MAXIMA])
         return Reweighed(totals[:, reweigh.DEVIANCE_SUM], totals[:, reweigh.MOVED], totals)
@@ -50,10 +86,15 @@ class Newton(Iteration):
         self._has_maximum |= measured & separation.rules_out(trial.totals)
         return unsettled & ~self._has_maximum & separation.suggests(trial.totals)
 
-    def run(self) -> None:
-        xp, n_fits = self.xp, len(self.flags)
-        self._start(xp.ones(n_fits, bool))
-        active, from_mean = self.flags == 0, xp.zeros(n_fits, bool)
+    def maximize(self, fits: Array, again: bool = False) -> None:
+        """Find some fits' coefficients; `again`, from their last, after a change of `ancillary`."""
+        fits = fits & ~self._hurry(fits & self.may_hurry & ~self.has_begun, again)
+        if not bool(fits.any()):
+            return
+        self.resume(fits & self.has_begun)
+        if bool((fresh := fits & ~self.has_begun).any()):
+            self.start(fresh)
+        active, from_mean = fits & (self.flags == 0), self.xp.zeros(len(fits), bool)
         while True:
             suspect, stuck = self.descend(active)
             if not bool((suspect | stuck).any()):
@@ -62,47 +103,102 @@ class Newton(Iteration):
             # gets one more try, from the constant predictor of its mean, whose deviance is finite.
             self.flags |= (stuck & from_mean) * NOT_CONVERGED
             active = stuck & ~from_mean
-            self.aim_at_mean(active)
-            self.forget_steps(active)
+            self._aim_at_mean(active)
             from_mean |= active
             if bool(suspect.any()):
                 lost = self._remove_separated(suspect)
                 if bool(lost.any()):
-                    self._start(lost)
+                    self.start(lost)
                 if bool((suspect & ~lost).any()):
                     self.solve(suspect & ~lost, self.forced_drops)
                 from_mean &= ~lost
                 active |= suspect & (self.flags == 0)
 
-    def _start(self, fits: Array) -> None:
+    def _hurry(self, fits: Array, again: bool) -> Array:
+        """Give some fits a head start, and return those that it brought to their maximum."""
+        if not bool(fits.any()):
+            return fits
+        design, family, height = self.design, self.family, self.design.block_rows
+        if design.backend.lanes > 1:  # most groups are then read once, into the second-level cache
+            height = 4 * height - 2
+        sizes = (design.constant, height, family.variance, family.link.code, again)
+        launch_with_offset(design.only(fits), approach_maxima, sizes, self.ancillary, self.factors)
+        return fits & (self.factors[:, OBSERVATIONS] >= self.min_obs)
+
+    def start(self, fits: Array) -> None:
         """From a predictor near each row's own response."""
-        xp, opening = self.xp, self.opening
-        xp.copyto(opening, self.reweigh(fits, starting=True).totals, where=fits[:, None])
-        scale = xp.sqrt(opening[:, reweigh.INFORMATION_SUM] / opening[:, reweigh.WEIGHT_SUM])
-        self.begin(fits, self._noise * xp.where((scale > 0) & (scale < np.inf), scale, 1)[:, None])
-        xp.copyto(self._has_maximum, False, where=fits)
+        self.xp.copyto(self.totals, self.reweigh(fits, reweigh.START).totals, where=fits[:, None])
+        self.begin(fits, self._weighed_noise())
+        self._has_maximum &= ~fits
 
-    def aim_at_mean(self, fits: Array) -> None:
+    def _weighed_noise(self) -> Array:
+        xp, totals = self.xp, self.totals
+        scale = xp.sqrt(totals[:, reweigh.INFORMATION_SUM] / totals[:, reweigh.WEIGHT_SUM])
+        return self._noise * xp.where((scale > 0) & (scale < np.inf), scale, 1)[:, None]
+
+    @property
+    def mean_response(self) -> Array:
+        return self.totals[:, reweigh.RESPONSE_SUM] / self.totals[:, reweigh.WEIGHT_SUM]
+
+    def _aim_at_mean(self, fits: Array) -> None:
         """Make some fits' next predictor constant: their mean's, or 0 without an intercept."""
-        xp = self.xp
-        xp.copyto(self.factors, 0.0, where=fits[:, None])
-        xp.copyto(self.course[:, SHARE], 1.0, where=fits)
+        xp, (design, factors) = self.xp, self.predictors()
+        xp.copyto(factors, 0.0, where=fits[:, None])
         if self.model.has_intercept:
-            mean = self.opening[:, reweigh.RESPONSE_SUM] / self.opening[:, reweigh.WEIGHT_SUM]
-            shift = self.factors[:, shift_at(self.design.n_terms)]
-            xp.copyto(shift, self.family.link.near(mean, xp), where=fits)
+            level = self.family.link.near(self.mean_response, xp)
+            xp.copyto(factors[:, shift_at(design.n_terms)], level, where=fits)
+        xp.copyto(self.course[:, SHARE], 1.0, where=fits)
+        self.forget_steps(fits)
 
-    def _remove_separated(self, fits: Array) -> Array:
-        """Give some fits' separated rows a frequency of 0, and return the fits that had any."""
-        xp, design = self.xp, self.design
+    def finish(self, observed: bool) -> None:
+        """Leave every fit's working data and totals at its maximum, under these weights."""
+        xp, hurried = self.xp, ~self.has_begun
+        fits = hurried if observed or self.family.is_canonical else hurried | (self.flags == 0)
+        if bool((begun := fits & ~hurried).any()):  # `conclude`'s step will not be Newton's
+            self.solve(begun, self.forced_drops)
+        if bool(fits.any()):
+            totals = self.reweigh(fits, reweigh.JUMP, observed).totals
+            xp.copyto(self.totals, totals, where=fits[:, None])
+        xp.copyto(self.forced_drops[:, :-1], self._weighed_noise()[:, :-1], where=hurried[:, None])
+
+    def misjudged(self, solution: Solution) -> Array:
+        """The fits whose head start did not keep the same terms as the last step."""
+        kept = self.factors[:, [entry_at(j, j) for j in range(self.design.n_terms)]] > 0
+        return ~self.has_begun & (kept == self.xp.isnan(solution.estimate)).any(axis=1)
+
+    def add_covariance(self, solution: Solution) -> Solution:
+        return add_covariance(self.model, self.working, solution)
+
+    def _allow_reduction(self) -> Array:
+        """The rows' frequencies, which can be set to 0 to leave rows out."""
         if self.reduced is None:
-            self.reduced, self.collinear = xp.zeros(len(fits), bool), self.dropped.copy()
+            xp, design = self.xp, self.design
+            self.reduced, self.collinear = xp.zeros(design.n_fits, bool), self.dropped.copy()
             self.min_obs = 1  # it was met, and separated rows count towards it
             self._noise += self.forced_drops
             given, frequency = design.columns.frequency, xp.ones(design.batch.n_rows)
             frequency *= 1.0 if given is None else given
             self.use(design.with_columns(design.columns._replace(frequency=frequency)))
-        rows, owner = separation.moved_rows(design, fits, self.work, self.totals)
-        lost = separation.remove_separated(self.model, self.design, fits, rows, owner, self._noise)
-        self.reduced |= lost
+        assert self.design.columns.frequency is not None
+        return self.design.columns.frequency
+
+    def _remove_separated(self, fits: Array) -> Array:
+        """Leave out those rows of some fits that moved, and that the others cannot predict."""
+        frequency = self._allow_reduction()
+        rows, owner = separation.moved_rows(self.design, fits, self.work, self.totals)
+        repeats, frequency[rows] = frequency[rows], 0.0
+        every_row = self.design.with_columns(self.design.columns._replace(frequency=None))
+        separated = self._unpredictable(fits, every_row)[rows]
+        frequency[rows] = self.xp.where(separated, 0.0, repeats)
+        return self._note_losses(owner[separated])
+
+    def _unpredictable(self, fits: Array, candidates: Design) -> Array:
+        """Which rows of some fits are no linear combination of those in use."""
+        return separation.unpredictable(self.model, self.design, fits, candidates, self._noise)
+
+    def _note_losses(self, owners: Array) -> Array:
+        """From the fit of each row that was left out, the mask of those fits."""
+        lost = self.xp.zeros(self.design.n_fits, bool)
+        lost[owners] = True
+        self.reduced = lost | self.reduced
         return lost

@@ -14,7 +14,10 @@ _FULL_LEVERAGE = 1 - 1e-6  # the factor has the weights of one step before the l
 
 def predict(family: Family, rows: BatchRows, level: float) -> dict[str, Array]:
     """The mean, its standard error, and the image of eta's interval. New rows get no interval."""
-    xp, linear = rows.batch.backend.xp, rows.linear_predictions(level, with_errors=True)
+    # The uncertainty of the effects themselves is known only for one, with classical errors.
+    xp, n_effects = rows.batch.backend.xp, len(rows.model.spec.absorb)
+    is_known = n_effects <= (0 if rows.model.covariance.is_robust else 1)
+    linear = rows.linear_predictions(level, with_errors=is_known)
     if family.is_linear:
         return linear
     eta, se_fit, least, most = (linear[name] for name in PREDICTIONS[:4])
@@ -31,17 +34,18 @@ def predict(family: Family, rows: BatchRows, level: float) -> dict[str, Array]:
 
 def diagnose(family: Family, rows: BatchRows) -> dict[str, Array]:
     """R's `hatvalues`, `rstandard`, `rstudent` and `cooks.distance`. The residual is y - fitted."""
+    has_leverages = len(rows.model.spec.absorb) < 2
     if family.is_linear:
-        return rows.linear_influence()
+        return rows.linear_influence() if has_leverages else rows.residuals()
     xp, fits, design = rows.batch.backend.xp, rows.solution, rows.design(with_response=True)
     per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.extras["deviance"])
     sigma, rank, df, total = map(rows.spread, per_fit)
     (eta, _, variance), responses = rows.project_fitted_rows(design), design.columns.responses
     y = xp.stack(responses, axis=1) if isinstance(responses, list) else responses[:, None]
-    mean, _, deviance, pearson, weight = _evaluate(family, rows, eta, y)
+    mean, slope, deviance, pearson, weight = _evaluate(family, rows, eta, y)
     prior = 1.0 if design.columns.weights is None else design.columns.weights[:, None]
     deviance, pearson = prior * xp.maximum(deviance, 0.0), prior * pearson
-    hat, residual = prior * weight * variance, y - mean
+    hat, residual = prior * weight * (variance if has_leverages else np.nan), y - mean
     hat = xp.where(xp.isnan(mean), np.nan, xp.where(hat >= _FULL_LEVERAGE, 1.0, hat))
     odds = xp.where(hat < 1, 1 / (1 - hat), np.nan)
     per_sigma = xp.where(sigma > 0, 1 / sigma, np.nan)
@@ -53,14 +57,27 @@ def diagnose(family: Family, rows: BatchRows) -> dict[str, Array]:
     student = xp.where(sigma > 0, student, np.nan)
     cooks_distance = pearson * (odds * per_sigma) ** 2 * hat / rank
     columns = (mean, residual, hat, standard, student, cooks_distance)
-    return dict(zip(DIAGNOSTICS, columns, strict=True))
+    # Like `rstudent`, the fit without a row is taken to be one Newton step away.
+    score = residual * slope * xp.where(residual == 0, 0.0, pearson / residual**2)
+    without, _ = mean_and_slope(family, rows, eta - variance * odds * score)
+    return dict(zip(DIAGNOSTICS, columns, strict=True)) | {"loo_residual": y - without}
+
+
+def mean_and_slope(family: Family, rows: BatchRows, eta: Array) -> tuple[Array, Array]:
+    """The inverse of the link, and its derivative."""
+    mean, slope = _evaluate(family, rows, eta, None)
+    return mean, slope
 
 
 def _evaluate(family: Family, rows: BatchRows, eta: Array, y: Array | None) -> Array:
     backend, xp = rows.batch.backend, rows.batch.backend.xp
     evaluated = xp.empty((2 if y is None else 5, eta.size))
     response = xp.empty(0) if y is None else xp.ascontiguousarray(y, np.float64).ravel()
-    codes = (family.variance, family.link.code, rows.model.covariance.is_robust)
-    arguments = (*codes, eta.ravel(), response, evaluated)
+    ancillary = xp.empty(0)
+    if family.has_theta and y is not None:
+        ancillary = rows.spread(1 / rows.solution.extras["theta"]).ravel()
+    is_observed = rows.model.covariance.is_robust and family.is_concave  # as in the factor
+    codes = (family.variance, family.link.code, is_observed)
+    arguments = (*codes, eta.ravel(), response, ancillary, evaluated)
     backend.launch(families.evaluate_family, eta.size, *arguments, work=_WORK_PER_ROW * eta.size)
     return evaluated.reshape(-1, *eta.shape)

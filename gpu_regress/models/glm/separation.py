@@ -54,31 +54,25 @@ def moved_rows(design: Design, fits: Array, work: Array, totals: Array) -> tuple
     return rows[moved], owner[moved]
 
 
-def remove_separated(
-    model: Model, design: Design, fits: Array, rows: Array, owner: Array, noise: Array
+def unpredictable(
+    model: Model, design: Design, fits: Array, candidates: Design, noise: Array
 ) -> Array:
-    """Zero the frequency of those `rows` that their fit's other rows cannot predict.
+    """Which rows of `candidates` are no linear combination of the design's, in some fits."""
+    backend, terms, at = design.backend, design.n_terms, design.backend.xp.flatnonzero(fits)
+    factors = factor(design.only(fits))
+    own, rounding = factors[at], model.storage_rounding
+    solve(own, terms, design.constant, backend, storage_rounding=rounding, noise=noise[at])
+    factors[at] = own
+    return outside_span(candidates.only(fits), factors)
 
-    `owner` has each row's fit, one of those in the mask `fits`. Returns the fits that lost rows.
-    """
-    backend, terms, frequency = design.backend, design.n_terms, design.columns.frequency
-    assert frequency is not None
-    xp, at, repeats = backend.xp, backend.xp.flatnonzero(fits), frequency[rows]
-    design = design.only(fits)
-    frequency[rows] = 0.0
-    factors = factor(design)
-    others = factors[at]
-    rounding = model.storage_rounding
-    solve(others, terms, design.constant, backend, storage_rounding=rounding, noise=noise[at])
-    factors[at], frequency[rows] = others, repeats
+
+def outside_span(design: Design, factors: Array) -> Array:
+    """Which rows the solved factors cannot predict."""
+    xp = design.backend.xp
     projection = xp.empty((3, design.batch.n_rows))
-    arguments = (terms, design.block_rows, factors, xp.empty((0, 1)), False, projection)
+    arguments = (design.n_terms, design.block_rows, factors, xp.empty((0, 1)), False, projection)
     design.launch(project_rows, *arguments)
-    separated = xp.isinf(projection[PROJECTED_VARIANCE, rows])
-    frequency[rows[separated]] = 0.0
-    lost = xp.zeros(len(fits), bool)
-    lost[owner[separated]] = True
-    return lost
+    return xp.isinf(projection[PROJECTED_VARIANCE])
 
 
 def unidentified_terms(design: Design, factors: Array, lost: Array) -> Array:
