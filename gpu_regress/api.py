@@ -96,6 +96,8 @@ def glm(
     family: FamilyName = "gaussian",
     link: LinkName | None = None,
     offset: str | None = None,
+    theta: float | None = None,
+    absorb: Names = None,
     by: Names = None,
     weights: str | None = None,
     frequency: str | None = None,
@@ -113,9 +115,13 @@ def glm(
     """Fit a generalised linear model to each group. The other options are those of `ols`.
 
     Args:
-        family: "gaussian", "binomial", "poisson" or "gamma". A binomial response is the share of
-            successes, and `weights` are its numbers of trials.
-        link: by default R's. Also "probit" for binomial, and "log" for gamma.
+        family: "gaussian", "binomial", "poisson" or "gamma"; for data that vary more than those
+            allow, "quasibinomial", "quasipoisson" or "negative_binomial". A binomial response is
+            the share of successes, and `weights` are its numbers of trials.
+        link: by default R's. Also "probit" and "cloglog" for the binomials, and "log" for the
+            Gaussian and gamma.
+        theta: the negative binomial's, whose variance is μ + μ² / theta. By default each group's
+            own is estimated, as by `MASS::glm.nb`.
         offset: a column that is added to the linear predictor, such as the log of an exposure.
 
     Example:

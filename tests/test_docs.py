@@ -25,7 +25,7 @@ def test_the_docstrings_examples_give_what_they_show(module):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/models.md", "docs/architecture.md"]
+    "page", ["README.md", "docs/python.md", "docs/models.md", "docs/glm.md", "docs/architecture.md"]
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)

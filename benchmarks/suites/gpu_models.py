@@ -19,6 +19,8 @@ FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "HAC": (gr.ols, {"cov": "HAC", "lags": 4}),
     "two absorbed effects": (gr.ols, {"absorb": ["unit", "period"]}),
     "Poisson": (gr.glm, {"family": "poisson"}),
+    "negative binomial": (gr.glm, {"family": "negative_binomial"}),
+    "Poisson with two effects": (gr.glm, {"family": "poisson", "absorb": ["unit", "period"]}),
     "lasso": (gr.penalized, {"penalty": 0.1}),
     "cross-validated lasso": (gr.penalized, {"penalty": "cv"}),
     "rolling": (gr.rolling, {"window": 30}),

@@ -44,6 +44,7 @@ from gpu_regress.inference.fama_macbeth import period_key
 from gpu_regress.inference.wald import Alternative
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.moderation import moderate
+from gpu_regress.models.remarks import Remark, sentences
 from gpu_regress.models.statistics import Statistics
 from gpu_regress.models.status import STATUS_NAMES, status_codes
 from gpu_regress.spec import Spec, column_names, one_of
@@ -56,11 +57,17 @@ _TABLE_ROWS = 2**19  # how many rows of coefficients are made at a time
 class Tally:
     backends: set[str] = field(default_factory=set)
     statuses: Counter[str] = field(default_factory=Counter)
+    remarks: Counter[Remark] = field(default_factory=Counter)
 
     def add(self, part: Fitted) -> None:
         self.backends.update(part.backend.split(", "))
         counts = np.bincount(status_codes(part.solution.flags)).tolist()
         self.statuses += Counter(dict(zip(STATUS_NAMES, counts, strict=False)))
+        for remark, fits in Statistics(part.model, part.solution, 1).remarks.items():
+            self.remarks[remark] += int(fits.sum())
+
+    def warnings(self) -> list[str]:
+        return sentences(self.remarks, self.statuses.total())
 
 
 def check_job(job: Job) -> Spec:
@@ -136,12 +143,14 @@ def run_job(job: Job, source: FileSource, sharing: list[Spec], say: Messages) ->
                     "backend": ", ".join(sorted(tally.backends)),
                     "n_fits": tally.statuses.total(),
                     "status_counts": dict(tally.statuses.most_common()),
-                    "warnings": say.warnings,
+                    "warnings": [*say.warnings, *tally.warnings()],
                     "files": {path.name: path.stat().st_size for path in sorted(folder.iterdir())},
                     "seconds": round(time.perf_counter() - started, 3),
                 }
                 (folder / RECORD).write_text(json.dumps(record, indent=1) + "\n")
     n_fits, unit = tally.statuses.total(), "window" if spec.estimator.per_window else "group"
+    for warning in tally.warnings():
+        say(f"Warning: {warning}", always=True)
     say(
         f"Fitted {n_fits:,} {unit}{'s' * (n_fits != 1)} on {', '.join(sorted(tally.backends))} "
         f"in {time.perf_counter() - started:.1f} s: {describe_counts(tally.statuses)}."
@@ -258,6 +267,7 @@ def _print(job: Job, source: FileSource, say: Messages) -> Tally:
         tally.add(fitted := _whole(job, parts))
         say.clear()
         print_text(Fit(fitted, Flavor(), source).summary())
+        tally.remarks.clear()  # the summary has them
         return tally
     held: list[pa.Table] = []
     append = held.append if to_terminal else csv_writer(sys.stdout.buffer)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gpu_regress.formula.parse import Formula
     from gpu_regress.models.model import Model
     from gpu_regress.models.per_row import BatchRows
+    from gpu_regress.models.remarks import Remark
     from gpu_regress.models.solution import Solution
     from gpu_regress.models.statistics import Statistics
 
@@ -103,6 +104,10 @@ class Estimator(Options, ABC):
     @abstractmethod
     def metrics(self, stats: Statistics) -> dict[str, Array]:
         """The columns of `Fit.metrics` between the counts and the status."""
+
+    def remarks(self, stats: Statistics) -> Mapping[Remark, Array]:
+        """What summaries, reports and the command line should warn of, with a mask of the fits."""
+        return {}
 
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         """The columns `PREDICTIONS`, if "predict" is among `methods`."""

@@ -13,6 +13,7 @@ from gpu_regress.inference.distributions import f_p_values, t_p_values
 from gpu_regress.kernels.packed import OBSERVATIONS
 from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import inference_df
+from gpu_regress.models.remarks import Remark
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED, status_codes
 
@@ -187,6 +188,11 @@ class Statistics:
     @_lazy
     def share_explained(self) -> Array:
         return self.model.spec.estimator.goodness.share(self)
+
+    @_lazy
+    def remarks(self) -> dict[Remark, np.ndarray]:
+        found = self.model.spec.estimator.remarks(self)
+        return {remark: self.host(fits) for remark, fits in found.items()}
 
     def least_squares_metrics(self) -> dict[str, Array]:
         columns = {"r_squared": self.r_squared, "adj_r_squared": self.adj_r_squared}

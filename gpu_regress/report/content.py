@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_regress.models.remarks import sentences
 from gpu_regress.models.status import STATUSES
 from gpu_regress.report.results import Coefficient, Results, on_host
 from gpu_regress.report.wording import counted, number, printable, probability, share
@@ -50,6 +51,7 @@ class Regression(NamedTuple):
     verdict: str  # the status and, unless it is `ok`, what it means and what to do
     coefficients: Grid
     metrics: list[tuple[str, str]]
+    remarks: list[str]
 
 
 def title(results: Results) -> str:
@@ -111,6 +113,13 @@ def statuses(results: Results) -> Grid:
         for name, count in results.status_counts.items()
     ]
     return Grid(["status", f"{results.unit}s", "share"], rows)
+
+
+def remarks(results: Results, fit: int | None = None) -> list[str]:
+    """The model's warnings about one fit, or about them all."""
+    fits, found = slice(None) if fit is None else fit, results.remarks
+    counts = {remark: int(applies[fits].sum()) for remark, applies in found.items()}
+    return sentences(counts, len(results) if fit is None else 1, results.unit)
 
 
 def quantiles(values: np.ndarray, levels: Sequence[float]) -> list[float]:
@@ -213,4 +222,5 @@ def regression(results: Results, fit: int, most_terms: int | None = None) -> Reg
             for name, value in metrics.items()
             if value is not None and name not in _UNLISTED_METRICS
         ],
+        remarks(results, fit),
     )

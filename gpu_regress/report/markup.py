@@ -45,6 +45,7 @@ def notebook(results: Results) -> str:
         f"<p><strong>{_text(content.title(results), _LONGEST_LINE)}</strong></p>",
         _pairs(content.options(results.model.spec)),
         _paragraph(content.scope(results)),
+        *map(_paragraph, content.remarks(results)),
     ]
     if len(results) == 1:
         found = content.regression(results, 0, _MOST_TERMS)

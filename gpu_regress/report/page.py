@@ -147,6 +147,7 @@ def _render(results: Results, source: FittedRows | None) -> str:
         options=content.options(results.model.spec),
         figures=_headline_figures(results),
         statuses=statuses,
+        remarks=content.remarks(results),
         across=content.across_fits(results, _MOST_LISTED) if len(results) > 1 else None,
         terms=terms,
         terms_not_drawn=max(len(results.coefficients) - _MOST_DRAWN, 0),

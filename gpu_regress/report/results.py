@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from gpu_regress.models.estimator import Estimator
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import changed_baselines
+from gpu_regress.models.remarks import Remark
 from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.report.wording import label, printable
 
@@ -94,6 +95,11 @@ class Results:
         if not self.model.keyed_by_response:
             return "group"
         return "fit" if self.model.spec.by else "response"
+
+    @property
+    def remarks(self) -> dict[Remark, np.ndarray]:
+        """The model's warnings, each with a mask of the fits that it applies to."""
+        return cast("dict[Remark, np.ndarray]", self.statistic("remarks"))
 
     @cached_property
     def status_counts(self) -> dict[str, int]:

@@ -78,7 +78,8 @@ def _first_fits(results: Results) -> list[str]:
 def _regression(results: Results, fit: int) -> str:
     found = content.regression(results, fit)
     table = _table(found.coefficients, [("2.5%", "97.5%")])
-    return _paragraphs([*_wrap(found.name), *_wrap(found.verdict)], table, _pairs(found.metrics))
+    opening = [*_wrap(found.name), *_wrap(found.verdict)]
+    return _paragraphs(opening, table, _pairs(found.metrics), *map(_wrap, found.remarks))
 
 
 def overview(results: Results) -> str:
@@ -88,6 +89,7 @@ def overview(results: Results) -> str:
     return _paragraphs(
         [*_heading(results), *_wrap(content.scope(results))],
         _table(content.statuses(results)),
+        *map(_wrap, content.remarks(results)),
         [f"Estimates across {results.unit}s", *across],
         [f"{'Last' if results.per_window else 'First'} {results.unit}s", *_first_fits(results)],
     )

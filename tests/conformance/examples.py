@@ -22,6 +22,10 @@ EXAMPLES = {
     "glm": {
         "poisson": Example("count", options={"family": "poisson", "offset": "exposure"}),
         "probit": Example("share", options={"family": "binomial", "link": "probit", "cov": "HC1"}),
+        "negative binomial": Example("count", options={"family": "negative_binomial"}),
+        "absorbed": Example(
+            "count", options={"family": "poisson", "absorb": ["c", "firm"], "cluster": "firm"}
+        ),
         "gamma": Example("amount", options={"family": "gamma", "link": "log", "frequency": "f"}),
     },
     "penalized": {

@@ -79,6 +79,7 @@ def test_format_1_gives_the_tables_that_it_gave(name, tmp_path):
     for fit in map(gr.load, (folder, tmp_path)):
         for method, table in format_1.tables_of(name, fit, data).items():
             found, old = pd.DataFrame(table.to_dict("list")), pd.DataFrame(expected[method])
+            found = found[old.columns]  # tables have gained columns since
             pd.testing.assert_frame_equal(found, old, rtol=1e-9, atol=1e-12, obj=method)
 
 
