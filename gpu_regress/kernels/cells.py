@@ -49,7 +49,7 @@ def example_cells(problem: Problem) -> Example:
         "first_cell": first_cell,
         "weight": weight,
         "witness": witness,
-        "cell_weight": np.bincount(cells.ravel(), np.tile(weight, 3), n_cells),
+        **{name: np.zeros(n_cells) for name in ("count", "row_total", "below")},
         "base": 4 * np.arange(len(sizes)),
         "numbers": np.arange(n_cells) % 2,
         "keys": cells[0],
@@ -123,6 +123,40 @@ def drop_lone_rows(tile: int, layout: CellLayout, shared: Ints, changed: Ints) -
             if layout.weight[row] > 0.0 and shared[layout.cells[effect, row]] == 0:
                 layout.weight[row] = 0.0
                 changed[tile] += 1
+
+
+@checked_on(example_cells)
+@kernel
+def unravel_lone_rows(
+    group: int, layout: CellLayout, count: Ints, row_total: Ints, below: Ints, changed: Ints
+) -> None:
+    """`drop_lone_rows` until none is left, at a cost in proportion to the rows. Tiles are groups.
+
+    A cell with one row has that row's number as its total. Such cells wait on a stack.
+    """
+    for row in range(layout.edges[group], layout.edges[group + 1]):
+        for effect in range(layout.cells.shape[0] if layout.weight[row] > 0.0 else 0):
+            count[layout.cells[effect, row]] += 2 if layout.weight[row] > 1.0 else 1
+            row_total[layout.cells[effect, row]] += row
+    top = -1
+    for effect in range(layout.cells.shape[0]):
+        for cell in range(layout.first_cell[effect, group], layout.first_cell[effect, group + 1]):
+            if count[cell] == 1:
+                below[cell] = top
+                top = cell
+    while top >= 0:
+        lone, is_left = row_total[top], count[top] == 1
+        top = below[top]
+        if is_left:
+            layout.weight[lone] = 0.0
+            changed[group] += 1
+            for effect in range(layout.cells.shape[0]):
+                other = layout.cells[effect, lone]
+                count[other] -= 1
+                row_total[other] -= lone
+                if count[other] == 1:
+                    below[other] = top
+                    top = other
 
 
 @checked_on(example_cells)

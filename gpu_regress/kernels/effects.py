@@ -1,17 +1,15 @@
-"""Removing fixed effects from columns without forming dummies.
+"""Subtracting minor effects from columns, and then the mean of each major cell.
 
-This is conjugate gradients with the cells' weights as the preconditioner, so one effect takes one
-step. An item is a part of a group's rows and cells, with a panel of columns, one in each lane. The
-work goes in turns. A group of one part can take many at once; between the turns of a longer one,
-the host adds up what its parts found.
+The rows are in the order of arranging.py. An item is a part of a group's places, with a panel of
+columns, one in each lane. A part has whole major cells, and at either end perhaps a piece of one.
+What it finds for such an end, or for its whole group, the host adds up between launches.
 """
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpu_regress.kernels.cells import CellLayout, example_cells
-from gpu_regress.kernels.examples import Example, Problem
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
@@ -22,329 +20,340 @@ from gpu_regress.kernels.language import (
     Ints,
     LaneMatrix,
     Lanes,
-    Scratch,
-    Size,
-    any_lane,
     checked_on,
     fma,
-    in_step,
+    in_lane,
     isnan,
     kernel,
     sqrt,
     where,
+    with_lane,
 )
 from gpu_regress.kernels.packed import normalizer
-from gpu_regress.kernels.rows import (
-    CURSOR_FIELDS,
-    FIRST_ROW,
-    FREQUENCY,
-    PRECISION,
-    ROOT_WEIGHT,
-    ROW_COUNT,
-    WEIGHT_FIELDS,
-    Rows,
-    block_length,
-    open_tiles,
-    read_block,
-)
 
-# Shares of the residual's sum of squares that the effects could still explain.
-CONVERGED = 1e-26
-STALLED = 1e-22  # good enough once rounding stops the progress
-EXPLAINED = 1e-30  # of the original sum of squares: nothing is left
-MOST_ITERATIONS = 20_000
-
-# After the first two turns, each iteration takes the other four.
-MEASURE, CENTRE, MOVE, AVERAGE, AIM, BEND = range(6)
-TURNS_PER_ITERATION = 4
-
-# What a part finds. Its group's total is read from the group's first part. Minima come first.
-LEAST, MINUS_MOST, MINUS_HEAVIEST, WEIGHT, SQUARES, EXPLAINABLE, CURVATURE = range(7)
-N_MINIMA, N_SUMS = 3, 7
-# What each part remembers, the same as the others of its group. OFFSET and SPREAD are the norms of
-# what the shift took and of the rest; in the end, ACTIVE says that the iterations ran out.
-SHIFT, SCALE, OFFSET, SPREAD, STEP, ORIGINAL, PREVIOUS, ACTIVE = range(8)
-N_FACTS = 8
+NO_CELL = -1
+SPARE_VALUES = 16  # after the last row, since a panel is read whole
+TALLY_WEIGHT, TALLY_COUNT = range(2)
+# The fields of `Work.ranges` and, but for the last, of `Work.end_ranges`. All are minima.
+LEAST, MINUS_MOST, MINUS_HEAVIEST = range(3)
+N_RANGES = 3
+# Of `Work.end_sums`. Lone rows count only in ALL_WEIGHT.
+CELL_WEIGHT, ALL_WEIGHT, TOTAL = range(3)
+N_END_SUMS = 3
+# Of `Work.sums`. There are sums of squares of the values about SHIFT (SPREAD), of the major cells'
+# means of what the minor effects leave (MEANS), and of the residuals (SQUARES).
+WEIGHT, SPREAD, MEANS, SQUARES, EXPLAINABLE, CURVATURE = range(6)
+N_SUMS = 6
+# Of `Work.facts`, which are the same in each part of a group. conjugate.py has the rest.
+SHIFT, SCALE = range(2)
+N_FACTS = 9
 
 
 class Parts(NamedTuple):
-    """The tiles of a `CellLayout`, as parts of their groups."""
-
-    chosen: Ints  # those to work on
-    first_part: Ints  # of each group, then the count
-    slots: IntMatrix  # [effect, row]: where the row's part keeps its share of the cell's sum
+    edges: Ints  # part p has places edges[p] to edges[p + 1]
+    owner: Ints  # each part's group
+    first_part: Ints  # of each group, then the count. A group's totals are in its first part
+    starts: Ints  # each major cell's first place, then the count
+    opening: Ints  # each part's first major cell
+    end_cell: Ints  # [2 * part + side]: a major cell that other parts share, or NO_CELL
+    end_total: Ints  # the end that has that cell's totals
+    first_minor: Ints  # each group's first minor cell, then the count
+    minors: IntMatrix  # [effect, place]
+    slots: IntMatrix  # with `slot_base[part]`: where a part keeps its share of a minor cell's sum
+    slot_base: Ints
 
 
 class Work(NamedTuple):
-    """Everything but `values` and `cell_weight` starts at zero."""
+    """The matrices with fields have the columns `field * panels + panel`."""
 
-    cell_weight: Floats
-    values: LaneMatrix  # [row, panel]: the columns, which become their residuals
-    effects: LaneMatrix  # [cell, panel]
-    direction: LaneMatrix
-    gradient: LaneMatrix  # the cells, then any other slots
-    sums: LaneMatrix  # [part, field * panels + panel]
+    # Of each place: 0 if the row is left out, and negative if it is lone. A lone row has a minor
+    # cell to itself, which fits it exactly, so it may hold anything and counts in no sum.
+    weight: Floats
+    tally: FloatMatrix  # [minor cell or other slot, field]
+    effects: LaneMatrix  # [minor cell, panel]
+    product: LaneMatrix  # [minor cell or other slot, panel]: sums of weighted residuals
+    ranges: LaneMatrix  # of each part
+    sums: LaneMatrix
     facts: LaneMatrix
-    finished: IntMatrix  # [part, panel]
+    end_ranges: LaneMatrix  # of each end
+    end_sums: LaneMatrix
 
 
-def _example(problem: Problem) -> Example:
-    example, n_groups = example_cells(problem), len(problem.edges) - 1
-    n_rows, n_cells = problem.edges[-1], len(example["cell_weight"])
-    return (
-        problem.rows()
-        | example
-        | {
-            "chosen": np.arange(n_groups)[::-1],
-            "first_part": np.arange(n_groups + 1),
-            "slots": example["cells"],
-            "values": problem.random.normal(2, size=(n_rows, 2)),
-            **{name: np.zeros((n_cells, 2)) for name in ("effects", "direction", "gradient")},
-            "slot_weight": np.zeros((n_cells, 1)),
-            "sums": np.zeros((n_groups, 2 * N_SUMS)),
-            "facts": np.zeros((n_groups, 2 * N_FACTS)),
-            "finished": np.zeros((n_groups, 2)),
-            "first_turn": 0,
-            "n_turns": 50,
-            "arbitrary": problem.random.normal(size=n_cells),
-            "copy": np.zeros((n_rows, problem.terms + 2)),
-        }
-    )
+class Values(NamedTuple):
+    values: Floats  # row after row. Any further columns of a panel count as zeros
+    width: int
 
 
-@checked_on(_example)
-@in_step
-@kernel
-def copy_columns(
-    item: int,
-    rows: Rows,
-    terms: Size,
-    height: Size,
-    layout: CellLayout,
-    arbitrary: Floats,
-    copy: FloatMatrix,
-    cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
-    block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
-    weights: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
-) -> None:
-    """Fill in each row's weight, terms and response, and its total of any `arbitrary` effects."""
-    longest = open_tiles(item, rows, cursor)
-    done = 0
-    while done < longest:
-        n = block_length(longest, done, height)
-        read_block(rows, cursor, done, n, terms, terms + 1, block, weights)
-        for i in range(min(n, height)):
-            whole = weights[PRECISION, i] * weights[FREQUENCY, i] if rows.weighted else 1.0
-            weights[ROOT_WEIGHT, i] = where(weights[ROOT_WEIGHT, i] > 0.0, whole, 0.0)
-        for lane in range(LANES):
-            for i in range(min(cursor[ROW_COUNT, lane] - done, height)):
-                row = cursor[FIRST_ROW, lane] + done + i
-                layout.weight[row] = weights[ROOT_WEIGHT, i, lane]
-                for j in range(terms + 1):
-                    copy[row, j] = block[j, i, lane]
-                if arbitrary.shape[0] > 0:
-                    total = 0.0
-                    for effect in range(layout.cells.shape[0]):
-                        total += arbitrary[layout.cells[effect, row]]
-                    copy[row, terms + 1] = total
-        done += height
-
-
-@checked_on(_example)
-@kernel
-def weigh_cells(item: int, layout: CellLayout, parts: Parts, slot_weight: LaneMatrix) -> None:
-    """Add each row's weight to its slots. A slot has a cache line, so no two threads share one."""
-    part = parts.chosen[item]
-    for row in range(layout.edges[part], layout.edges[part + 1]):
-        for effect in range(layout.cells.shape[0]):
-            slot_weight[parts.slots[effect, row], 0] += layout.weight[row]
+def example_parts(problem: Problem) -> Example:
+    """One column. Major cells of four rows cross the parts, which each count as a group."""
+    edges, n_rows, each = problem.edges, problem.n_rows, np.arange(N_GROUPS)
+    starts = np.append(np.arange(0, n_rows, 4), n_rows)
+    first, last = edges[:-1] // 4, (edges[1:] - 1) // 4
+    head = np.where((starts[first] < edges[:-1]) | (starts[first + 1] > edges[1:]), first, NO_CELL)
+    tail = np.where((starts[last + 1] > edges[1:]) & (last > first), last, NO_CELL)
+    base = 6 * np.repeat(each, np.diff(edges)) + [[0], [3]]
+    minors = base + problem.random.integers(0, 3, (2, n_rows))
+    weight = problem.random.integers(0, 4, n_rows) / 2
+    weight[7] = -1.0
+    tally = [np.bincount(minors.ravel(), np.tile(abs(weight), 2), 6 * N_GROUPS), each.repeat(6)]
+    return problem.tiles() | {
+        "chosen": each[::-1],
+        "first_part": np.arange(N_GROUPS + 1),
+        "starts": starts,
+        "opening": first,
+        "end_cell": np.column_stack([head, tail]).ravel(),
+        "end_total": np.arange(2 * N_GROUPS),
+        "first_minor": 6 * np.arange(N_GROUPS + 1),
+        "minors": minors,
+        "slots": minors,
+        "slot_base": 0 * each,
+        "weight": weight,
+        "tally": np.column_stack([tally[0], tally[1] > 0]),
+        "effects": problem.normal(6 * N_GROUPS, 1),
+        "product": problem.normal(6 * N_GROUPS, 1),
+        "ranges": -problem.positive(N_GROUPS, N_RANGES),
+        "sums": problem.positive(N_GROUPS, N_SUMS),
+        "facts": problem.positive(N_GROUPS, N_FACTS),
+        "end_ranges": -problem.positive(2 * N_GROUPS, 2),
+        "end_sums": problem.positive(2 * N_GROUPS, N_END_SUMS),
+        "values": problem.normal(n_rows + SPARE_VALUES),
+        "width": 1,
+        "fitted": np.zeros((len(starts), 1)),
+        "major_weight": np.zeros(len(starts)),
+    }
 
 
 def at(work: Work, field: int, panel: int) -> int:
-    return field * work.values.shape[1] + panel
+    return field * work.effects.shape[1] + panel
 
 
-def total_of(
-    layout: CellLayout, parts: Parts, work: Work, part: int, field: int, panel: int
-) -> Lanes:
-    return work.sums[parts.first_part[layout.owner[part]], at(work, field, panel)]
+def lanes_in(width: int, panel: int) -> Lanes:
+    """Positive in the lanes that hold one of the first `width` columns."""
+    left = 0.0
+    for lane in range(LANES):
+        left = with_lane(left, lane, width - panel * LANES - lane)
+    return left
 
 
-def cell_edge(layout: CellLayout, parts: Parts, part: int, effect: int, past: int) -> int:
-    """Where the part's share of an effect's cells starts or, if `past` is 1, stops."""
-    group = layout.owner[part]
-    first, count = parts.first_part[group], parts.first_part[group + 1] - parts.first_part[group]
-    if count == 1:
-        return layout.first_cell[effect, group + past]
-    start, stop = layout.first_cell[effect, group], layout.first_cell[effect, group + 1]
-    return start + (stop - start) * (part + past - first) // count
+def values_at(data: Values, place: int, panel: int, real: Lanes) -> Lanes:
+    first, found = place * data.width + panel * LANES, 0.0
+    for lane in range(LANES):
+        found = with_lane(found, lane, data.values[first + lane])
+    return where(real > 0.0, found, 0.0)
 
 
-def own_cell(layout: CellLayout, work: Work, row: int) -> int:
-    """A cell that the row has to itself, and whose effect therefore fits it exactly; or -1."""
-    for effect in range(layout.cells.shape[0]):
-        if work.cell_weight[layout.cells[effect, row]] == layout.weight[row]:
-            return layout.cells[effect, row]
-    return -1
-
-
-def measure(layout: CellLayout, work: Work, part: int, panel: int) -> None:
-    """Find the range and weights of the rows, but for those that have a cell to themselves."""
-    least = minus_most = INFINITY
-    heaviest = weight = 0.0
-    for row in range(layout.edges[part], layout.edges[part + 1]):
-        if layout.weight[row] > 0.0 and own_cell(layout, work, row) < 0:
-            least = min(least, work.values[row, panel])
-            minus_most = min(minus_most, -work.values[row, panel])
-            heaviest = max(heaviest, layout.weight[row])
-            weight += layout.weight[row]
-    work.sums[part, at(work, LEAST, panel)] = least
-    work.sums[part, at(work, MINUS_MOST, panel)] = minus_most
-    work.sums[part, at(work, MINUS_HEAVIEST, panel)] = -heaviest
-    work.sums[part, at(work, WEIGHT, panel)] = weight
-
-
-def centre(layout: CellLayout, parts: Parts, work: Work, part: int, panel: int) -> None:
-    """Shift and scale the values. That of a row with its own cell moves into the cell's effect.
-
-    The shift is the point of the range that is nearest 0, which no outlier can drag away.
-    """
-    weight = total_of(layout, parts, work, part, WEIGHT, panel)
-    least = where(weight > 0.0, total_of(layout, parts, work, part, LEAST, panel), 0.0)
-    most = where(weight > 0.0, -total_of(layout, parts, work, part, MINUS_MOST, panel), 0.0)
-    shift = min(max(least, 0.0), most)
-    largest = max(most - shift, shift - least)
-    heaviest = -total_of(layout, parts, work, part, MINUS_HEAVIEST, panel)
-    scale = where(largest > 0.0, normalizer(largest * sqrt(heaviest)), 1.0)
-    for row in range(layout.edges[part], layout.edges[part + 1]):
-        value = work.values[row, panel] - shift if layout.weight[row] > 0.0 else 0.0
-        cell = own_cell(layout, work, row) if layout.weight[row] > 0.0 else -1
-        if cell >= 0:
-            work.effects[cell, panel] = value
-            value -= value  # an infinity must still spoil the fit
-        work.values[row, panel] = value * scale
-    work.facts[part, at(work, SHIFT, panel)] = shift
-    work.facts[part, at(work, SCALE, panel)] = scale
-    work.facts[part, at(work, OFFSET, panel)] = abs(shift) * sqrt(weight)
-
-
-def sum_over_effects(layout: CellLayout, row: int, per_cell: LaneMatrix, panel: int) -> Lanes:
-    total = 0.0
-    for effect in range(layout.cells.shape[0]):
-        total += per_cell[layout.cells[effect, row], panel]
+def sum_over_minors(parts: Parts, place: int, per_cell: LaneMatrix, panel: int) -> Lanes:
+    if parts.minors.shape[0] == 0:
+        return 0.0
+    total = per_cell[parts.minors[0, place], panel]
+    if parts.minors.shape[0] > 1:  # the usual cases cost no loop
+        total += per_cell[parts.minors[1, place], panel]
+        for effect in range(2, parts.minors.shape[0]):
+            total += per_cell[parts.minors[effect, place], panel]
     return total
 
 
-def move(layout: CellLayout, parts: Parts, work: Work, part: int, panel: int) -> None:
-    """Step along the direction, and add the weighted residuals to their slots."""
-    active = work.facts[part, at(work, ACTIVE, panel)] > 0.0
-    curvature = total_of(layout, parts, work, part, CURVATURE, panel)
-    step = where(active, work.facts[part, at(work, PREVIOUS, panel)] / curvature, 0.0)
-    squares = 0.0
-    for row in range(layout.edges[part], layout.edges[part + 1]):
-        moved = sum_over_effects(layout, row, work.direction, panel)
-        residual = work.values[row, panel] = fma(-step, moved, work.values[row, panel])
-        weighted = residual * layout.weight[row]
-        squares = fma(weighted, residual, squares)
-        for effect in range(layout.cells.shape[0]):
-            work.gradient[parts.slots[effect, row], panel] += weighted
-    work.facts[part, at(work, STEP, panel)] = step
-    work.sums[part, at(work, SQUARES, panel)] = squares
-
-
-def average(layout: CellLayout, parts: Parts, work: Work, part: int, panel: int) -> None:
-    """Add the step to the effects, and turn each cell's sum of residuals into their mean."""
-    step = work.facts[part, at(work, STEP, panel)] / work.facts[part, at(work, SCALE, panel)]
-    explainable = 0.0
-    for effect in range(layout.cells.shape[0]):
-        first = cell_edge(layout, parts, part, effect, 0)
-        for cell in range(first, cell_edge(layout, parts, part, effect, 1)):
-            moved = fma(step, work.direction[cell, panel], work.effects[cell, panel])
-            work.effects[cell, panel] = moved
-            if work.cell_weight[cell] > 0.0:
-                mean = work.gradient[cell, panel] / work.cell_weight[cell]
-                explainable = fma(mean, work.gradient[cell, panel], explainable)
-                work.gradient[cell, panel] = mean
-    work.sums[part, at(work, EXPLAINABLE, panel)] = explainable
-
-
-def aim(
-    layout: CellLayout, parts: Parts, work: Work, part: int, panel: int, iteration: int
+def add_to_slots(
+    parts: Parts, place: int, base: int, sums: LaneMatrix, panel: int, value: Lanes
 ) -> None:
-    """Choose the next direction, or finish."""
-    squares = total_of(layout, parts, work, part, SQUARES, panel)
-    explainable = total_of(layout, parts, work, part, EXPLAINABLE, panel)
-    if iteration == 0:
-        work.facts[part, at(work, ORIGINAL, panel)] = squares
-        work.facts[part, at(work, ACTIVE, panel)] = 1.0
-    previous = work.facts[part, at(work, PREVIOUS, panel)]
-    active = (
-        (work.facts[part, at(work, ACTIVE, panel)] > 0.0)
-        & (explainable > where(explainable > previous, STALLED, CONVERGED) * squares)
-        & (squares > EXPLAINED * work.facts[part, at(work, ORIGINAL, panel)])
-    )
-    work.facts[part, at(work, ACTIVE, panel)] = where(active, 1.0, 0.0)
-    work.facts[part, at(work, PREVIOUS, panel)] = explainable
-    if iteration == MOST_ITERATIONS or not any_lane(active):
-        finish(layout, parts, work, part, panel)
-        return
-    memory = where(previous > 0.0, explainable / previous, 0.0)
-    for effect in range(layout.cells.shape[0]):
-        first = cell_edge(layout, parts, part, effect, 0)
-        for cell in range(first, cell_edge(layout, parts, part, effect, 1)):
-            onward = fma(memory, work.direction[cell, panel], work.gradient[cell, panel])
-            work.direction[cell, panel] = where(active, onward, 0.0)
-            work.gradient[cell, panel] = 0.0
+    sums[parts.slots[0, place] + base, panel] += value
+    if parts.slots.shape[0] > 1:
+        sums[parts.slots[1, place] + base, panel] += value
+        for effect in range(2, parts.slots.shape[0]):
+            sums[parts.slots[effect, place] + base, panel] += value
 
 
-def bend(layout: CellLayout, work: Work, part: int, panel: int) -> None:
-    """Find the curvature along the direction, which gives the length of the step."""
-    curvature = 0.0
-    for row in range(layout.edges[part], layout.edges[part + 1]):
-        moved = sum_over_effects(layout, row, work.direction, panel)
-        curvature = fma(moved * layout.weight[row], moved, curvature)
-    work.sums[part, at(work, CURVATURE, panel)] = curvature
+def end_of(parts: Parts, part: int, cell: int) -> int:
+    """The part's end that has a piece of this major cell, or NO_CELL if it has all of it."""
+    if cell == parts.end_cell[2 * part]:
+        return 2 * part
+    return 2 * part + 1 if cell == parts.end_cell[2 * part + 1] else NO_CELL
 
 
-def finish(layout: CellLayout, parts: Parts, work: Work, part: int, panel: int) -> None:
-    """Undo the shift and the scale. Only rows that are left out end as NaN."""
-    per_scale = 1.0 / work.facts[part, at(work, SCALE, panel)]
-    for row in range(layout.edges[part], layout.edges[part + 1]):
-        residual = work.values[row, panel] * per_scale
-        residual = where(isnan(residual), INFINITY, residual)
-        work.values[row, panel] = residual if layout.weight[row] > 0.0 else NAN
-    shift = work.facts[part, at(work, SHIFT, panel)]
-    for cell in range(cell_edge(layout, parts, part, 0, 0), cell_edge(layout, parts, part, 0, 1)):
-        work.effects[cell, panel] += shift
-    original = work.facts[part, at(work, ORIGINAL, panel)]
-    work.facts[part, at(work, SPREAD, panel)] = sqrt(original) * per_scale
-    work.finished[part, panel] = 1
+def nearest_zero(least: Lanes, minus_most: Lanes) -> Lanes:
+    """A shift within a range that no outlier can drag away, and that is exact for a constant."""
+    return where(least <= -minus_most, min(max(least, 0.0), -minus_most), 0.0)
 
 
-def stage_of(turn: int) -> int:
-    return turn if turn < MOVE else MOVE + (turn - MOVE) % TURNS_PER_ITERATION
+def scale_of(work: Work, part: int, panel: int) -> Lanes:
+    """What keeps the weighted squares of a group's values in range, given its first part."""
+    least = work.ranges[part, at(work, LEAST, panel)]
+    minus_most = work.ranges[part, at(work, MINUS_MOST, panel)]
+    shift = nearest_zero(least, minus_most)
+    largest = max(-minus_most - shift, shift - least)
+    root = sqrt(-work.ranges[part, at(work, MINUS_HEAVIEST, panel)])
+    return normalizer(where(largest > 0.0, largest, 1.0) * where(root > 0.0, root, 1.0))
 
 
-@checked_on(lambda problem: _example(problem) | {"problems": 2 * (len(problem.edges) - 1)})
+def shift_of_end(parts: Parts, work: Work, end: int, panel: int) -> Lanes:
+    total = parts.end_total[end]
+    least = work.end_ranges[total, at(work, LEAST, panel)]
+    return nearest_zero(least, work.end_ranges[total, at(work, MINUS_MOST, panel)])
+
+
+@checked_on(example_parts)
 @kernel
-def remove_effects(
-    item: int, layout: CellLayout, parts: Parts, work: Work, first_turn: int, n_turns: int
+def weigh_minor_cells(
+    item: int, chosen: Ints, parts: Parts, weight: Floats, tally: FloatMatrix
 ) -> None:
-    """Take some turns. Neighbouring items are a part's panels, which lie side by side in memory."""
-    part, panel = parts.chosen[item // work.values.shape[1]], item % work.values.shape[1]
-    for turn in range(first_turn, first_turn + n_turns):
-        stage = stage_of(turn)
-        if work.finished[part, panel]:
-            break
-        if stage == MEASURE:
-            measure(layout, work, part, panel)
-        elif stage == CENTRE:
-            centre(layout, parts, work, part, panel)
-        elif stage == MOVE:
-            move(layout, parts, work, part, panel)
-        elif stage == AVERAGE:
-            average(layout, parts, work, part, panel)
-        elif stage == AIM:
-            aim(layout, parts, work, part, panel, (turn - MOVE) // TURNS_PER_ITERATION)
+    """Add each row to its slots. A slot has a cache line, so no two threads share one."""
+    part = chosen[item]
+    base = parts.slot_base[part]
+    for place in range(parts.edges[part], parts.edges[part + 1]):
+        if weight[place] > 0.0:
+            for effect in range(parts.slots.shape[0]):
+                tally[parts.slots[effect, place] + base, TALLY_WEIGHT] += weight[place]
+                tally[parts.slots[effect, place] + base, TALLY_COUNT] += 1.0
+
+
+@checked_on(example_parts)
+@kernel
+def survey_values(item: int, chosen: Ints, parts: Parts, work: Work, data: Values) -> None:
+    """Find the range of each end, and that of the part's rows that share their major cell."""
+    part, panel = chosen[item // work.effects.shape[1]], item % work.effects.shape[1]
+    real, last = lanes_in(data.width, panel), parts.edges[part + 1]
+    least = minus_most = INFINITY
+    heaviest, cell, start = 0.0, parts.opening[part], parts.edges[part]
+    while start < last:
+        stop, count = min(parts.starts[cell + 1], last), 0
+        low = minus_high = INFINITY
+        for place in range(start, stop):
+            if work.weight[place] > 0.0:
+                value = values_at(data, place, panel, real)
+                low, minus_high = min(low, value), min(minus_high, -value)
+                heaviest = max(heaviest, work.weight[place])
+                count += 1
+        if count > 1:
+            least, minus_most = min(least, low), min(minus_most, minus_high)
+        end = end_of(parts, part, cell)
+        if end != NO_CELL:
+            work.end_ranges[end, at(work, LEAST, panel)] = low
+            work.end_ranges[end, at(work, MINUS_MOST, panel)] = minus_high
+        cell, start = cell + 1, stop
+    work.ranges[part, at(work, LEAST, panel)] = least
+    work.ranges[part, at(work, MINUS_MOST, panel)] = minus_most
+    work.ranges[part, at(work, MINUS_HEAVIEST, panel)] = -heaviest
+
+
+def rest_of(
+    parts: Parts, work: Work, place: int, panel: int, value: Lanes, shift: Lanes, scale: Lanes
+) -> Lanes:
+    return (value - shift - sum_over_minors(parts, place, work.effects, panel)) * scale
+
+
+@checked_on(example_parts)
+@kernel
+def sum_ends(item: int, chosen: Ints, parts: Parts, work: Work, data: Values) -> None:
+    """For `centre_values`, sum the pieces of major cells."""
+    part, panel = chosen[item // work.effects.shape[1]], item % work.effects.shape[1]
+    real = lanes_in(data.width, panel)
+    scale = scale_of(work, parts.first_part[parts.owner[part]], panel)
+    for end in range(2 * part, 2 * part + 2):
+        cell = parts.end_cell[end]
+        if cell == NO_CELL:
+            continue
+        shift, total, weight, all_weight = shift_of_end(parts, work, end, panel), 0.0, 0.0, 0.0
+        start = max(parts.starts[cell], parts.edges[part])
+        for place in range(start, min(parts.starts[cell + 1], parts.edges[part + 1])):
+            all_weight += abs(work.weight[place])
+            if work.weight[place] > 0.0:
+                value = values_at(data, place, panel, real)
+                rest = rest_of(parts, work, place, panel, value, shift, scale)
+                total = fma(work.weight[place], rest, total)
+                weight += work.weight[place]
+        work.end_sums[end, at(work, CELL_WEIGHT, panel)] = weight
+        work.end_sums[end, at(work, ALL_WEIGHT, panel)] = all_weight
+        work.end_sums[end, at(work, TOTAL, panel)] = total
+
+
+def fit_lone_row(parts: Parts, work: Work, place: int, panel: int, residual: Lanes) -> None:
+    for effect in range(parts.minors.shape[0]):
+        if work.tally[parts.minors[effect, place], TALLY_COUNT] == 1.0:
+            work.effects[parts.minors[effect, place], panel] += residual
+            return
+
+
+def keep_residual(data: Values, place: int, panel: int, residual: Lanes) -> None:
+    first, count = place * data.width + panel * LANES, data.width - panel * LANES
+    for lane in range(LANES):
+        if lane < count:
+            data.values[first + lane] = in_lane(residual, lane)
+
+
+@checked_on(example_parts)
+@kernel
+def centre_values(
+    item: int,
+    chosen: Ints,
+    parts: Parts,
+    work: Work,
+    data: Values,
+    fitted: FloatMatrix,
+    major_weight: Floats,
+) -> None:
+    """Find the residuals, given the minor effects, and their sums of squares.
+
+    If `fitted` is empty, add the weighted residuals to their slots of `product`. Otherwise it gets
+    the major effects, and the residuals replace the values. Only rows left out end as NaN.
+    """
+    part, panel = chosen[item // work.effects.shape[1]], item % work.effects.shape[1]
+    first, is_final = parts.first_part[parts.owner[part]], fitted.shape[0] > 0
+    real, last, base = lanes_in(data.width, panel), parts.edges[part + 1], parts.slot_base[part]
+    least = work.ranges[first, at(work, LEAST, panel)]
+    centre = nearest_zero(least, work.ranges[first, at(work, MINUS_MOST, panel)])
+    scale = scale_of(work, first, panel)
+    per_scale, spread, means, squares, shared_weight = 1.0 / scale, 0.0, 0.0, 0.0, 0.0
+    cell, start = parts.opening[part], parts.edges[part]
+    while start < last:
+        stop, end = min(parts.starts[cell + 1], last), end_of(parts, part, cell)
+        total, weight, all_weight = 0.0, 0.0, 0.0
+        if end == NO_CELL:
+            low = minus_high = INFINITY
+            for place in range(start, stop):
+                all_weight += abs(work.weight[place])
+                if work.weight[place] > 0.0:
+                    value = values_at(data, place, panel, real)
+                    low, minus_high = min(low, value), min(minus_high, -value)
+                    weight += work.weight[place]
+            shift = nearest_zero(low, minus_high)
+            for place in range(start, stop):
+                if work.weight[place] > 0.0:
+                    value = values_at(data, place, panel, real)
+                    rest = rest_of(parts, work, place, panel, value, shift, scale)
+                    total = fma(work.weight[place], rest, total)
         else:
-            bend(layout, work, part, panel)
+            shift, end = shift_of_end(parts, work, end, panel), parts.end_total[end]
+            total = work.end_sums[end, at(work, TOTAL, panel)]
+            weight = work.end_sums[end, at(work, CELL_WEIGHT, panel), 0]
+            all_weight = work.end_sums[end, at(work, ALL_WEIGHT, panel), 0]
+        mean = total / (weight if weight > 0.0 else 1.0)
+        for place in range(start, stop):
+            own, value = work.weight[place], values_at(data, place, panel, real)
+            residual = rest_of(parts, work, place, panel, value, shift, scale) - mean
+            if own > 0.0 and own < weight:
+                away = (value - centre) * scale
+                spread = fma(own * away, away, spread)
+                shared_weight += own
+            if is_final:
+                residual *= per_scale
+                if own < 0.0:
+                    fit_lone_row(parts, work, place, panel, residual)
+                    residual -= residual  # an infinity must still spoil the fit
+                residual = where(isnan(residual), INFINITY, residual)
+                keep_residual(data, place, panel, NAN if own == 0.0 else residual)
+            elif own > 0.0:
+                squares = fma(own * residual, residual, squares)
+                add_to_slots(parts, place, base, work.product, panel, own * residual)
+        if start == parts.starts[cell]:
+            means = fma(total, mean, means)
+        if is_final and start == parts.starts[cell]:
+            major_weight[cell], effect = all_weight, fma(mean, per_scale, shift)
+            for lane in range(min(LANES, fitted.shape[1] - panel * LANES)):
+                fitted[cell, panel * LANES + lane] = in_lane(effect, lane)
+        cell, start = cell + 1, stop
+    work.facts[part, at(work, SHIFT, panel)] = centre
+    work.facts[part, at(work, SCALE, panel)] = scale
+    work.sums[part, at(work, WEIGHT, panel)] = shared_weight
+    work.sums[part, at(work, SPREAD, panel)] = spread
+    work.sums[part, at(work, MEANS, panel)] = means
+    work.sums[part, at(work, SQUARES, panel)] = squares

@@ -1,19 +1,16 @@
-"""Least squares with fixed effects: remove them from every column, then fit what is left."""
+"""Fixed effects for any model: remove them from every column, then fit what is left."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import count
+from operator import itemgetter
 
 import numpy as np
 
-from gpu_regress.backends import Array, Backend
+from gpu_regress.backends import Array
 from gpu_regress.data.design import Columns, Design
-from gpu_regress.data.folding import padded
 from gpu_regress.data.table import Column
-from gpu_regress.kernels import effects as steps
-from gpu_regress.kernels.cells import CellLayout
-from gpu_regress.kernels.effects import Work, copy_columns, remove_effects, weigh_cells
+from gpu_regress.kernels.arranging import Copy, copy_columns, restore_rows
+from gpu_regress.kernels.effects import SPARE_VALUES, Values
 from gpu_regress.kernels.packed import COUNTS, OBSERVATIONS, USED_ROWS, entry_at
 from gpu_regress.kernels.solve import (
     NON_FINITE,
@@ -24,20 +21,18 @@ from gpu_regress.kernels.solve import (
     TOO_FEW_ROWS,
     Solved,
 )
-from gpu_regress.models.cells import Route, Sharing, number_cells, share_out
-from gpu_regress.models.effect_rank import Counted, count_for_clusters, rank_of_effects
+from gpu_regress.models.effects.arrangement import arrange
+from gpu_regress.models.effects.cells import number_cells
+from gpu_regress.models.effects.rank import Counted, count_for_clusters, rank_of_effects
+from gpu_regress.models.effects.removal import Removal
 from gpu_regress.models.factoring import factor, solve
 from gpu_regress.models.model import Model, effect_variable
 from gpu_regress.models.solution import Effects, Solution
 from gpu_regress.models.steps import add_covariance, fail
-from gpu_regress.spec import Use
 
 # Iterating leaves more of an explained column behind than subtracting a mean does.
 _ITERATED_ROUNDING = 1e-11
 _LAST_BITS = 1e-15  # a remainder below this share of an effect is rounding
-_GOLDEN_RATIO = 0.6180339887498949
-# A launch cannot be interrupted, so it takes the turns of about this many rows and panels.
-_WORK_PER_LAUNCH, _LEAST_TURNS = 2**27, 128
 
 
 @dataclass(frozen=True)
@@ -48,18 +43,17 @@ class Removed:
     original: Design
     design: Design  # the residuals, which are NaN in the rows that are left out
     unconverged: Array
-    layout: CellLayout
-    cell_weight: Array
-    fitted: Array  # [cell, column]
-    facts: Array
+    removal: Removal
+    copy: Copy
+    by_row: Array  # the residuals' matrix
 
     def noise(self, rounding: np.ndarray | None = None) -> Array:
         """For `solve`: how much of each column may be left although the effects explain it."""
         backend = self.design.backend
-        offset, spread = self.facts[:, steps.OFFSET], self.facts[:, steps.SPREAD]
+        offset, spread, error = self.removal.norms()
         rounding = self.model.storage_rounding if rounding is None else rounding
         stored = backend.to_device(np.atleast_2d(rounding).max(axis=0))
-        error = stored * backend.xp.hypot(spread, offset)
+        error = error + stored * backend.xp.hypot(spread, offset)
         if len(self.model.spec.absorb) > 1:
             error += _ITERATED_ROUNDING * spread
         error[:, -1] /= RESPONSE_SHARE  # `solve` shrinks a response's margin, but this is real
@@ -116,6 +110,7 @@ class Absorber:
         self.model, self.backend, self.offsets = model, design.backend, design.batch.offsets
         self.layout, self.described = number_cells(model, design)
         self.cells, self.n_cells = self.layout.cells, len(self.described.level)
+        self._arranged = arrange(self.layout, self.offsets, self.n_cells, self.backend)
 
     def remove(
         self,
@@ -124,61 +119,63 @@ class Absorber:
         start: Removed | None = None,
         tolerance: float = 0.0,
     ) -> Removed:
-        """Remove the effects from a design with one response, for at least the groups in a mask."""
-        backend, xp, layout = self.backend, self.backend.xp, self.layout
-        width, is_iterated = design.n_terms + 1, len(self.cells) > 1
-        values = _zeros(design.batch.n_rows, padded(width + is_iterated, backend), backend)
-        design.launch(
-            copy_columns, design.n_terms, design.block_rows, layout, self._made_up, values
-        )
-        sharing = share_out(layout, self.offsets, self.n_cells, backend)
-        cell_weight, fitted, facts = _remove(sharing, values, self.n_cells, backend)
-        terms = [Column(values[:, at]) for at in range(design.n_terms)]
-        left = design.columns._replace(terms=terms, responses=values[:, design.n_terms])
-        unconverged = xp.any(facts[:, steps.ACTIVE] > 0, axis=1)
-        arrays = (cell_weight, fitted, facts[:, :, :width])
-        return Removed(self.model, design, design.with_columns(left), unconverged, layout, *arrays)
+        """Remove the effects from a design with one response, for the groups in a mask or for all.
 
-    @cached_property
-    def _made_up(self) -> Array:
-        """To tell which new rows are estimable, one more column is fitted: their sum in each row.
-
-        The fitted effects differ from these by a vector that sums to zero in every estimable row.
+        `start` is the last result for the same terms, which is used up. `tolerance` is the relative
+        error that the residuals may have.
         """
-        xp, (_, effect, level) = self.backend.xp, self.described
-        if len(self.cells) == 1:
-            return xp.empty(0)
-        return xp.sin((level + 2.0) ** 1.5 + effect * _GOLDEN_RATIO)
+        backend, arranged, n_terms = self.backend, self._arranged, design.n_terms
+        if start is None:
+            data, copy, by_row = self._make_room(design.batch.n_rows, n_terms + 1)
+        else:
+            data, copy, by_row = start.removal.data, start.copy, start.by_row
+        design.only(groups).launch(copy_columns, n_terms, design.block_rows, arranged.places, copy)
+        last, probe = start and start.removal, groups is None and len(self.cells) > 1
+        removal = Removal(arranged, data, copy.place_weight, groups, last, tolerance, probe)
+        if len(arranged.places):
+            edges = self.layout.edges
+            backend.launch(
+                restore_rows, len(edges) - 1, edges, arranged.places, copy.columns, by_row
+            )
+        terms = [Column(by_row[:, at]) for at in range(n_terms)]
+        left = design.with_columns(design.columns._replace(terms=terms, responses=by_row[:, -1]))
+        return Removed(self.model, design, left, removal.unconverged, removal, copy, by_row)
+
+    def _make_room(self, n_rows: int, width: int) -> tuple[Values, Copy, Array]:
+        xp, is_moved = self.backend.xp, len(self._arranged.places) > 0
+        values, weight = xp.zeros(n_rows * width + SPARE_VALUES), xp.zeros(n_rows)
+        columns = values[: n_rows * width].reshape(n_rows, width)
+        place_weight = xp.zeros(n_rows) if is_moved or len(self.cells) > 1 else weight
+        by_row = xp.empty_like(columns) if is_moved else columns
+        return Values(values, width), Copy(weight, place_weight, columns), by_row
 
     def conclude(self, removed: Removed, rounding: np.ndarray | None = None) -> Absorbed:
-        """Count the effects, and list them for prediction."""
-        backend, xp, layout, design = (
-            self.backend,
-            self.backend.xp,
-            removed.layout,
-            removed.original,
-        )
-        columns, left, width = design.columns, removed.design.columns, design.n_terms + 1
-        cell_weight, fitted, counted = removed.cell_weight, removed.fitted, None
-        blind = fitted[:, width] - self._made_up if len(self.cells) > 1 else xp.zeros(self.n_cells)
+        """Count the effects, and list them for prediction. They were removed with no mask."""
+        backend, design, removal = self.backend, removed.original, removed.removal
+        columns, left, counted = design.columns, removed.design.columns, None
+        layout = self.layout._replace(weight=removed.copy.row_weight)
+        described, cell_weight = self.described, removal.cell_weight
+        used = cell_weight > 0
+        effects = Effects(*described, cell_weight, removal.fitted)
+        if len(self.cells) > 1:
+            cells = self._arranged.original_cells()
+            effects = Effects(*(each[cells] for each in described), cell_weight, removal.fitted)
+            used[cells] = used.copy()
+        if not bool(used.all()):
+            effects = effects.mapped(itemgetter(backend.xp.flatnonzero(cell_weight > 0)))
         if self.model.covariance.needs_leverage:
             left = left._replace(side={"leverage": 1.0 / cell_weight[layout.cells[0]]})
         elif self.model.covariance.counts_clusters:
-            clusters = columns.side[Use.CLUSTER]
             counted = count_for_clusters(
-                layout, self.offsets, self.n_cells, columns.frequency, clusters, backend
+                layout, self.offsets, self.n_cells, columns.frequency, columns.clusters, backend
             )
         mean_only = columns._replace(terms=[Column()])
         if not bool(layout.weight.all()):
             mean_only = Columns(mean_only.terms, columns.responses, layout.weight)
         about_mean = factor(design.with_columns(mean_only, n_terms=1, constant=1))
-        per_cell = xp.concatenate([fitted[:, :width], blind[:, None]], axis=1)
-        effects, used = Effects(*self.described, cell_weight, per_cell), cell_weight > 0
-        if not bool(used.all()):
-            effects = effects.mapped(lambda array: array[used])
         return Absorbed(
             design.with_columns(left),
-            rank_of_effects(layout, self.offsets, self.n_cells, backend),
+            rank_of_effects(layout, self.offsets, used, backend),
             removed.noise(rounding),
             removed.unconverged,
             about_mean[:, entry_at(1, 1)].copy(),
@@ -199,73 +196,6 @@ def absorb_effects(model: Model, design: Design, rounding: np.ndarray | None = N
     """Remove the effects from a design with one response. `rounding` is its columns' storage's."""
     absorber = Absorber(model, design)
     return absorber.conclude(absorber.remove(design), rounding)
-
-
-def _zeros(n_rows: int, width: int, backend: Backend) -> Array:
-    """A matrix in which no item's lanes straddle two cache lines."""
-    flat = backend.xp.zeros(n_rows * width + backend.lanes)
-    skipped = -backend.address(flat) // flat.itemsize % backend.lanes
-    return flat[skipped : skipped + n_rows * width].reshape(n_rows, width)
-
-
-def _remove(
-    sharing: Sharing, values: Array, n_cells: int, backend: Backend
-) -> tuple[Array, Array, Array]:
-    """Leave the residuals in `values`.
-
-    Returns the cells' weights, their effects on each column, and `facts[group, field, column]`.
-    """
-    xp, lanes, layout, width = backend.xp, backend.lanes, sharing.layout, values.shape[1]
-    n_parts, n_panels = len(layout.owner), width // lanes
-
-    def in_panels(n_rows: int, n_columns: int = n_panels) -> Array:
-        return _zeros(n_rows, n_columns * lanes, backend).reshape(n_rows, n_columns, lanes)
-
-    slot_weight = in_panels(sharing.n_slots, 1)
-    for route in sharing.routes:
-        backend.launch(weigh_cells, len(route.parts.chosen), layout, route.parts, slot_weight)
-        route.over_slots.apply(slot_weight)
-    cell_weight = slot_weight[:n_cells, 0, 0].copy()
-    del slot_weight
-    work = Work(
-        cell_weight,
-        values.reshape(len(values), n_panels, lanes),
-        effects=in_panels(n_cells),
-        direction=in_panels(n_cells),
-        gradient=in_panels(sharing.n_slots),
-        sums=in_panels(n_parts, steps.N_SUMS * n_panels),
-        facts=in_panels(n_parts, steps.N_FACTS * n_panels),
-        finished=xp.zeros((n_parts, n_panels), np.int64),
-    )
-    for route in sharing.routes:
-        (_iterate_in_parts if route.is_split else _iterate_whole)(layout, route, work, backend)
-    facts = work.facts.reshape(n_parts, steps.N_FACTS, width)
-    if n_parts >= len(sharing.first_part):
-        facts = facts[sharing.first_part[:-1]]
-    return cell_weight, work.effects.reshape(n_cells, width), facts
-
-
-def _iterate_whole(layout: CellLayout, route: Route, work: Work, backend: Backend) -> None:
-    n_rows, n_panels = work.values.shape[:2]
-    n_items = len(route.parts.chosen) * n_panels
-    turn, n_turns = 0, max(_WORK_PER_LAUNCH // max(n_rows * n_panels, 1), _LEAST_TURNS)
-    while turn == 0 or not bool(work.finished[route.parts.chosen].all()):
-        backend.launch(remove_effects, n_items, layout, route.parts, work, turn, n_turns)
-        turn += n_turns
-
-
-def _iterate_in_parts(layout: CellLayout, route: Route, work: Work, backend: Backend) -> None:
-    n_panels = work.values.shape[1]
-    n_items = len(route.parts.chosen) * n_panels
-    for turn in count():
-        backend.launch(remove_effects, n_items, layout, route.parts, work, turn, 1)
-        stage = steps.stage_of(turn)
-        if stage == steps.MOVE:
-            route.over_slots.apply(work.gradient)
-        elif stage in (steps.MEASURE, steps.AVERAGE, steps.BEND):
-            route.over_parts.apply(work.sums, steps.N_MINIMA * n_panels)
-        elif stage == steps.AIM and bool(work.finished[route.parts.chosen].all()):
-            return
 
 
 def remove_known_effects(

@@ -1,5 +1,6 @@
 """How many parameters absorbed effects stand for, and which of them clustered errors count."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from gpu_regress.kernels.dependence import find_broken_rows, impose_constraints,
 _FEW_LEVELS, _MOST_LEVELS, _WORK_PER_ROW = 500, 2000, 100
 _MOST_LEVELS_FOR_A_THREAD = 32  # of a GPU; the host is quicker beyond
 _SAMPLED_ROWS, _SAMPLED_PER_LEVEL = 256, 4
+_PARALLEL_ROUNDS = 2  # of dropping lone rows
 
 
 class Counted(NamedTuple):
@@ -27,24 +29,29 @@ class Counted(NamedTuple):
     rank: Array  # of an intercept with the effects that are not nested in the clusters
 
 
-def rank_of_effects(layout: CellLayout, offsets: Array, n_cells: int, backend: Backend) -> Array:
+def rank_of_effects(layout: CellLayout, offsets: Array, used: Array, backend: Backend) -> Array:
     """The rank of each group's dummies; an upper bound where three effects have very many levels.
 
-    Each effect adds at most its levels in use, less the sets that it forms with an earlier effect.
+    Each effect adds at most its `used` cells, less the sets that it forms with an earlier effect.
     """
     xp, n_effects = backend.xp, len(layout.cells)
-    witness = _witnesses(layout, n_cells, backend)
-    used = witness != NO_ROW
     levels = _totals(used, layout.first_cell, backend)
     redundant = xp.zeros_like(levels)
     for earlier, effect in combinations(range(n_effects), 2):
-        roots = used & _find_roots(layout, effect, earlier, n_cells, backend)
+        roots = used & _find_roots(layout, effect, earlier, len(used), backend)
         sets = _totals(roots, layout.first_cell, backend)
         redundant[effect] = xp.maximum(redundant[effect], sets[earlier] + sets[effect])
     bound = (levels - redundant).sum(axis=0)
-    if n_effects < 3:
+    if n_effects < 3 or not bool(_is_affordable(levels, offsets, backend).any()):
         return bound
+    witness = _witnesses(layout, len(used), backend)
     return _Elimination(layout, offsets, witness, levels, backend).lower(bound)
+
+
+def _is_affordable(levels: Array, offsets: Array, backend: Backend) -> Array:
+    sizes, n_rows = levels.sum(axis=0) - levels.max(axis=0), backend.xp.diff(offsets)
+    worthwhile = (sizes <= _MOST_LEVELS) & (sizes * sizes <= _WORK_PER_ROW * n_rows)
+    return worthwhile | (sizes <= _FEW_LEVELS)
 
 
 def count_for_clusters(
@@ -52,30 +59,53 @@ def count_for_clusters(
     offsets: Array,
     n_cells: int,
     frequency: Array | None,
-    clusters: Array,
+    clusters: Sequence[Array],
     backend: Backend,
 ) -> Counted:
     """As fixest and reghdfe count: without the rows that are alone in a level, again and again."""
     xp, n_tiles, n_groups = backend.xp, len(layout.owner), len(offsets) - 1
     counts = xp.where(layout.weight > 0, 1.0 if frequency is None else frequency, 0.0)
     layout = layout._replace(weight=counts.astype(np.float64, copy=False))
-    dropped, n_dropped = xp.zeros(n_tiles, np.int64), -1
-    while n_dropped < (n_dropped := int(dropped.sum())):
-        witness, shared = _witnesses(layout, n_cells, backend), xp.zeros(n_cells, np.int64)
-        backend.launch(cells.find_shared_cells, n_tiles, layout, witness, shared)
-        backend.launch(cells.drop_lone_rows, n_tiles, layout, shared, dropped)
-    first_tile = xp.searchsorted(layout.owner, xp.arange(n_groups + 1))
+    witness, n_left_out = _drop_lone_rows(layout, offsets, n_cells, backend)
 
-    crossing = xp.zeros((len(layout.cells), n_groups), np.int64)
-    table = ColumnTable([Column(clusters)], len(clusters), backend)
-    backend.launch(cells.find_crossing_effects, n_tiles, layout, witness, table.entries, crossing)
-    rank = xp.ones(n_groups, np.int64)
+    crossing = xp.ones((len(layout.cells), n_groups), np.int64)
+    for codes in clusters:
+        found, table = xp.zeros_like(crossing), ColumnTable([Column(codes)], len(codes), backend)
+        backend.launch(cells.find_crossing_effects, n_tiles, layout, witness, table.entries, found)
+        crossing &= found
+    rank, used = xp.ones(n_groups, np.int64), witness != NO_ROW
     needed = xp.flatnonzero(crossing.any(axis=1))
     if len(needed):
         layout = layout._replace(cells=layout.cells[needed], first_cell=layout.first_cell[needed])
-        backend.launch(cells.flatten_effects, n_tiles, layout, crossing[needed])
-        rank = rank_of_effects(layout, offsets, n_cells, backend)
-    return Counted(layout.weight, _totals(dropped, first_tile, backend), rank)
+        if not bool(crossing[needed].all()):
+            backend.launch(cells.flatten_effects, n_tiles, layout, crossing[needed])
+            used = _witnesses(layout, n_cells, backend) != NO_ROW
+        rank = rank_of_effects(layout, offsets, used, backend)
+    return Counted(layout.weight, n_left_out, rank)
+
+
+def _drop_lone_rows(
+    layout: CellLayout, offsets: Array, n_cells: int, backend: Backend
+) -> tuple[Array, Array]:
+    """Take their weights. Returns the cells' witnesses, and how many rows each group loses."""
+    xp, n_tiles = backend.xp, len(layout.owner)
+    first_tile = xp.searchsorted(layout.owner, xp.arange(len(offsets)))
+    dropped = xp.zeros(n_tiles, np.int64)
+    for _ in range(_PARALLEL_ROUNDS):
+        witness, shared = _witnesses(layout, n_cells, backend), xp.zeros(n_cells, np.int64)
+        backend.launch(cells.find_shared_cells, n_tiles, layout, witness, shared)
+        if not bool(((shared == 0) & (witness != NO_ROW)).any()):
+            return witness, _totals(dropped, first_tile, backend)
+        backend.launch(cells.drop_lone_rows, n_tiles, layout, shared, dropped)
+    # A chain unravels from its ends, a row in each round. The host follows it instead.
+    worker, n_groups = host(backend.threads), len(offsets) - 1
+    whole = layout._replace(edges=offsets, owner=xp.arange(n_groups))
+    whole = CellLayout(*map(backend.to_host, whole))
+    tallies, more = np.zeros((3, n_cells), np.int64), np.zeros(n_groups, np.int64)
+    worker.launch(cells.unravel_lone_rows, n_groups, whole, *tallies, more)
+    layout.weight[:] = backend.to_device(whole.weight)
+    n_left_out = _totals(dropped, first_tile, backend) + backend.to_device(more)
+    return _witnesses(layout, n_cells, backend), n_left_out
 
 
 def _witnesses(layout: CellLayout, n_cells: int, backend: Backend) -> Array:
@@ -115,7 +145,7 @@ class _Elimination:
         xp = backend.xp
         self.largest, self.eliminated = levels.argmax(axis=0), levels.max(axis=0)
         kept = xp.where(xp.arange(len(levels))[:, None] == self.largest, 0, levels)
-        self.sizes = kept.sum(axis=0)
+        self.sizes, self.is_affordable = kept.sum(axis=0), _is_affordable(levels, offsets, backend)
         # A cell's place among those left in its group is the sum of these two.
         self.used_before = edges_of(witness != NO_ROW, backend)
         first = self.used_before[layout.first_cell[:, :-1]]
@@ -124,8 +154,7 @@ class _Elimination:
     def lower(self, bound: Array) -> Array:
         """The exact rank where that is affordable, and elsewhere the bound."""
         xp, sizes, n_rows = self.backend.xp, self.sizes, self.backend.xp.diff(self.offsets)
-        worthwhile = (sizes <= _MOST_LEVELS) & (sizes * sizes <= _WORK_PER_ROW * n_rows)
-        pending = (worthwhile | (sizes <= _FEW_LEVELS)) & (bound > self.eliminated)
+        pending = self.is_affordable & (bound > self.eliminated)
         rank, rows = bound, self._sample(self.offsets, pending)
         while bool(pending.any()):
             first_place = edges_of(sizes * pending, self.backend)

@@ -1,0 +1,1 @@
+"""How absorbed effects are numbered, counted and removed. Models use `models.absorbing`."""

@@ -1,0 +1,214 @@
+"""Removing the effects from one set of columns, under one set of weights.
+
+The major effect goes exactly, by its cells' means. The minor ones are found by conjugate gradients:
+first with the cells' weights as the preconditioner and, where that is slow, with their graphs.
+"""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from gpu_regress.backends import Array, Backend
+from gpu_regress.data.folding import padded
+from gpu_regress.data.sorting import group_of_rows
+from gpu_regress.kernels import conjugate, effects
+from gpu_regress.kernels.conjugate import N_TURNS, PAUSED, RUNNING, Search, iterate_effects
+from gpu_regress.kernels.effects import TALLY_COUNT, TALLY_WEIGHT, Values, Work
+from gpu_regress.kernels.language import Kernel
+from gpu_regress.models.effects.arrangement import Arrangement
+
+# A launch cannot be interrupted, so it takes the turns of about this many rows and panels.
+_WORK_PER_LAUNCH, _LEAST_TURNS = 2**28, 128
+# Iterations before slow progress counts. Few levels need at most about as many in any case.
+_PATIENCE, _FEW_LEVELS, _PATIENCE_FOR_FEW = 8, 100, 300
+_STALLED_MARGIN = 1e3  # of the error over what the preconditioner shows of it
+
+
+class Removal:
+    """Leaves the residuals in `data`, for the groups in a mask.
+
+    A `probe` is a further column of zeros whose search starts from arbitrary minor effects. It ends
+    at effects that sum to zero in a row exactly if that combination of levels is estimable.
+    """
+
+    def __init__(
+        self,
+        arranged: Arrangement,
+        data: Values,
+        weight: Array,
+        groups: Array | None = None,
+        start: "Removal | None" = None,
+        tolerance: float = 0.0,
+        probe: bool = False,
+    ) -> None:
+        self.arranged, self.data, self.probe = arranged, data, probe
+        self.backend, self.parts = backend, parts = arranged.backend, arranged.parts
+        xp, n_parts, n_minor = backend.xp, len(parts.owner), arranged.n_minor
+        self.chosen = xp.arange(n_parts) if groups is None else xp.flatnonzero(groups[parts.owner])
+        self.n_panels = padded(data.width + probe, backend) // backend.lanes
+        n_ends = 0 if arranged.is_split is None else 2 * n_parts
+        self.work = work = Work(
+            weight,
+            tally=_zeros(arranged.n_slots, padded(2, backend), backend),
+            effects=self._in_panels(n_minor),
+            product=self._in_panels(arranged.n_slots),
+            ranges=self._in_panels(n_parts, effects.N_RANGES),
+            sums=self._in_panels(n_parts, effects.N_SUMS),
+            facts=self._in_panels(n_parts, effects.N_FACTS),
+            end_ranges=self._in_panels(n_ends, 2),
+            end_sums=self._in_panels(n_ends, effects.N_END_SUMS),
+        )
+        # Groups that needed their graphs, and will again under other weights.
+        self.is_hard: Array = xp.zeros(len(parts.first_part) - 1, bool)
+        if n_minor:
+            self._weigh()
+        self._launch(effects.survey_values, data)
+        arranged.over_parts.apply(work.ranges, work.ranges.shape[1])
+        arranged.over_ends.apply(work.end_ranges, work.end_ranges.shape[1])
+        if n_minor:
+            self._begin(start)
+            self._search(max(tolerance**2, conjugate.CONVERGED))
+
+        # For the major cells and then the minor ones. The last column is the probe's.
+        self.fitted = xp.zeros((arranged.n_major + n_minor, data.width + 1))
+        self.cell_weight = xp.zeros(len(self.fitted))
+        self._centre(self.fitted, self.cell_weight)
+        self.fitted[arranged.n_major :, : data.width + probe] = self._minor_effects()
+        self.cell_weight[arranged.n_major :] = work.tally[:n_minor, TALLY_WEIGHT]
+
+    @property
+    def unconverged(self) -> Array:
+        return (self._of_groups(self.work.facts, conjugate.ACTIVE) > 0).any(axis=1)
+
+    def norms(self) -> tuple[Array, Array, Array]:
+        """Of each group's columns: their offset, their spread, and any error left by a stall."""
+        xp, facts, sums = self.backend.xp, self.work.facts, self.work.sums
+        scale, shift = (self._of_groups(facts, field) for field in (effects.SCALE, effects.SHIFT))
+        offset = xp.abs(shift) * xp.sqrt(self._of_groups(sums, effects.WEIGHT))
+        spread = xp.sqrt(self._of_groups(sums, effects.SPREAD)) / scale
+        error = _STALLED_MARGIN * xp.sqrt(self._of_groups(facts, conjugate.STALLED_AT)) / scale
+        width = self.data.width
+        return offset[:, :width], spread[:, :width], error[:, :width]
+
+    def _in_panels(self, n_rows: int, n_fields: int = 1) -> Array:
+        n_columns, lanes = n_fields * self.n_panels, self.backend.lanes
+        return _zeros(n_rows, n_columns * lanes, self.backend).reshape(n_rows, n_columns, lanes)
+
+    def _columns(self, matrix: Array) -> Array:
+        """A view of a matrix of panels as one of the columns."""
+        width = self.n_panels * self.backend.lanes
+        return matrix.reshape(len(matrix), width)[:, : self.data.width + self.probe]
+
+    def _minor_effects(self) -> Array:
+        return self._columns(self.work.effects)
+
+    def _of_groups(self, per_part: Array, field: int) -> Array:
+        own = per_part[:, field * self.n_panels : (field + 1) * self.n_panels]
+        return self._columns(own[self.parts.first_part[:-1]])
+
+    def _launch(self, kernel: Kernel, *arguments: Any, chosen: Array | None = None) -> None:
+        chosen = self.chosen if chosen is None else chosen
+        if len(chosen):
+            n_items = len(chosen) * self.n_panels
+            self.backend.launch(kernel, n_items, chosen, self.parts, self.work, *arguments)
+
+    def _weigh(self) -> None:
+        """Tally the minor cells, and mark the lone rows."""
+        weight, tally, xp = self.work.weight, self.work.tally, self.backend.xp
+        if len(self.chosen):
+            arguments = (self.chosen, self.parts, weight, tally)
+            self.backend.launch(effects.weigh_minor_cells, len(self.chosen), *arguments)
+        self.arranged.over_slots.apply(tally)
+        has_one = tally[: self.arranged.n_minor, TALLY_COUNT] == 1
+        if bool(has_one.any()):
+            weight[xp.flatnonzero(has_one[self.parts.minors].any(axis=0))] *= -1.0
+
+    def _centre(self, fitted: Array, major_weight: Array) -> None:
+        if self.arranged.over_ends.levels:
+            self._launch(effects.sum_ends, self.data)
+            self.arranged.over_ends.apply(self.work.end_sums)
+        self._launch(effects.centre_values, self.data, fitted, major_weight)
+        self.arranged.over_parts.apply(self.work.sums)
+
+    def _begin(self, start: "Removal | None") -> None:
+        """Set the first minor effects, and find the gradient there."""
+        xp, work, first_minor = self.backend.xp, self.work, self.parts.first_minor
+        found, width, nothing = self._minor_effects(), self.data.width, xp.empty((0, 0))
+        if self.probe or start is not None:
+            group = group_of_rows(first_minor, self.backend)
+        if self.probe:
+            found[:, width] = xp.sin((xp.arange(len(group)) - first_minor[group] + 2.0) ** 1.5)
+        if start is not None:
+            found[:, :width], self.is_hard = start._minor_effects()[:, :width], start.is_hard
+        self._centre(nothing, xp.empty(0))
+        if start is not None:
+            squares = self._of_groups(work.sums, effects.SQUARES)
+            is_worse = ~(squares <= 4 * self._of_groups(work.sums, effects.SPREAD))[:, :width]
+            if bool(is_worse.any()):  # than no start at all: it could cost digits
+                found[:, :width] = xp.where(is_worse[group], 0.0, found[:, :width])
+                work.product[:] = 0.0
+                self._centre(nothing, xp.empty(0))
+        self.arranged.over_slots.apply(work.product)
+
+    def _search(self, converged: float) -> None:
+        xp, arranged, chosen = self.backend.xp, self.arranged, self.chosen
+        vectors = [self._in_panels(arranged.n_minor) for _ in range(3)]
+        state = xp.zeros((len(self.parts.owner), self.n_panels), np.int64)
+        patience = xp.where(arranged.levels[1] > _FEW_LEVELS, _PATIENCE, _PATIENCE_FOR_FEW)
+        search = Search(*vectors, state, xp.where(self.is_hard, 0, patience), converged, 0)
+        if arranged.is_split is None:
+            self._iterate_whole(search, chosen)
+        else:
+            self._iterate_whole(search, chosen[~arranged.is_split[chosen]])
+            self._iterate_in_turns(search, chosen[arranged.is_split[chosen]], conjugate.STEP)
+
+        is_paused = (state == PAUSED).any(axis=1)
+        if bool(is_paused.any()):
+            from gpu_regress.models.effects.graphs import GraphPreconditioner  # SciPy is slow
+
+            groups = is_paused[self.parts.first_part[:-1]]
+            graphs = GraphPreconditioner(arranged, self.work.weight, groups)
+            self.is_hard = self.is_hard | groups
+            xp.copyto(state, RUNNING, where=state == PAUSED)
+            search = search._replace(resumed=1)
+            self._iterate_in_turns(search, xp.flatnonzero(is_paused), conjugate.GAUGE, graphs.apply)
+
+    def _iterate_whole(self, search: Search, chosen: Array) -> None:
+        work = max(len(self.work.weight) * self.n_panels, 1)
+        turn, n_turns = 0, max(_WORK_PER_LAUNCH // work, _LEAST_TURNS)
+        while len(chosen) and (turn == 0 or bool((search.state[chosen] == RUNNING).any())):
+            self._launch(iterate_effects, search, turn, n_turns, chosen=chosen)
+            turn += n_turns
+
+    def _iterate_in_turns(
+        self,
+        search: Search,
+        chosen: Array,
+        first_turn: int,
+        precondition: Callable[[Array, Array], None] | None = None,
+    ) -> None:
+        arranged, work = self.arranged, self.work
+        for turn in count(first_turn) if len(chosen) else ():
+            stage = turn % N_TURNS
+            if stage == conjugate.GAUGE and precondition is not None:
+                precondition(search.gradient, search.guess)
+            if stage != conjugate.GAUGE or precondition is not None:
+                self._launch(iterate_effects, search, turn, 1, chosen=chosen)
+            if stage == conjugate.GAUGE:
+                arranged.over_parts.apply(work.sums)
+            elif stage == conjugate.SUM_ENDS:
+                arranged.over_ends.apply(work.end_sums)
+            elif stage == conjugate.MULTIPLY:
+                arranged.over_parts.apply(work.sums)
+                arranged.over_slots.apply(work.product)
+            elif stage == conjugate.AIM and not bool((search.state[chosen] == RUNNING).any()):
+                return
+
+
+def _zeros(n_rows: int, width: int, backend: Backend) -> Array:
+    """A matrix in which no item's lanes straddle two cache lines."""
+    flat = backend.xp.zeros(n_rows * width + backend.lanes)
+    skipped = -backend.address(flat) // flat.itemsize % backend.lanes
+    return flat[skipped : skipped + n_rows * width].reshape(n_rows, width)
