@@ -85,12 +85,10 @@ class Values(NamedTuple):
 
 
 def example_parts(problem: Problem) -> Example:
-    """One column. Major cells of four rows cross the parts, which each count as a group."""
+    """One column. Each group is one part, whose first and last major cells count as ends."""
     edges, n_rows, each = problem.edges, problem.n_rows, np.arange(N_GROUPS)
-    starts = np.append(np.arange(0, n_rows, 4), n_rows)
-    first, last = edges[:-1] // 4, (edges[1:] - 1) // 4
-    head = np.where((starts[first] < edges[:-1]) | (starts[first + 1] > edges[1:]), first, NO_CELL)
-    tail = np.where((starts[last + 1] > edges[1:]) & (last > first), last, NO_CELL)
+    starts = np.union1d(np.arange(0, n_rows, 4), edges)
+    first, last = np.searchsorted(starts, edges[:-1]), np.searchsorted(starts, edges[1:]) - 1
     base = 6 * np.repeat(each, np.diff(edges)) + [[0], [3]]
     minors = base + problem.random.integers(0, 3, (2, n_rows))
     weight = problem.random.integers(0, 4, n_rows) / 2
@@ -101,7 +99,7 @@ def example_parts(problem: Problem) -> Example:
         "first_part": np.arange(N_GROUPS + 1),
         "starts": starts,
         "opening": first,
-        "end_cell": np.column_stack([head, tail]).ravel(),
+        "end_cell": np.column_stack([first, np.where(last > first, last, NO_CELL)]).ravel(),
         "end_total": np.arange(2 * N_GROUPS),
         "first_minor": 6 * np.arange(N_GROUPS + 1),
         "minors": minors,

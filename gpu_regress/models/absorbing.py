@@ -22,7 +22,7 @@ from gpu_regress.kernels.solve import (
     Solved,
 )
 from gpu_regress.models.effects.arrangement import arrange
-from gpu_regress.models.effects.cells import number_cells
+from gpu_regress.models.effects.cells import Described, number_cells
 from gpu_regress.models.effects.rank import Counted, count_for_clusters, rank_of_effects
 from gpu_regress.models.effects.removal import Removal
 from gpu_regress.models.factoring import factor, solve
@@ -130,7 +130,7 @@ class Absorber:
         else:
             data, copy, by_row = start.removal.data, start.copy, start.by_row
         design.only(groups).launch(copy_columns, n_terms, design.block_rows, arranged.places, copy)
-        last, probe = start and start.removal, groups is None and len(self.cells) > 1
+        last, probe = start.removal if start else None, groups is None and len(self.cells) > 1
         removal = Removal(arranged, data, copy.place_weight, groups, last, tolerance, probe)
         if len(arranged.places):
             edges = self.layout.edges
@@ -156,11 +156,11 @@ class Absorber:
         layout = self.layout._replace(weight=removed.copy.row_weight)
         described, cell_weight = self.described, removal.cell_weight
         used = cell_weight > 0
-        effects = Effects(*described, cell_weight, removal.fitted)
         if len(self.cells) > 1:
             cells = self._arranged.original_cells()
-            effects = Effects(*(each[cells] for each in described), cell_weight, removal.fitted)
+            described = Described(*(each[cells] for each in described))
             used[cells] = used.copy()
+        effects = Effects(*described, cell_weight, removal.fitted)
         if not bool(used.all()):
             effects = effects.mapped(itemgetter(backend.xp.flatnonzero(cell_weight > 0)))
         if self.model.covariance.needs_leverage:

@@ -10,6 +10,7 @@ import pytest
 from scipy import sparse
 
 import gpu_regress as gr
+from gpu_regress.models.effects import removal
 from tests.helpers import close, with_holes
 
 
@@ -132,7 +133,8 @@ def test_the_bits_depend_on_neither_the_batch_nor_the_threads(backend, n_rows, o
 
 
 @pytest.mark.parametrize("n_rows", [60_000, 400_000])
-def test_ctrl_c_stops_a_long_chain(n_rows):
+def test_ctrl_c_stops_a_long_search(n_rows, monkeypatch):
+    monkeypatch.setattr(removal, "_PATIENCE", 10**6)  # so that the chain never gets its graph
     data = rows(n_rows).assign(worker=lambda d: d.t // 4, firm=lambda d: (d.t + 2) // 4)
     options = {"absorb": ["worker", "firm"], "backend": "cpu"}
     gr.ols("y ~ x", data.assign(firm=data.t % 2), **options)  # compiles

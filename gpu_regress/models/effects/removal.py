@@ -80,7 +80,7 @@ class Removal:
 
     @property
     def unconverged(self) -> Array:
-        return (self._of_groups(self.work.facts, conjugate.ACTIVE) > 0).any(axis=1)
+        return self.backend.xp.any(self._of_groups(self.work.facts, conjugate.ACTIVE) > 0, axis=1)
 
     def norms(self) -> tuple[Array, Array, Array]:
         """Of each group's columns: their offset, their spread, and any error left by a stall."""
@@ -154,10 +154,11 @@ class Removal:
 
     def _search(self, converged: float) -> None:
         xp, arranged, chosen = self.backend.xp, self.arranged, self.chosen
-        vectors = [self._in_panels(arranged.n_minor) for _ in range(3)]
+        gradient, guess, direction = (self._in_panels(arranged.n_minor) for _ in range(3))
         state = xp.zeros((len(self.parts.owner), self.n_panels), np.int64)
         patience = xp.where(arranged.levels[1] > _FEW_LEVELS, _PATIENCE, _PATIENCE_FOR_FEW)
-        search = Search(*vectors, state, xp.where(self.is_hard, 0, patience), converged, 0)
+        patience = xp.where(self.is_hard, 0, patience)
+        search = Search(gradient, guess, direction, state, patience, converged, resumed=0)
         if arranged.is_split is None:
             self._iterate_whole(search, chosen)
         else:
