@@ -1,18 +1,21 @@
 """The benchmarks run, at toy size, and notice a wrong answer."""
 
 import json
+import pkgutil
 
 import numpy as np
 import pytest
 
+from benchmarks import suites
 from benchmarks.__main__ import main
 from benchmarks.harness import Bench, Entry
 
+# These need a card or reference answers, or cannot be made small.
+LEFT_OUT = {"accuracy", "files", "gpu", "gpu_counts", "gpu_models", "reports", "scale"}
+SUITES = [each.name for each in pkgutil.iter_modules(suites.__path__) if each.name not in LEFT_OUT]
 
-@pytest.mark.parametrize(
-    "suite",
-    "arrays frames workflow models sharing footprint sweep_inputs sweep_features".split(),  # noqa: SIM905
-)
+
+@pytest.mark.parametrize("suite", SUITES)
 def test_a_suite_runs_without_its_peers(suite, tmp_path, capsys):
     pytest.importorskip("polars")
     saved = tmp_path / "results.json"

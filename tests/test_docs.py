@@ -10,6 +10,8 @@ import pytest
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUN_ELSEWHERE = ("files.md", "gpu.md", "large-data.md", "plots.md", "tutorial.md")
+RUN = [p for p in PAGES if "```python" in p.read_text("utf-8") and p.name not in RUN_ELSEWHERE]
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for package in ("gpu_regress", "cpu_fallback")
@@ -24,13 +26,11 @@ def test_the_docstrings_examples_give_what_they_show(module):
     assert attempted and not failed
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/models.md", "docs/glm.md", "docs/architecture.md"]
-)
+@pytest.mark.parametrize("page", RUN, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
     assert blocks
-    name = re.sub(r"\W", "_", page)
+    name = re.sub(r"\W", "_", page.name)
     (tmp_path / f"{name}.py").write_text("\n".join(blocks), "utf-8")  # a kernel needs a file
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
