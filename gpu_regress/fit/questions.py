@@ -106,6 +106,8 @@ class Questions:
         After `lstsq`, `new` is an array like `X`, with its `y`, and `groups` if it is ragged.
         """
         self._require("score")
+        if y is None and hasattr(new, "__dlpack__"):
+            raise RegressError("An array of new rows needs its `y`: score(X, y).")
         source = self._open(new, groups, weights, y)
         return self._flavor.frame(score_table(self._fitted, self._tables.keys, source))
 

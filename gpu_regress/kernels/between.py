@@ -131,7 +131,10 @@ def find_priors(
             mean, mean_error, score, step = weigh(
                 estimate, std_error, row, start, stop, unit, mean, between
             )
-        low, high = (between, high) if score > 0.0 else (low, between)
+        if score > 0.0:
+            low = between
+        else:
+            high = between
         settled = LAST_STEP * (between + 1.0)
         if high == 0.0 or abs(step) <= settled or high - low <= settled:
             break
