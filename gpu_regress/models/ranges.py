@@ -47,13 +47,13 @@ def changed_baselines(model: Model, solution: Solution) -> Iterator[tuple[Array,
         return
     # A collinear term that has every level drops its named baseline or, if that level has no rows,
     # another one.
-    for at, others in _named_baselines(model):
+    for at, others in named_baselines(model):
         diagonal = solution.factors[:, [entry_at(j, j) for j in (at, *others)]]
         changed = (diagonal[:, 0] == 0) & (diagonal[:, 1:] < 0).any(axis=1)
         yield changed, np.isin(np.arange(len(model.columns)), others)
 
 
-def _named_baselines(model: Model) -> Iterator[tuple[int, list[int]]]:
+def named_baselines(model: Model) -> Iterator[tuple[int, list[int]]]:
     """Each column of a named baseline, and the columns that differ from it only in that level."""
     alike, baselines = defaultdict(list), []
     for at, column in enumerate(model.columns):
