@@ -81,6 +81,14 @@ class Coding:
     columns: Sequence[DesignColumn]
     constant: int  # how many leading columns add up to 1
 
+    @property
+    def n_computed(self) -> int:
+        """How many arrays of numbers it takes to evaluate the design."""
+        factors = (*self.formula.factors, *self.formula.responses)
+        computed = sum(len(factor.parts) for factor in factors if factor.column is None)
+        crossed = (term for term in self.formula.terms if len(term) > 1)
+        return computed + sum(math.prod(len(each.parts) for each in term) for term in crossed)
+
 
 def code_terms(formula: Formula, levels: Mapping[Factor, pa.Array]) -> Coding:
     """List the design's columns, coding as a category each factor that has `levels`."""
@@ -93,7 +101,7 @@ def code_terms(formula: Formula, levels: Mapping[Factor, pa.Array]) -> Coding:
     def choices(at: int, contrast: bool) -> list[tuple[str, Factor | Indicator]]:
         factor = factors[at]
         if factor not in categories:
-            return [(factor.name, factor)]
+            return [(part.name, part) for part in factor.parts]
         category = categories[factor]
         return [
             (f"{factor.name}[{'T.' * contrast}{label}]", Indicator(category, code, contrast))

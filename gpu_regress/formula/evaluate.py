@@ -1,15 +1,16 @@
 """Computing expressions and design columns, against either array namespace."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from gpu_regress.backends import Array
+from gpu_regress.backends import Array, Backend
 from gpu_regress.data.table import Column
 from gpu_regress.formula.coding import DesignColumn, Indicator
 from gpu_regress.formula.expression import TESTS, Factor, Node
+from gpu_regress.formula.learning import State
 
 
 def text_test_variable(node: Node) -> str:
@@ -25,18 +26,25 @@ def short_test_variable(node: Node) -> str:
 class Evaluator:
     """Evaluates against one set of rows, computing what is shared only once.
 
-    `state(node)` gives what a transform has learnt, for the group of each row.
+    `learnt(node)` gives the state that a transform has learnt.
     """
 
     def __init__(
         self,
         variables: Mapping[str, Array],
-        xp: Any,
-        state: Callable[[Node], Sequence[Array]] = lambda _: (),
+        backend: Backend,
+        learnt: Callable[[Node], State] | None = None,
         dtype: Any = np.float64,
     ) -> None:
-        self._variables, self.xp, self.state, self._dtype = variables, xp, state, dtype
+        self._variables, self._learnt, self._dtype = variables, learnt, dtype
+        self.backend, self.xp = backend, backend.xp
         self._known: dict[Any, Array] = {}
+
+    def state(self, node: Node) -> State:
+        if node.learner is None:
+            return State(self.xp.empty((0, 0)), self.xp.empty(0, np.int64))
+        assert self._learnt is not None
+        return self._learnt(node.learner)
 
     def values(self, node: Node) -> Array:
         """A bare column comes back as it is stored; anything else is computed in `dtype`."""
@@ -55,9 +63,12 @@ class Evaluator:
             return self._variables[name].astype(self._dtype, copy=False)
         if node.operation in TESTS.values() and short_test_variable(node) in self._variables:
             return self._variables[short_test_variable(node)].astype(self._dtype)
-        arguments = [self._compute(argument) for argument in node.arguments]
+        if node.operation == "part":
+            return self.values(node.arguments[0])[node.value]
         if node.transform:
-            return node.transform.apply(arguments[0], self.state(node))
+            x = self._compute(node.arguments[0])
+            return node.transform.apply(x, self.state(node), self.backend)
+        arguments = [self._compute(argument) for argument in node.arguments]
         if node.operation == "power" and node.arguments[1] == Node("number", value=2.0):
             return arguments[0] * arguments[0]
         result = getattr(xp, node.operation)(*arguments)

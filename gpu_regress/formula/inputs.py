@@ -1,7 +1,7 @@
 """Reading from a frame the variables that a formula needs."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -29,14 +29,16 @@ UNSEEN_LEVEL = -1
 
 
 def is_category(factor: Factor, frame: Frame) -> bool:
-    return factor.category or (factor.column == factor.name and is_categorical(frame[factor.name]))
+    """The frame need not have its lagged columns."""
+    is_bare = factor.column == factor.name or (factor.column and factor.node.lag)
+    return factor.category or bool(is_bare and is_categorical(frame[factor.node.sources[0]]))
 
 
 def evaluator_of(variables: Mapping[str, Values], dtype: type = np.float64) -> Evaluator:
     """For all the rows at once, on the card if some of the variables are there."""
     home = home_of(variables.values(), None, None)
     numbers = {name: home.to_device(to_numbers(values)) for name, values in variables.items()}
-    return Evaluator(numbers, home.xp, dtype=dtype)
+    return Evaluator(numbers, home, dtype=dtype)
 
 
 def numeric_variables(nodes: Iterable[Node], frame: Frame, backend: Backend) -> dict[str, Values]:
@@ -108,6 +110,13 @@ def see_levels(factor: Factor, frame: Frame, backend: Backend) -> SeenLevels:
     elif (np.abs(found) < 2**53).all() and (found == found.round()).all():
         labels = labels.cast(pa.int64())
     return SeenLevels(seen.codes, seen.present, labels)
+
+
+def lagged_levels(factor: Factor, frame: Frame, backend: Backend) -> pa.Array:
+    """The levels of a category with lags: those without, which any part of the rows can tell."""
+    if factor.node.operation in TESTS.values():
+        return pa.array([False, True])
+    return see_levels(replace(factor, node=factor.node.unshifted()), frame, backend).labels
 
 
 def checked_levels(labels: Mapping[Factor, pa.Array]) -> dict[Factor, pa.Array]:

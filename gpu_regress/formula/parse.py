@@ -1,12 +1,13 @@
 """Formula text to terms. formulaic supplies the grammar, but only ever sees placeholders."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
 from gpu_regress.errors import RegressError
-from gpu_regress.formula.expression import Factor, parse_factor
+from gpu_regress.formula.expression import Factor, Lag
+from gpu_regress.formula.factor_parser import parse_factor
 
 MOST_TERMS = 2_000
 _MOST_PRODUCTS = 50_000  # that expanding the operators may try, repeats included
@@ -35,21 +36,36 @@ class Formula:
 
     @cached_property
     def columns(self) -> list[str]:
-        used = (name for factor in (*self.responses, *self.factors) for name in factor.node.columns)
+        """The columns of the data that it uses."""
+        used = (name for factor in (*self.responses, *self.factors) for name in factor.node.sources)
         return list(dict.fromkeys(used))
 
+    @cached_property
+    def lagged(self) -> dict[str, Lag]:
+        return lags_in([*self.responses, *self.factors])
 
-def parse_formula(text: str, responses: Sequence[str] = (), others: Sequence[str] = ()) -> Formula:
-    """Read `y ~ x`, or `~ x` with `responses`. A dot stands for `others`, less the responses."""
+
+def lags_in(factors: Iterable[Factor]) -> dict[str, Lag]:
+    """The lagged columns that some factors read, by name."""
+    return {leaf.lag.name: leaf.lag for each in factors for leaf in each.node.leaves if leaf.lag}
+
+
+def parse_formula(
+    text: str, responses: Sequence[str] = (), others: Sequence[str] = (), named: Sequence[str] = ()
+) -> Formula:
+    """Read `y ~ x`, or `~ x` with `responses`. A dot stands for `others`, less the responses.
+
+    The rest of the data's columns are `named` by options.
+    """
     if len(text) > _MOST_CHARACTERS:
         raise RegressError(f"A formula can have at most {_MOST_CHARACTERS:,} characters.")
-    left, right = _sides(text)
+    left, right = _sides(text, has_pi="pi" in others or "pi" in named)
     if bool(left) == bool(responses):
         problem = "has a response, so leave out `responses`" if left else "has no response"
         raise RegressError(f"The formula {text!r} {problem}. Write it as 'y ~ x'.")
     left = left or tuple(Factor.of_column(name) for name in responses)
     if "." in right:
-        taken = {name for response in left for name in response.node.columns}
+        taken = {name for response in left for name in response.node.sources}
         rest = [t for name in others if name not in taken for t in ("+", Factor.of_column(name))]
         if not rest:
             raise RegressError(f"No column is left for the '.' in the formula {text!r}.")
@@ -72,7 +88,7 @@ def _mistake(text: str, problem: object) -> RegressError:
 
 
 @lru_cache(maxsize=256)
-def _sides(text: str) -> tuple[tuple[Factor, ...], tuple[Factor | str, ...]]:
+def _sides(text: str, has_pi: bool) -> tuple[tuple[Factor, ...], tuple[Factor | str, ...]]:
     """The responses, and the tokens of the right side."""
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos.tokenize import tokenize
@@ -84,7 +100,7 @@ def _sides(text: str) -> tuple[tuple[Factor, ...], tuple[Factor | str, ...]]:
             if kind == "name":
                 tokens.append(Factor.of_column(token.token))
             elif kind == "python":
-                tokens.append(parse_factor(token.token))
+                tokens.append(parse_factor(token.token, has_pi))
             elif token.token.startswith("~") and token.token != "~":
                 tokens += ["~", token.token[1:]]
             else:
@@ -101,6 +117,8 @@ def _sides(text: str) -> tuple[tuple[Factor, ...], tuple[Factor | str, ...]]:
         raise _mistake(text, "join responses with '+', and put arithmetic in I(), as in I(y / n).")
     if any(response.category for response in responses):
         raise _mistake(text, "a response must be a number, not a category.")
+    for name in (response.name for response in responses if response.node.is_basis):
+        raise _mistake(text, f"{name} has several columns, so it cannot be a response.")
     if not right:
         raise _mistake(text, "nothing follows the '~'. For a mean alone, write 'y ~ 1'.")
     if "|" in right:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpu_regress.formula.coding import Coding
 from gpu_regress.formula.expression import Factor, Node
+from gpu_regress.formula.polynomials import Polynomial
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ def _powers(node: Node) -> list[Node]:
         return [part for argument in node.arguments for part in _powers(argument)]
     if node.operation == "power" and node.arguments[1] == Node("number", value=2.0):
         return 2 * _powers(node.arguments[0])
+    basis = node.arguments[0].transform if node.operation == "part" else None
+    if isinstance(basis, Polynomial) and basis.raw:
+        return (node.value + 1) * _powers(node.arguments[0].arguments[0])
     return [node]
 
 

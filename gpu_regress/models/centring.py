@@ -5,7 +5,7 @@ were rounded at their old size. The rank rule must know that, or it would fit th
 """
 
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from gpu_regress.data.design import Batch, Columns, Design, Piece
 from gpu_regress.data.table import Column
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import TESTS, Factor, Node
-from gpu_regress.formula.transforms import Sample
+from gpu_regress.formula.learning import Sample
 from gpu_regress.inference.covariance import row_norms
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
 from gpu_regress.kernels.solve import OFFSET_ROUNDING, RESPONSE_SHARE, SPREAD_ROUNDING
 from gpu_regress.models.factoring import factor
-from gpu_regress.models.model import FREQUENCY, WEIGHTS, Model
+from gpu_regress.models.model import FREQUENCY, GIVEN_FREQUENCY, WEIGHTS, Model
 
 _IN_STEPS = (*TESTS.values(), "floor_divide", "remainder")  # whose results carry no small error
 _LAST_DIGIT = float(np.finfo(float).eps)
@@ -39,24 +39,34 @@ def find_centring(model: Model, batch: Batch) -> Centring:
     xp, rounding = batch.backend.xp, {}
     moments = xp.zeros((batch.n_groups, len(model.group_nodes), model.state_size))
     for at, node in enumerate(model.group_nodes):
-
-        def build(piece: Piece, node: Node = node) -> Columns:
-            values = model.evaluator(piece, moments).values(node.arguments[0])
-            weights = piece.variables.get(WEIGHTS)
-            has_weight = None if weights is None else (weights > 0).view(np.uint8)
-            return Columns([Column()], values, has_weight, piece.variables.get(FREQUENCY))
-
-        r = factor(Design(batch, build, n_terms=1, constant=1))
-        mean = r[:, shift_at(1)] + r[:, entry_at(0, 1)] / r[:, entry_at(0, 0)]
-        deviation = r[:, entry_at(1, 1)] / xp.sqrt(r[:, OBSERVATIONS] - 1)
-        relative = _relative_rounding(model, node)
-        hidden = relative * xp.abs(mean)
         assert node.transform is not None
-        for place, values in enumerate(node.transform.learn(Sample(mean, deviation, hidden))):
-            moments[:, at, place] = values
-        matters = (hidden > SPREAD_ROUNDING * deviation) | (relative > SPREAD_ROUNDING)
-        rounding[node] = relative * matters
+        sample = _sample(model, batch, moments, node)
+        table, hidden = node.transform.learn(sample)
+        moments[:, at, : table.shape[1]] = table
+        if hidden is not None:
+            (size, spread), relative = hidden, sample.rounding
+            matters = (relative * size > SPREAD_ROUNDING * spread) | (relative > SPREAD_ROUNDING)
+            rounding[node] = relative * matters
     return Centring(moments, rounding | _rounding_in_sums(model, batch, moments))
+
+
+def _sample(model: Model, batch: Batch, states: Array, node: Node) -> Sample:
+    def build(piece: Piece) -> Columns:
+        values = model.evaluator(piece, states).values(node.arguments[0])
+        return Columns([], values, frequency=piece.variables.get(GIVEN_FREQUENCY))
+
+    def weighted(piece: Piece, columns: Columns) -> Columns:
+        weights = piece.variables.get(WEIGHTS)
+        has_weight = None if weights is None else (weights > 0).view(np.uint8)
+        return Columns([Column()], columns.responses, has_weight, piece.variables.get(FREQUENCY))
+
+    def moments() -> tuple[Array, Array]:
+        r = factor(design.derive(weighted, n_terms=1, constant=1))
+        mean = r[:, shift_at(1)] + r[:, entry_at(0, 1)] / r[:, entry_at(0, 0)]
+        return mean, r[:, entry_at(1, 1)] / batch.backend.xp.sqrt(r[:, OBSERVATIONS] - 1)
+
+    design = Design(batch, build, n_terms=0)
+    return Sample(design, moments, _relative_rounding(model, node))
 
 
 def _rounding_in_sums(model: Model, batch: Batch, moments: Array | None) -> dict[Node, Array]:
@@ -86,15 +96,29 @@ def _relative_rounding(model: Model, node: Node) -> float:
     return stored or OFFSET_ROUNDING
 
 
-def _row_errors(node: Node, evaluator: Evaluator, own: dict[Node, Array], xp: Any) -> Array | None:
-    """How far hidden rounding may have moved each row's value; `None` for not at all."""
-    errors = [_row_errors(argument, evaluator, own, xp) for argument in node.arguments]
+def _row_errors(
+    node: Node, evaluator: Evaluator, own: dict[Node, Array], bases: dict[Node, Array | None]
+) -> Array | None:
+    """How far hidden rounding may have moved each row's value; `None` for not at all.
+
+    `bases` keeps the errors of each basis, for its other columns.
+    """
+    xp = evaluator.xp
+    if node.operation == "part":
+        if (basis := node.arguments[0]) not in bases:
+            bases[basis] = _row_errors(basis, evaluator, own, bases)
+        return None if (every := bases[basis]) is None else every[node.value]
+    if node.transform:
+        error = _row_errors(node.arguments[0], evaluator, own, bases)
+        x = evaluator.values(node.arguments[0]).astype(np.float64, copy=False)
+        if node.learner in own:
+            error = own[node.learner] * xp.abs(x) + (0.0 if error is None else error)
+        state, backend = evaluator.state(node), evaluator.backend
+        return None if error is None else node.transform.carry(x, error, state, backend)
+    errors = [_row_errors(argument, evaluator, own, bases) for argument in node.arguments]
     if node.operation in _IN_STEPS or not (node in own or any(e is not None for e in errors)):
         return None
     values = [evaluator.values(each).astype(np.float64, copy=False) for each in node.arguments]
-    if node.transform:
-        error = own[node] * xp.abs(values[0]) + (0.0 if errors[0] is None else errors[0])
-        return node.transform.carry(error, evaluator.state(node))
     operation, total = getattr(xp, node.operation), xp.zeros(())
     for at, error in enumerate(errors):
         if node in own and node.arguments[at].columns:
@@ -129,8 +153,9 @@ def add_hidden_rounding(
     def errors(piece: Piece, columns: Columns) -> Columns:
         evaluator, found = model.evaluator(piece, moments), []
         own = {node: each[piece.group] for node, each in rounding.items()}
+        bases: dict[Node, Array | None] = {}
         for j, node in centred.items():
-            error = _row_errors(node, evaluator, own, xp)
+            error = _row_errors(node, evaluator, own, bases)
             error = xp.zeros(piece.stop - piece.start) if error is None else error
             column = columns.terms[j] if j < terms else Column()
             found.append(column._replace(values=xp.where(error < np.inf, error, 0.0)))

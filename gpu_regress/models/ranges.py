@@ -59,7 +59,11 @@ def named_baselines(model: Model) -> Iterator[tuple[int, list[int]]]:
     for at, column in enumerate(model.columns):
         levels = {each.category.factor: each.code for each in column.indicators}
         for indicator in column.indicators:
-            key = (column.term, *(levels | {indicator.category.factor: None}).items())
+            key = (
+                column.term,
+                column.numeric,
+                *(levels | {indicator.category.factor: None}).items(),
+            )
             if indicator.is_named_baseline:
                 baselines.append((at, key))
             else:

@@ -71,6 +71,32 @@ def test_expressions_keep_missing_values_missing(backend, term, compute):
     same_table(fits[0].metrics(), fits[1].metrics())
 
 
+def test_pi_is_a_number_unless_the_data_has_such_a_column():
+    data = panel([30])
+    wanted = gr.ols("y ~ sin(3.141592653589793 * x)", data).estimate
+    for term in ("sin(pi * x)", "sin(np.pi * x)"):
+        close(gr.ols(f"y ~ {term}", data).estimate, wanted)
+    data["pi"] = data.v
+    close(gr.ols("y ~ sin(np.pi * x)", data).estimate, wanted)
+    for options in ({}, {"weights": "pi"}):
+        fits = [gr.ols(f"y ~ I(x / {name})", data, **options) for name in ("pi", "v")]
+        close(fits[0].estimate, fits[1].estimate)
+
+
+def test_a_column_called_pi_is_found_in_a_file(tmp_path):
+    data = panel([30]).rename(columns={"v": "pi"})
+    data.to_csv(tmp_path / "data.csv")
+    formula = "y ~ log(pi) + I(x * pi)"
+    close(gr.ols(formula, tmp_path / "data.csv").estimate, gr.ols(formula, data).estimate)
+
+
+@pytest.mark.parametrize("contrast", ["Treatment('b')", "Treatment(reference='b')"])
+def test_a_baseline_may_be_named_as_in_patsy(contrast):
+    data = panel()
+    wanted = gr.ols("y ~ C(c, contr.treatment('b'))", data).estimate
+    close(gr.ols(f"y ~ C(c, {contrast})", data).estimate, wanted)
+
+
 def test_integers_do_not_wrap(backend):
     data = {"x": np.array([5, 6, 7, 8], np.int32) * 10_000, "y": [25, 36, 49, 64]}
     for term in ("I(x**2)", "I(x * x)", "x:I(x)"):
@@ -122,9 +148,10 @@ def test_a_dot_leaves_out_the_pandas_index():
         ("y ~ x**2", r"I\(x\*\*2\)"),
         ("y ~ z + x^2", r"I\(x\*\*2\)"),
         ("y ~ log(v)^2", r"I\(log\(v\)\*\*2\)"),
-        ("y ~ poly(x, 2)", r"I\(x\*\*2\)"),
-        ("y ~ bs(x, df=4)", "compute it as a column"),
-        ("y ~ lag(x)", "compute it as a column"),
+        ("y ~ cr(x, df=4)", r"use ns\(x"),
+        ("y ~ cumsum(x)", "compute it as a column"),
+        ("y ~ center(x, 2)", "one argument"),
+        ("y ~ I(x + center(2))", "names no column"),
         ("y ~ x.shift(1)", "compute it as a column"),
         ("y ~ I(x[0])", "compute it as a column"),
         ("y ~ factor(t)", r"C\(x\)"),
