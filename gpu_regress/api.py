@@ -21,6 +21,7 @@ from gpu_regress.spec import column_names
 
 Names: TypeAlias = str | Sequence[str] | None
 Memory: TypeAlias = int | str | None
+Step: TypeAlias = float | str | timedelta | None
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
@@ -49,6 +50,8 @@ def ols(
     frequency: str | None = None,
     min_obs: int | None = None,
     responses: Names = None,
+    panel: str | None = None,
+    step: Step = None,
     absorb: Names = None,
     cov: Cov = "classical",
     cluster: Names = None,
@@ -69,12 +72,15 @@ def ols(
         frequency: a column of repeat counts.
         min_obs: groups with fewer observations are not estimated.
         responses: columns to regress in turn, with a formula such as "~ x".
+        panel: the column of units, such as firms, that `lag`, `lead` and `diff` stay within.
+        step: the length of their step: a number, a duration such as "1mo", or "row" for the
+            neighbouring row. It is 1 for integers and Periods; dates need it.
         absorb: columns whose fixed effects are removed within each group.
         cov: "classical", "HC0" to "HC3", "cluster" (with `cluster`) or "HAC" (with `lags`).
         cluster: one to three columns that label clusters; it implies cov="cluster".
         lags: how many earlier periods Newey-West errors look at.
-        order: the column that orders rows in time, for "HAC"; else they are taken as given.
-            Rows that share a time are one period.
+        order: the column that orders rows in time, for `lag` and the like, and for "HAC". That
+            takes rows that share a time as one period, and without `order` takes them as given.
         backend: "auto", "cpu", "gpu" or "gpu:1".
         threads: CPU threads to use; by default, all that the process may.
         memory: a cap such as "2GB" on working memory. Larger files are spilled to `temp_dir`.
@@ -103,6 +109,8 @@ def glm(
     frequency: str | None = None,
     min_obs: int | None = None,
     responses: Names = None,
+    panel: str | None = None,
+    step: Step = None,
     cov: Cov = "classical",
     cluster: Names = None,
     lags: int | None = None,
@@ -147,6 +155,8 @@ def penalized(
     frequency: str | None = None,
     min_obs: int | None = None,
     responses: Names = None,
+    panel: str | None = None,
+    step: Step = None,
     backend: str = "auto",
     threads: int | None = None,
     memory: Memory = None,
@@ -187,6 +197,8 @@ def rolling(
     frequency: str | None = None,
     min_obs: int | None = None,
     responses: Names = None,
+    panel: str | None = None,
+    step: Step = None,
     backend: str = "auto",
     threads: int | None = None,
     memory: Memory = None,

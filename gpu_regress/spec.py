@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gpu_regress.models.estimator import Estimator
 
 Choice = TypeVar("Choice", bound=str)
+BY_ROW = "row"  # the `step` that is the neighbouring row
 _NUMBER = r"(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?"
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -132,6 +133,7 @@ class Use(Enum):
     ORDER = auto()
     OFFSET = auto()
     FOLD = auto()
+    PANEL = auto()
 
 
 def option(
@@ -190,6 +192,8 @@ class Spec(Options):
     frequency: str | None = option("COLUMN", "Repeat counts.", use=Use.FREQUENCY)
     min_obs: int | None = option("N", "Leave smaller groups unestimated.")
     responses: tuple[str, ...] = option("COLUMN", "For '~ x'; repeat it, or use 'gene_*'.", ())
+    panel: str | None = option("COLUMN", "The unit that lag() stays within.", use=Use.PANEL)
+    step: float | str | None = option("LENGTH", "One step of lag(): 1, 1d, 1mo, or row.")
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str):
@@ -200,6 +204,10 @@ class Spec(Options):
         super().__post_init__()
         if self.min_obs is not None:
             self._set("min_obs", whole_number("min_obs", self.min_obs, 0))
+        if isinstance(self.step, str) and self.step.strip().casefold() == BY_ROW:
+            self._set("step", BY_ROW)
+        elif self.step is not None:
+            self._set("step", length_of_time("step", self.step))
         self.estimator.check_shared(self)
 
     def options(self) -> dict[str, Any]:
@@ -220,6 +228,21 @@ class Spec(Options):
         """The columns that label a fit."""
         in_time = self.uses[Use.ORDER] if self.estimator.per_window else ()
         return list(dict.fromkeys([*self.by, *in_time]))
+
+    @property
+    def finds_lags(self) -> bool:
+        """Whether a formula's lags are worked out. A plot's rows have them as plain columns."""
+        return self.order is not None or self.step is not None
+
+    @property
+    def series_keys(self) -> list[str]:
+        """The columns whose values a lag never crosses."""
+        return list(dict.fromkeys([*self.by, *self.uses[Use.PANEL]]))
+
+    @property
+    def lag_columns(self) -> list[str]:
+        """The columns that say which row a lag comes from."""
+        return [*self.series_keys, *self.uses[Use.ORDER]]
 
     @property
     def absorb(self) -> tuple[str, ...]:

@@ -24,15 +24,18 @@ class Budget:
     memory: int
     stored: int  # bytes for each row as it is read
     working: int  # and while it is fitted
+    streams: bool = True  # whether the formula lets a group be read a piece at a time
 
     @classmethod
     def of(cls, resources: Resources, stored: int, spec: Spec, formula: Formula) -> "Budget":
         working = _COPIES * max(stored, 8) + 8
+        if formula.lagged:  # finding each row's place in its series, and the lags themselves
+            working += 64 + 8 * _COPIES * len(formula.lagged)
         if spec.estimator.per_window:  # a result for each row, and the tables made from it
             working += 16 * len(formula.responses) * (2 * len(formula.terms) + 10)
         elif not spec.estimator.cost.streams:  # copies of the design
             working += 24 * (len(formula.terms) + 4)
-        return cls(resources.memory or safe_bytes(), max(stored, 8), working)
+        return cls(resources.memory or safe_bytes(), max(stored, 8), working, not formula.lagged)
 
     @property
     def most_rows(self) -> int:
@@ -51,11 +54,11 @@ class Budget:
 
     def require_room(self, spec: Spec, n_rows: int, group: str) -> None:
         """Refuse a group that this model must hold whole, and cannot."""
-        if n_rows > self.most_rows and not spec.estimator.cost.streams:
+        if n_rows > self.most_rows and not (self.streams and spec.estimator.cost.streams):
             raise RegressError(
                 f"{group} has {n_rows:,} rows, which this model must hold at once. That needs "
                 f"about {-(-n_rows * self.working // 10**6):,} MB of memory, but the limit "
                 f"is {round(self.memory / 1e6, 1):,g} MB. Raise --memory (`memory` in Python). "
                 "Penalized models need no such room, nor does least squares without `absorb`, "
-                "clusters or HAC."
+                "clusters or HAC, unless the formula has lags."
             )

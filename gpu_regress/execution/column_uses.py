@@ -15,7 +15,7 @@ from gpu_regress.spec import Spec, Use
 
 _ANY_COLUMN = "\0any"
 _ROLES = {Use.KEY: Role.KEY, Use.ORDER: Role.EXACT}
-_ROLES |= dict.fromkeys((Use.EFFECT, Use.CLUSTER, Use.FOLD), Role.LABEL)
+_ROLES |= dict.fromkeys((Use.EFFECT, Use.CLUSTER, Use.FOLD, Use.PANEL), Role.LABEL)
 _ROLES |= dict.fromkeys((Use.WEIGHTS, Use.FREQUENCY, Use.OFFSET), Role.AMOUNT)
 
 
@@ -27,11 +27,10 @@ def named_columns(spec: Spec) -> list[str]:
 
 def _uses(factor: Factor, bare: Role) -> Iterable[tuple[str, Role]]:
     if factor.column is not None:
-        return [(factor.column, bare)]
+        return [(factor.node.sources[0], bare)]
     return [
-        (leaf.value, Role.NUMBER) if leaf.operation == "column" else (leaf.value[0], Role.TEXT)
-        for leaf in factor.node.walk()
-        if leaf.operation in ("column", "text_test")
+        (leaf.sources[0], Role.NUMBER if leaf.operation == "column" else Role.TEXT)
+        for leaf in factor.node.leaves
     ]
 
 
@@ -59,7 +58,7 @@ def roles_in_rows(fitted: Fitted, with_response: bool) -> dict[str, Role]:
     roles = roles_in_fit(spec, model.coding.formula)
     known = {name: fitted.keys[name][:0] for name in spec.by}
     known |= dict(zip(spec.absorb, model.effect_levels, strict=True))
-    known |= {f.column: each.levels for f, each in model.coding.categories.items() if f.column}
+    known |= {f.node.sources[0]: c.levels for f, c in model.coding.categories.items() if f.column}
     for name, role in roles.items():
         kind = plain(known[name][:0]).type if name in known else pa.float64()
         if is_text(kind):

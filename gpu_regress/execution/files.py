@@ -26,10 +26,13 @@ from gpu_regress.execution.column_uses import measured, named_columns, roles_in_
 from gpu_regress.execution.in_memory import fit_frame
 from gpu_regress.execution.joining import concatenate
 from gpu_regress.execution.label_warnings import distinct_keys, warn_of_each, warn_of_labels
+from gpu_regress.execution.lagging import NO_TERMS, Lagging, with_spilled_lags
 from gpu_regress.execution.memory import naming_lack_of_memory
+from gpu_regress.execution.partitions import Plan
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import FileFrame, RowMapper, check_order
+from gpu_regress.execution.spilled import fit_spilled
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.models.fitted import Fitted
@@ -127,9 +130,6 @@ class FileSource:
             frame = file_frame(table, layout.describe_row)
             parts: Iterable[Fitted] = [fit_frame(self.resources, spec, formula, frame)]
         else:
-            from gpu_regress.execution.partitions import Plan
-            from gpu_regress.execution.spilled import fit_spilled
-
             plan = Plan(spec, formula, self.resources, budget, layout.describe_row)
             tables = _suspecting_codes(layout.tables(budget.chunk_rows), measured(roles))
             parts = fit_spilled(plan, tables, layout.n_rows)
@@ -179,22 +179,24 @@ class FileSource:
             roles = {name: shown.get(name, Role.CATEGORY) for name in names}
         return dataset, roles
 
-    def _frames(self, fitted: Fitted, dataset: Dataset, roles: Roles) -> Iterator[Frame]:
+    def _frames(
+        self, fitted: Fitted, dataset: Dataset, roles: Roles, lagging: Lagging | None
+    ) -> Iterator[Frame]:
         """The rows in order, in runs whose per-row results fit in memory."""
         model = fitted.model
         n_bytes = dataset.bytes_per_row(roles) + 64 * model.n_responses
         budget = Budget.of(self.resources, n_bytes, model.spec, model.coding.formula)
         layout = self._layout_if_large(dataset, roles, budget)
-        tables: Iterable[pa.Table]
         if layout is None:
             table, layout = self._read(dataset, roles)
-            tables = [table]
-        else:
+            yield from _as_frames([table], layout)
+            return
+        frames = _as_frames(layout.tables(budget.chunk_rows), layout)
+        if lagging is not None:
+            plan = Plan(model.spec, NO_TERMS, self.resources, budget, layout.describe_row)
             tables = layout.tables(budget.chunk_rows)
-        stage = Stage("Working out rows", layout.n_rows)
-        for table in tables:
-            yield file_frame(table, partial(layout.describe_row, first=stage.done))
-            stage.advance(len(table))
+            frames = with_spilled_lags(lagging, plan, tables, layout.n_rows, frames)
+        yield from frames
 
     def row_tables(
         self,
@@ -204,7 +206,10 @@ class FileSource:
         also: Sequence[str] = (),
         all_columns: bool = False,
     ) -> Iterable[pa.Table]:
-        frames = self._frames(fitted, *self._row_roles(fitted, with_response, also, all_columns))
+        lagging = Lagging.of(fitted.model, with_response, also)
+        frames = self._frames(
+            fitted, *self._row_roles(fitted, with_response, also, all_columns), lagging
+        )
         return (mapper(frame, self.resources) for frame in frames)
 
     def row_frame(
@@ -212,6 +217,13 @@ class FileSource:
     ) -> Any:
         tables = self.row_tables(fitted, mapper, with_response, also)
         return Flavor().frame(pa.concat_tables(tables))
+
+
+def _as_frames(tables: Iterable[pa.Table], layout: Layout) -> Iterator[Frame]:
+    stage = Stage("Working out rows", layout.n_rows)
+    for table in tables:
+        yield file_frame(table, partial(layout.describe_row, first=stage.done))
+        stage.advance(len(table))
 
 
 def _suspecting_codes(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:

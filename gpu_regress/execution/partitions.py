@@ -14,8 +14,8 @@ from gpu_regress.execution.in_memory import LongGroup, fit_frame
 from gpu_regress.execution.joining import as_rows, from_rows, merge_labels
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.expression import Factor
-from gpu_regress.formula.inputs import checked_levels, is_category, see_levels
-from gpu_regress.formula.parse import Formula
+from gpu_regress.formula.inputs import checked_levels, is_category, lagged_levels, see_levels
+from gpu_regress.formula.parse import Formula, lags_in
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
 
@@ -37,7 +37,10 @@ class Labels:
             return labels
         with np.errstate(all="ignore"):
             for factor in filter(lambda each: is_category(each, frame), formula.factors):
-                labels.levels[factor] = see_levels(factor, frame, resources.host).labels
+                if lags_in([factor]):
+                    labels.levels[factor] = lagged_levels(factor, frame, resources.host)
+                else:
+                    labels.levels[factor] = see_levels(factor, frame, resources.host).labels
         for name, column in zip(table.column_names, table.columns, strict=True):
             for chunk in column.chunks if pa.types.is_dictionary(column.type) else ():
                 labels._add_dictionary(name, chunk)

@@ -32,7 +32,7 @@ from gpu_regress.execution.spill_file import Partition, spilled
 from gpu_regress.models.fitted import Fitted
 
 Item = TypeVar("Item")
-_LEAST_BATCH_ROWS = 256  # rather than write smaller batches, split the partitions again
+LEAST_BATCH_ROWS = 256  # rather than write smaller batches, split the partitions again
 
 
 def fit_spilled(plan: Plan, tables: Iterable[pa.Table], n_rows: int) -> Iterator[Fitted]:
@@ -67,7 +67,7 @@ def fit_partitions(
 ) -> Generator[Part, None, None]:
     """`tables` are numbered and decoded, and `plan.labels` are whole once they have been read."""
     budget = plan.budget
-    n_buckets = min(-(-n_rows // budget.partition_rows), budget.chunk_rows // _LEAST_BATCH_ROWS)
+    n_buckets = min(-(-n_rows // budget.partition_rows), budget.chunk_rows // LEAST_BATCH_ROWS)
 
     def route(table: pa.Table) -> tuple[pa.Table, np.ndarray]:
         return table, buckets_of([table[name] for name in plan.spec.by], len(table), n_buckets)

@@ -8,20 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.formula.coding import code_terms
-from gpu_regress.formula.expression import ARITHMETIC, MATH_FUNCTIONS, TESTS, Factor, Node
 from gpu_regress.formula.parse import Formula
-from gpu_regress.formula.transforms import TRANSFORMS
+from gpu_regress.formula.saved import restore_factor
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import Model
 from gpu_regress.models.registry import spec_of
 from gpu_regress.models.solution import Solution
-
-# The operations that a saved formula may name, and how many arguments each takes.
-_ARGUMENTS = {
-    **dict.fromkeys(("column", "number", "text_test"), 0),
-    **dict.fromkeys((*MATH_FUNCTIONS, *TRANSFORMS, "negative"), 1),
-    **dict.fromkeys((*ARITHMETIC.values(), *TESTS.values()), 2),
-}
 
 
 def describe_model(model: Model) -> dict[str, Any]:
@@ -42,23 +34,11 @@ def describe_model(model: Model) -> dict[str, Any]:
     }
 
 
-def _node(saved: dict[str, Any]) -> Node:
-    operation, value = saved["operation"], saved["value"]
-    if _ARGUMENTS.get(operation) != len(saved["arguments"]):
-        raise ValueError(f"a formula has no operation {operation!r} of that many arguments")
-    arguments = tuple(map(_node, saved["arguments"]))
-    return Node(operation, arguments, tuple(value) if isinstance(value, list) else value)
-
-
-def _factor(saved: dict[str, Any]) -> Factor:
-    return Factor(saved["name"], _node(saved["node"]), saved["category"], saved["baseline"])
-
-
 def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
     """`levels` are those of each category, then of each absorbed effect."""
-    spec, factors = spec_of(**saved["options"]), list(map(_factor, saved["factors"]))
+    spec, factors = spec_of(**saved["options"]), list(map(restore_factor, saved["factors"]))
     terms = tuple(tuple(factors[at] for at in term) for term in saved["terms"])
-    responses = tuple(map(_factor, saved["responses"]))
+    responses = tuple(map(restore_factor, saved["responses"]))
     formula = Formula(responses, terms, saved["intercept"], saved["ones_are_intercept"])
     categories = [factors[at] for at in saved["categories"]]
     if len(levels) != len(categories) + len(spec.absorb):

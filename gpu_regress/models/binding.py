@@ -18,15 +18,18 @@ from gpu_regress.formula.inputs import (
     SeenLevels,
     checked_levels,
     is_category,
+    lagged_levels,
     numeric_variables,
     see_levels,
 )
-from gpu_regress.formula.parse import Formula, parse_formula
+from gpu_regress.formula.parse import Formula, lags_in, parse_formula
 from gpu_regress.models.estimator import WindowEstimator
+from gpu_regress.models.lagging import check_lags, with_lags
 from gpu_regress.models.model import (
     CLUSTERS,
     FOLD,
     FREQUENCY,
+    GIVEN_FREQUENCY,
     OFFSET,
     ORDER,
     REACH,
@@ -42,7 +45,8 @@ from gpu_regress.spec import Spec, Use
 def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
     taken = set(spec.option_columns)
     others = [name for name in column_names if name not in taken]
-    formula = parse_formula(spec.formula, spec.responses, others)
+    formula = parse_formula(spec.formula, spec.responses, others, spec.option_columns)
+    check_lags(spec, formula)
     if spec.absorb and not formula.terms:
         raise RegressError("With `absorb`, the formula needs a term besides the intercept.")
     spec.estimator.check_formula(formula)
@@ -58,11 +62,14 @@ def bind(
 ) -> tuple[Model, dict[str, Values]]:
     """The model and its variables. The categories have `levels`, or those seen in the frame."""
     frame.require([*formula.columns, *spec.option_columns])
+    frame = with_lags(spec, formula.lagged, frame, backend)
     spec.estimator.check_frame(formula, frame)
     if frame.n_rows == 0:
         raise RegressError("The data has no rows.")
     seen = {f: see_levels(f, frame, backend) for f in formula.factors if is_category(f, frame)}
-    levels = levels or {factor: each.labels for factor, each in seen.items()}
+    levels = levels or {
+        f: lagged_levels(f, frame, backend) if lags_in([f]) else seen[f].labels for f in seen
+    }
     coding = code_terms(formula, checked_levels(levels))
     if len(coding.columns) == bool(spec.absorb):
         raise RegressError("The model has no terms: its categories have one level in this data.")
@@ -101,6 +108,8 @@ def read_variables(
     """What the model's design reads from a frame. Without the response: what prediction needs."""
     spec, formula, categories = model.spec, model.coding.formula, model.coding.categories
     frame = frame.in_float64() if model.first_rules else frame  # as 0.1.0 compared numbers
+    lags = formula.lagged if with_response else lags_in(formula.predictors)
+    frame = with_lags(spec, lags, frame, backend)
     numeric = [factor for factor in formula.factors if factor not in categories]
     nodes = [factor.node for factor in (*numeric, *(formula.responses if with_response else ()))]
     variables = numeric_variables(nodes, frame, backend)
@@ -131,6 +140,8 @@ def _read_fitting_options(
     spec = model.spec
     if spec.frequency is not None:
         variables[FREQUENCY] = weights_in("frequency", spec.frequency, frame)
+        if model.group_nodes:
+            variables[GIVEN_FREQUENCY] = variables[FREQUENCY]
     for name, variable in zip(spec.uses[Use.CLUSTER], CLUSTERS.values(), strict=False):
         variables[variable] = ranks(name, frame[name], backend)
     for name in spec.uses[Use.FOLD]:

@@ -136,6 +136,11 @@ class Estimator(Options, ABC):
         return CLASSICAL
 
     @property
+    def uses_order(self) -> bool:
+        """Whether `order` has a use even if the formula has no lags."""
+        return self.per_window or self.covariance.takes("order")
+
+    @property
     def in_title(self) -> tuple[str, ...]:
         """The options that a summary leaves out, because the title says all that matters."""
         return ()

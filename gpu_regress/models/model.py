@@ -12,6 +12,8 @@ from gpu_regress.data.design import CLUSTER_SIDES, Batch, Columns, Design, Piece
 from gpu_regress.formula.coding import Category, Coding, DesignColumn
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Factor, Node
+from gpu_regress.formula.learning import State
+from gpu_regress.formula.parse import lags_in
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.spec import Spec, Use
@@ -20,6 +22,7 @@ from gpu_regress.spec import Spec, Use
 WEIGHTS, FREQUENCY, ORDER, OFFSET = "\0weights", "\0frequency", "\0order", "\0offset"
 FOLD = "\0fold"
 CLUSTERS = {side: f"\0cluster {at}" for at, side in enumerate(CLUSTER_SIDES)}
+GIVEN_FREQUENCY = "\0given frequency"  # FREQUENCY is also 0 where a label is missing
 REACH = "\0reach"  # the least ORDER that is within a row's span
 SIDE_VARIABLES: dict[Side, str] = {**CLUSTERS, Use.ORDER: ORDER, Use.OFFSET: OFFSET}
 SIDE_VARIABLES[Use.FOLD] = FOLD
@@ -66,10 +69,12 @@ class Model:
     def columns_needed(self, with_response: bool) -> list[str]:
         """What a frame must have for diagnostics or, without the response, for prediction."""
         spec, formula = self.spec, self.coding.formula
+        factors = [*formula.responses, *formula.factors] if with_response else formula.predictors
+        used = [n for f in factors for n in (f.node.sources if spec.finds_lags else f.node.columns)]
         if with_response:
-            return [*spec.option_columns, *formula.columns]
-        used = (name for factor in formula.factors for name in factor.node.columns)
-        return [*spec.by, *spec.absorb, *used, *filter(None, [spec.offset])]
+            return [*spec.option_columns, *dict.fromkeys(used)]
+        keys = spec.lag_columns if lags_in(factors) else spec.by
+        return [*keys, *spec.absorb, *used, *filter(None, [spec.offset])]
 
     def baseline_dependence(self) -> list[np.ndarray]:
         """For each of `contrasted`: which terms change their meaning with its baseline."""
@@ -107,7 +112,7 @@ class Model:
         """The calls of transforms such as `scale`, inner ones first."""
         formula = self.coding.formula
         nodes = (node for f in (*formula.factors, *formula.responses) for node in f.node.walk())
-        return list(dict.fromkeys(node for node in nodes if node.transform))
+        return list(dict.fromkeys(node for node in nodes if node.learner is node))
 
     @property
     def state_size(self) -> int:
@@ -118,10 +123,8 @@ class Model:
     @cached_property
     def bytes_per_row(self) -> int:
         """Working memory beyond the variables themselves."""
-        formula, copies = self.coding.formula, self.spec.estimator.cost.copies
-        computed = sum(f.column is None for f in (*formula.factors, *formula.responses))
-        crossed = sum(len(term) > 1 for term in formula.terms)
-        return 8 * (2 * (computed + crossed) + copies * (len(self.columns) + self.n_responses + 3))
+        computed, copies = self.coding.n_computed, self.spec.estimator.cost.copies
+        return 8 * (2 * computed + copies * (len(self.columns) + self.n_responses + 3))
 
     @property
     def bytes_per_group(self) -> int:
@@ -136,11 +139,11 @@ class Model:
     def evaluator(self, piece: Piece, moments: Array | None) -> Evaluator:
         """`moments[group, node]` is the state of each of `group_nodes`."""
 
-        def moments_of_rows(node: Node) -> list[Array]:
+        def learnt(node: Node) -> State:
             assert moments is not None
-            return [each[piece.group] for each in moments[:, self.group_nodes.index(node)].T]
+            return State(moments[:, self.group_nodes.index(node)], piece.group)
 
-        return Evaluator(piece.variables, piece.backend.xp, moments_of_rows)
+        return Evaluator(piece.variables, piece.backend, learnt)
 
     def design(self, batch: Batch, moments: Array | None, with_response: bool = True) -> Design:
         def build(piece: Piece) -> Columns:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Node
 from gpu_regress.formula.inputs import numeric_variables
+from gpu_regress.formula.learning import State
 from gpu_regress.models.fitted import Fitted
 
 _HOST = Resources("cpu")
@@ -34,7 +34,7 @@ class Group:
             usable &= ~column.is_null(nan_is_null=True).to_numpy()
         for factor in (*coding.formula.responses, *coding.formula.factors):
             if factor not in coding.categories:
-                usable &= np.isfinite(self.evaluate(factor.node, rows))
+                usable &= np.isfinite(np.atleast_2d(self.evaluate(factor.node, rows))).all(axis=0)
         for name in filter(None, (spec.weights, spec.frequency)):
             usable &= to_numbers(rows[name]) > 0
         return usable
@@ -42,13 +42,14 @@ class Group:
     def evaluate(self, node: Node, rows: pa.Table) -> np.ndarray:
         variables = numeric_variables([node], from_table(rows, "pyarrow"), _HOST.host)
 
-        def moments(centred: Node) -> Any:
+        def learnt(learner: Node) -> State:
             assert self.fitted.solution.moments is not None
-            return self.fitted.solution.moments[0, self.model.group_nodes.index(centred)]
+            state = self.fitted.solution.moments[0, self.model.group_nodes.index(learner)]
+            return State.shared(state, len(rows), _HOST.host)
 
         numbers = {name: to_numbers(values) for name, values in variables.items()}
         with np.errstate(all="ignore"):
-            return Evaluator(numbers, np, moments).values(node).astype(np.float64)
+            return Evaluator(numbers, _HOST.host, learnt).values(node).astype(np.float64)
 
     @cached_property
     def observed(self) -> np.ndarray:

@@ -183,9 +183,10 @@ class Results:
         estimator: Any = self.estimator
         if model.spec.order and not self.per_window:  # only the standard errors needed it
             estimator = replace(estimator, order=None)
+        no_lags: Any = {"panel": None, "step": None}  # its rows come with their lags worked out
         single = replace(
             model,
-            spec=replace(model.spec, by=(), responses=(), estimator=estimator),
+            spec=replace(model.spec, by=(), responses=(), estimator=estimator, **no_lags),
             coding=replace(model.coding, formula=replace(formula, responses=responses)),
             n_responses=1,
             storage_rounding=model.storage_rounding[response : response + 1],

@@ -14,6 +14,8 @@ from gpu_regress.data.values import Values, is_arrow, to_arrow
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.inputs import SeenLevels
+from gpu_regress.models.lagging import with_lags
+from gpu_regress.models.model import Model
 from gpu_regress.report.group import Group
 from gpu_regress.report.results import Results, on_host
 
@@ -24,13 +26,15 @@ _SLOT = "\0slot"
 class _Picker:
     """A `RowMapper` that keeps the rows of some fits, each marked with its fit's slot."""
 
+    model: Model
     keys: dict[str, pa.Array]  # each has a value for each slot
     columns: Sequence[str]
     responses: Sequence[int]  # for each slot: its column, if the responses are one matrix
     shares: Sequence[float]  # for each slot: the chance that a row is kept
 
     def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
-        frame.require([*self.keys, *self.columns])
+        frame.require(self.model.columns_needed(True))
+        frame = with_lags(self.model.spec, self.model.coding.formula.lagged, frame, resources.host)
         random, chosen = np.random.default_rng(0), []
         for rows, share in zip(self._rows_of_slots(frame, resources), self.shares, strict=True):
             chosen.append(rows if share >= 1 else rows[random.random(len(rows)) < share])
@@ -74,6 +78,7 @@ def read_groups(
     sizes = [max(int(single.solution.n_rows[0]), 1) for single in singles]
     needed = [list(dict.fromkeys(single.model.columns_needed(True))) for single in singles]
     picker = _Picker(
+        results.model,
         {
             name: results.key_column(at).take(fits).combine_chunks()
             for at, name in enumerate(results.model.spec.by)

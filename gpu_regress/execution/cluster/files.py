@@ -16,6 +16,7 @@ from gpu_regress.errors import RegressError, missing_extra
 from gpu_regress.execution.column_uses import measured
 from gpu_regress.execution.files import FileSource, Result, file_frame, require_rows
 from gpu_regress.execution.label_warnings import distinct_keys, warn_of_each, warn_of_labels
+from gpu_regress.execution.lagging import Lagging, given_lags
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import RowMapper
 from gpu_regress.formula.parse import Formula
@@ -28,6 +29,7 @@ try:
     from distributed import Client
 
     from gpu_regress.execution.cluster.fitting import ClusterWindows, fit_pieces
+    from gpu_regress.execution.cluster.lagging import lags_of_pieces
     from gpu_regress.execution.cluster.tasks import OneAtATime, for_each, kept, task_resources
 except ImportError:
     raise missing_extra("--scheduler", "dask") from None
@@ -106,7 +108,9 @@ class ClusterFiles(FileSource):
             *self._row_roles(fitted, with_response, also, all_columns)
         )
         make = partial(_row_table, mapper, task_resources(self.resources)[0], layout)
-        return OneAtATime(kept(for_each(make, pieces, starts)))
+        lagging = Lagging.of(fitted.model, with_response, also)
+        lags = lags_of_pieces(lagging, pieces, self.resources, layout.describe_row)
+        return OneAtATime(kept(for_each(make, pieces, starts, lags)))
 
 
 def _survey_later(file: Reader, roles: Roles, n_rows: int) -> Delayed:
@@ -122,6 +126,12 @@ def _read_piece(
 
 
 def _row_table(
-    mapper: RowMapper, resources: Resources, layout: Layout, table: pa.Table, start: int
+    mapper: RowMapper,
+    resources: Resources,
+    layout: Layout,
+    table: pa.Table,
+    start: int,
+    lags: pa.Table | None,
 ) -> pa.Table:
-    return mapper(file_frame(table, partial(layout.describe_row, first=start)), resources)
+    frame = file_frame(table, partial(layout.describe_row, first=start))
+    return mapper(given_lags(frame, lags), resources)

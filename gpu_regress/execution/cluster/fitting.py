@@ -77,6 +77,42 @@ def _common_schema(censuses: Sequence[_Census]) -> pa.Schema:
     return pa.schema({name: common_type(name, found, False) for name, found in types.items()})
 
 
+class Survey(NamedTuple):
+    """The pieces that have rows: numbered, decoded, and of one schema."""
+
+    plan: Plan
+    pieces: list[Delayed]
+    filled: list[int]  # their places among all the pieces
+    starts: np.ndarray  # their first rows
+    bucket_sizes: np.ndarray
+
+
+def survey_pieces(
+    spec: Spec,
+    formula: Formula,
+    pieces: list[Delayed],
+    resources: Resources,
+    describe_row: Callable[[int], str],
+) -> Survey | None:
+    """`None` if there are no rows."""
+    each_task = task_resources(resources)[0]
+    pieces = kept(pieces)
+    Stage("Reading on the workers", 0)
+    censuses = dask.compute(*for_each(partial(_take_census, spec, formula, each_task), pieces))
+    starts = [0, *accumulate(int(census.bucket_sizes.sum()) for census in censuses)]
+    if starts[-1] == 0:
+        return None
+    stored = -(-sum(census.n_bytes for census in censuses) // starts[-1])
+    plan = Plan(spec, formula, each_task, Budget.of(each_task, stored, spec, formula), describe_row)
+    for census in censuses:
+        plan.labels.add(census.labels, resources)
+    filled = np.flatnonzero(np.diff(starts)).tolist()
+    prepare = partial(_prepare, _common_schema(censuses))
+    pieces = for_each(prepare, [pieces[at] for at in filled], [starts[at] for at in filled])
+    sizes = np.stack([census.bucket_sizes for census in censuses]).sum(axis=0, dtype=np.int64)
+    return Survey(plan, pieces, filled, np.array(starts)[filled], sizes)
+
+
 def fit_pieces(
     spec: Spec,
     formula: Formula,
@@ -85,25 +121,13 @@ def fit_pieces(
     describe_row: Callable[[int], str],
 ) -> Fitted | ClusterWindows:
     """`pieces` are Arrow tables of the model's columns, in input order."""
-    each_task, n_tasks = task_resources(resources)
-    pieces = kept(pieces)
-    Stage("Reading on the workers", 0)
-    censuses = dask.compute(*for_each(partial(_take_census, spec, formula, each_task), pieces))
-    starts = [0, *accumulate(int(census.bucket_sizes.sum()) for census in censuses)]
-    if starts[-1] == 0:
+    if (survey := survey_pieces(spec, formula, pieces, resources, describe_row)) is None:
         raise RegressError("The data has no rows.")
-    stored = -(-sum(census.n_bytes for census in censuses) // starts[-1])
-    plan = Plan(spec, formula, each_task, Budget.of(each_task, stored, spec, formula), describe_row)
-    for census in censuses:
-        plan.labels.add(census.labels, resources)
+    plan, pieces, filled, starts, sizes = survey
     if not spec.by:
-        plan.budget.require_room(spec, starts[-1], "The data")
-    filled = np.flatnonzero(np.diff(starts)).tolist()
-    prepare = partial(_prepare, _common_schema(censuses))
-    pieces = for_each(prepare, [pieces[at] for at in filled], [starts[at] for at in filled])
-    sizes = np.stack([census.bucket_sizes for census in censuses]).sum(axis=0, dtype=np.int64)
-    Stage("Fitting on the workers", starts[-1])
-    fits = _fit_buckets(plan, pieces, sizes, n_tasks)
+        plan.budget.require_room(spec, int(sizes.sum()), "The data")
+    Stage("Fitting on the workers", int(sizes.sum()))
+    fits = _fit_buckets(plan, pieces, sizes, task_resources(resources)[1])
     if not spec.estimator.per_window:
         parts = (part.fitted for each in dask.compute(*fits) for part in each)
         return join_groups(parts, resources.host)
@@ -111,7 +135,7 @@ def fit_pieces(
     samples = [sample for sample in dask.compute(*for_each(_sample, fits)) if sample]
     backends = ", ".join(sorted({sample.backend for sample in samples}))
     like = replace(samples[0], backend=backends)
-    routed = for_each(partial(_route_windows, np.array(starts)[filled]), fits)
+    routed = for_each(partial(_route_windows, starts), fits)
     ordered = for_each(partial(windows_in_order, like=like), exchange(routed, len(filled)))
     return ClusterWindows(kept(ordered), filled, like)
 

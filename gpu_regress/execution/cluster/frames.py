@@ -15,8 +15,10 @@ from gpu_regress.data.files.cells import TEXT
 from gpu_regress.data.frames import Flavor, as_frame
 from gpu_regress.data.values import is_text, to_arrow
 from gpu_regress.execution.cluster.fitting import ClusterWindows, fit_pieces
+from gpu_regress.execution.cluster.lagging import lags_of_pieces
 from gpu_regress.execution.cluster.tasks import OneAtATime, for_each, kept, task_resources
 from gpu_regress.execution.joining import concatenate
+from gpu_regress.execution.lagging import Lagging, given_lags
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import DistributedWindows, RowMapper, check_order
 from gpu_regress.formula.parse import Formula
@@ -72,22 +74,36 @@ class DaskSource:
         as_frame(self.data._meta).require(needed)
         return self._select([*needed, fitted.model.spec.weights])
 
+    def _lags(self, fitted: Fitted, with_response: bool, also: Sequence[str]) -> list[Any]:
+        """For each partition, the lags that it cannot work out alone."""
+        lagging = Lagging.of(fitted.model, with_response, also)
+        if lagging is None:
+            return [None] * self.data.npartitions
+        empty = as_frame(self.data._meta)
+        check_order(lagging.spec, empty)
+        parts = _with_all_periods(self._select(lagging.columns)).to_delayed()
+        pieces = for_each(partial(_to_table, lagging.columns), parts)
+        return lags_of_pieces(lagging, pieces, self.resources, empty.describe_row)
+
     def row_tables(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Iterable[pa.Table]:
         make = partial(_row_table, mapper, task_resources(self.resources)[0])
-        return OneAtATime(
-            kept(for_each(make, self._rows(fitted, with_response, also).to_delayed()))
-        )
+        parts = self._rows(fitted, with_response, also).to_delayed()
+        return OneAtATime(kept(for_each(make, parts, self._lags(fitted, with_response, also))))
 
     def row_frame(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Any:
         rows, model = self._rows(fitted, with_response, also), fitted.model
         make = partial(_row_table, mapper, task_resources(self.resources)[0])
-        framed = partial(_framed, make, self._flavor([*model.spec.by, *also]), model.n_responses)
-        parts = for_each(lambda part: framed(part, part.index), rows.to_delayed())
-        meta = framed(rows._meta, rows._meta.index)
+        flavor, k = self._flavor([*model.spec.by, *also]), model.n_responses
+
+        def framed(part: Any, lags: pa.Table | None) -> Any:
+            return _framed(partial(make, lags=lags), flavor, k, part, part.index)
+
+        parts = for_each(framed, rows.to_delayed(), self._lags(fitted, with_response, also))
+        meta = framed(rows._meta, None)
         divisions = rows.divisions if rows.known_divisions else None
         return dd.from_delayed(parts, meta=meta, divisions=divisions, verify_meta=False)
 
@@ -110,8 +126,10 @@ def _to_table(names: Sequence[str], part: Any) -> pa.Table:
     return pa.table({n: c.cast(TEXT) if is_text(c.type) else c for n, c in columns.items()})
 
 
-def _row_table(mapper: RowMapper, resources: Resources, part: Any) -> pa.Table:
-    return mapper(as_frame(part), resources)
+def _row_table(
+    mapper: RowMapper, resources: Resources, part: Any, lags: pa.Table | None
+) -> pa.Table:
+    return mapper(given_lags(as_frame(part), lags), resources)
 
 
 def _framed(

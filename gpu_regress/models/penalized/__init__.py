@@ -98,6 +98,10 @@ class Penalized(InTime, Estimator):
         return Cost(passes=20, copies=3, matrices=DEFAULT_FOLDS, factors=2)
 
     @property
+    def uses_order(self) -> bool:
+        return isinstance(self.folds, int)
+
+    @property
     def may_be_free(self) -> bool:
         """Whether a fit can have no penalty."""
         return self.penalty == 0 or (isinstance(self.penalty, tuple) and 0 in self.penalty)
