@@ -14,6 +14,7 @@ from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError
 
 GROUP, RESPONSE, WEIGHTS, CLUSTER = "group", "y", "weights", "cluster"
+_CHECKED_VALUES = 2**20
 
 
 def numeric_array(name: str, given: Any) -> Array:
@@ -95,6 +96,8 @@ def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:
         if given is not None
     }
 
+    _check_own_weights(*(columns.get(free_name(name, names)) for name in (WEIGHTS, RESPONSE)), x)
+
     def read(name: str) -> Values:
         if name in matrix.places:
             return matrix[name]
@@ -113,6 +116,24 @@ def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:
     )
 
 
+def _check_own_weights(weights: Any, y: Any, x: Array) -> None:
+    """For weights with a column for each response."""
+    if weights is None or weights.ndim == 1:
+        return
+    rows = tuple(x.shape[:-1])
+    if y is not None and y.shape != weights.shape:
+        raise RegressError(
+            f"`weights` has shape {(*rows, weights.shape[1])}, but it must have that of the rows "
+            f"of `X`, {rows}, or that of `y`, {(*rows, *y.shape[1:])}."
+        )
+    step = max(_CHECKED_VALUES // weights.shape[1], 1)
+    for start in range(0, len(weights), step):
+        if bool((negative := weights[start : start + step] < 0).any()):
+            row, response = divmod(int(negative.argmax()), weights.shape[1])
+            place = ", ".join(map(str, (*np.unravel_index(start + row, rows), response)))
+            raise RegressError(f"`weights` cannot be negative, but weights[{place}] is.")
+
+
 def _by_row(name: str, given: Any, row_shape: tuple[int, ...]) -> Values:
     label = "groups" if name == GROUP else name
     if name in (RESPONSE, WEIGHTS):
@@ -123,7 +144,11 @@ def _by_row(name: str, given: Any, row_shape: tuple[int, ...]) -> Values:
         given = as_column(label, given)
     shape = tuple(given.shape) if hasattr(given, "shape") else (len(given),)
     spare = shape[len(row_shape) :]
-    if shape[: len(row_shape)] != row_shape or len(spare) > (name == RESPONSE) or 0 in spare:
+    if (
+        shape[: len(row_shape)] != row_shape
+        or len(spare) > (name in (RESPONSE, WEIGHTS))
+        or 0 in spare
+    ):
         raise RegressError(
             f"`{label}` has shape {shape}, but the rows of `X` have shape {row_shape}."
         )

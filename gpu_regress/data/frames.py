@@ -1,6 +1,6 @@
 """pandas, Polars and PyArrow frames and dicts: columns out of them, and tables back into them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +11,15 @@ import pyarrow as pa
 
 from gpu_regress.backends import as_array, is_on_device
 from gpu_regress.data.periods import PandasType
-from gpu_regress.data.values import Values, from_arrow, from_sequence, to_arrow, widened
+from gpu_regress.data.values import (
+    Values,
+    from_arrow,
+    from_sequence,
+    short_float_type,
+    to_arrow,
+    to_numbers,
+    widened,
+)
 from gpu_regress.data.variables import Variables
 from gpu_regress.errors import RegressError, unknown_column
 
@@ -85,6 +93,8 @@ class Frame:
     # Whether a column is a pandas category whose order sorts keys but means nothing in time.
     is_unordered: Callable[[str], bool] = lambda _: False
     note_on_names: str = ""  # why a column may not be found
+    # Some columns as one matrix, or `None`, where that is quicker than reading each of them.
+    read_matrix: Callable[[Sequence[str]], np.ndarray | None] | None = None
     # Columns that were worked out from the others, such as lags. They are not among `names`.
     derived: Mapping[str, Values] = field(default_factory=dict)
     _columns: dict[str, Values] = field(default_factory=dict)
@@ -111,12 +121,37 @@ class Frame:
             if self._repeated and self.names.count(name) > 1:
                 raise RegressError(f"The data has more than one column called {name!r}.")
 
+    def side_by_side(self, names: Sequence[str]) -> np.ndarray | None:
+        """Some columns as a matrix, if they are numbers on the host and of one precision."""
+        if self._repeated or not self._known.issuperset(names):
+            return None
+        if self.read_matrix and (matrix := self.read_matrix(names)) is not None:
+            return matrix
+        columns = list(map(self.read, names))
+        if any(map(is_on_device, columns)) or not all(map(_holds_numbers, columns)):
+            return None
+        precisions = {each.dtype if isinstance(each, np.ndarray) else each.type for each in columns}
+        if len(precisions) > 1 and len({*map(short_float_type, columns)}) > 1:
+            return None
+        stored = [each if isinstance(each, np.ndarray) else to_numbers(each) for each in columns]
+        return np.array(stored, short_float_type(columns[0]) or np.float64).T
+
+    def showing(self, columns: Mapping[str, Values]) -> "Frame":
+        """A view with some more columns, or with other values in some."""
+        names = [*self.names, *(name for name in columns if name not in self)]
+        return replace(self, names=names, read=self.__getitem__, _columns=dict(columns))
+
     def in_float64(self) -> "Frame":
         return replace(self, read=lambda name: widened(self[name]), _columns={})
 
     def flavor(self, keys: Collection[str]) -> Flavor:
         types = {key: self.native_type(key) for key in keys} if self.native_type else {}
         return Flavor(self.library, types, tuple(filter(self.is_unordered, keys)))
+
+
+def _holds_numbers(values: Values) -> bool:
+    kind = getattr(values, "type", None)
+    return kind is None or pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
 def as_frame(data: Any) -> Frame:
@@ -212,14 +247,24 @@ def _from_series(name: str, series: Any) -> Values:
 
 
 def _from_pandas(data: Any) -> Frame:
-    names = [str(name) for name in data.columns]
-    position = {name: at for at, name in enumerate(names)}
+    names = list(map(str, data.columns.tolist()))
+    position = dict(zip(names, range(len(names)), strict=True))
     levels = [name for name in data.index.names if isinstance(name, str) and name not in position]
 
     def series(name: str) -> Any:
         return (
             data.iloc[:, position[name]] if name in position else data.index.get_level_values(name)
         )
+
+    def read_matrix(wanted: Sequence[str]) -> np.ndarray | None:
+        places = np.array([position.get(name, -1) for name in wanted])
+        if places.min() < 0:
+            return None
+        is_run = (np.diff(places) == 1).all()
+        some = data.iloc[:, places[0] : places[-1] + 1] if is_run else data.take(places, axis=1)
+        kind, *others = set(some.dtypes.tolist())
+        is_plain = isinstance(kind, np.dtype) and kind.kind in "biuf" and kind.isnative
+        return some.to_numpy() if is_plain and kind.itemsize <= 8 and not others else None
 
     return Frame(
         names + levels,
@@ -230,6 +275,7 @@ def _from_pandas(data: Any) -> Frame:
         index_levels=levels,
         is_unordered=lambda name: _is_unordered(series(name)),
         note_on_names=SEVERAL_LEVELS * (data.columns.nlevels > 1),
+        read_matrix=read_matrix,
     )
 
 
@@ -248,7 +294,13 @@ def _from_polars(data: Any) -> Frame:
     def read(name: str) -> Values:
         return _from_polars_series(name, data[name])
 
-    return Frame(data.columns, data.height, read, "polars", lambda name: data[name].dtype)
+    def read_matrix(wanted: Sequence[str]) -> np.ndarray | None:
+        some = data[list(wanted)]
+        kind, *others = set(some.dtypes)
+        return some.to_numpy() if str(kind) in ("Float32", "Float64") and not others else None
+
+    names, n_rows = data.columns, data.height
+    return Frame(names, n_rows, read, "polars", lambda n: data[n].dtype, read_matrix=read_matrix)
 
 
 def as_column(name: str, given: Any) -> Values:

@@ -1,9 +1,10 @@
 """Fitting, and working out per-row results, for a frame that is in memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import wraps
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from functools import partial, wraps
+from itertools import chain
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,13 @@ from gpu_regress.execution import rolling
 from gpu_regress.execution.batches import BatchJob, run_in_batches
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.response_blocks import (
+    FITTING_BYTES,
+    count_responses,
+    join_blocks,
+    one_after_another,
+    split_responses,
+)
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.kernels.influence import DIAGNOSTICS
@@ -28,6 +36,7 @@ from gpu_regress.models.binding import bind, read_variables
 from gpu_regress.models.fitted import Fitted, numbered_keys
 from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import PREDICTIONS, UNSEEN_GROUP, BatchRows
+from gpu_regress.models.residuals import RowValue, row_values
 from gpu_regress.models.solution import Solution, fits_of_groups
 from gpu_regress.spec import Spec
 
@@ -62,7 +71,7 @@ class _Reread(Variables):
         )
 
 
-def _falling_back(
+def falls_back(
     work: Callable[Concatenate[Resources, Arguments], Result],
 ) -> Callable[Concatenate[Resources, Arguments], Result]:
     """Do the work again on the CPU if "auto" chose a card that fails."""
@@ -117,7 +126,7 @@ def _worker(
     return backend
 
 
-@_falling_back
+@falls_back
 def fit_frame(
     resources: Resources,
     spec: Spec,
@@ -127,6 +136,22 @@ def fit_frame(
     long: LongGroup | None = None,
 ) -> Fitted:
     """The solution is left where the data is. Of a `long` group, the frame is only the start."""
+    k = count_responses(formula, frame)
+    blocks = None if long else split_responses(spec, formula, frame, k, FITTING_BYTES, resources)
+    if blocks is None:
+        return _fit_together(resources, spec, formula, frame, levels, long)
+    fits = (_fit_together(resources, b.spec, b.formula, b.frame, levels, None) for b in blocks)
+    return join_blocks(spec, formula, k, fits)
+
+
+def _fit_together(
+    resources: Resources,
+    spec: Spec,
+    formula: Formula,
+    frame: Frame,
+    levels: Mapping[Factor, pa.Array] | None,
+    long: LongGroup | None,
+) -> Fitted:
     home = _home(frame, [*formula.columns, *spec.option_columns[len(spec.by) :]], resources)
     rolls, streams = spec.estimator.per_window, spec.estimator.cost.streams
     with home.active():
@@ -144,19 +169,139 @@ def fit_frame(
             return rolling.fit(model, groups, frame, home, backend)
     n_fits = len(groups) * model.n_responses
     check_results_fit(len(groups) * model.bytes_per_group, n_fits, len(model.columns))
-    per_row = model.bytes_per_row + (long.bytes_per_row if long else 0)
-    job = BatchJob(
-        lambda batch, _: spec.estimator.fit(model, batch), per_row, model.bytes_per_group, streams
-    )
     with home.active(), backend.active():
-        parts = run_in_batches(job, groups, home, backend)
-        solution = Solution.concatenate(parts, n_fits, home)
+        inner, stored = one_after_another(model, groups, home)
+        per_row = inner.bytes_per_row + (long.bytes_per_row if long else 0)
+        job = BatchJob(
+            lambda batch, _: spec.estimator.fit(inner, batch),
+            per_row,
+            inner.bytes_per_group,
+            streams,
+        )
+        solution = Solution.concatenate(run_in_batches(job, stored, home, backend), n_fits, home)
+        if stored is not groups:
+            solution = solution.take(home.xp.arange(n_fits).reshape(-1, len(groups)).T.ravel())
         if groups.order is not None:
             solution = solution.take(fits_of_groups(groups.order, model.n_responses))
     return Fitted(model, groups.keys, solution, backend.name)
 
 
-@_falling_back
+class Placed(NamedTuple):
+    """A batch of a frame's rows with their fits, and where both belong."""
+
+    rows: BatchRows
+    fits: np.ndarray  # a row for each of the batch's groups; negative for one that is unseen
+    cells: tuple[Any, Any]  # its index in an array of (rows, responses), if rows are tracked
+    home: Backend  # of the frame, and of any arrays in `cells`
+
+
+@dataclass(frozen=True)
+class RowJob(Generic[Result]):
+    """Work on rows whose fits are known. Its `Model` may be for a block of the responses."""
+
+    columns: Callable[[Model], Sequence[str]]  # that the frame must have, the keys first
+    read: Callable[[Model, Frame, Backend], Mapping[str, Values]]
+    work: Callable[[Placed], Result]
+    value_bytes: int = _PER_ROW_BYTES
+    fit_bytes: int = 0
+    track_rows: bool = False
+
+
+def map_fitted_rows(
+    resources: Resources, fitted: Fitted, frame: Frame, job: RowJob[Result]
+) -> list[Result]:
+    """The results for each batch. The frame has some rows, which need not be whole groups."""
+    model, k = fitted.model, fitted.model.n_responses
+    blocks = split_responses(model.spec, model.coding.formula, frame, k, job.value_bytes, resources)
+    if blocks is None:
+        return _map_block(resources, fitted, model, range(k), frame, job)
+    found = (_map_block(resources, fitted, b.of(model), b.responses, b.frame, job) for b in blocks)
+    return list(chain.from_iterable(found))
+
+
+def _map_block(
+    resources: Resources,
+    fitted: Fitted,
+    model: Model,
+    responses: range,
+    frame: Frame,
+    job: RowJob[Result],
+) -> list[Result]:
+    spec, needed = model.spec, job.columns(model)
+    frame.require(needed)
+    home = _home(frame, [*needed[len(spec.by) :], *filter(None, [spec.weights])], resources)
+    with home.active():
+        groups = _group(spec, job.read(model, frame, home), frame, home, job.track_rows)
+        inner, stored = one_after_another(model, groups, home)
+    known = np.zeros(1, np.int64)
+    if spec.by:
+        keys = numbered_keys(spec, len(groups)) if groups.keys is None else groups.keys
+        known = row_positions(keys, fitted.keys, resources.host)
+    if groups.order is not None:
+        known = known[np.argsort(home.to_host(groups.order))]
+    fits = known[:, None] * fitted.model.n_responses + np.arange(responses.start, responses.stop)
+    fits = fits if stored is groups else fits.T.reshape(-1, 1)
+    per_row = inner.bytes_per_row + job.value_bytes * inner.n_responses
+    backend = _worker(inner, stored, home, resources, per_row)
+
+    def cells(batch: Batch, span: slice) -> tuple[Any, Any]:
+        start, stop = int(stored.offsets[span.start]), int(stored.offsets[span.stop])
+        place: Any = slice(start, stop)
+        if INPUT_ROW in batch.whole.variables:
+            place = move(batch.whole.variables[INPUT_ROW].astype(np.int64), home)
+        if stored is groups:
+            return place, slice(responses.start, responses.stop)
+        with home.active():
+            place = (home.xp.arange(start, stop) if isinstance(place, slice) else place)[:, None]
+            return place % frame.n_rows, responses.start + place // frame.n_rows
+
+    def work(batch: Batch, span: slice) -> Result:
+        own, solution = fits[span].ravel(), fitted.solution
+        if len(own) != len(solution) or not np.array_equal(own, np.arange(len(own))):
+            solution = solution.take(backend_of(solution.flags).to_device(own))
+        rows = BatchRows(inner, batch, solution.moved(lambda array: move(array, backend)))
+        return job.work(Placed(rows, fits[span], cells(batch, span), home))
+
+    batch_job = BatchJob(work, per_row, inner.bytes_per_group + job.fit_bytes * inner.n_responses)
+    with home.active(), backend.active():
+        return list(run_in_batches(batch_job, stored, home, backend))
+
+
+def _row_job(work: Callable[[Placed], Result], with_response: bool) -> RowJob[Result]:
+    return RowJob(
+        lambda model: model.columns_needed(with_response),
+        partial(read_variables, with_response=with_response),
+        work,
+        track_rows=True,
+    )
+
+
+def _store(
+    results: dict[str, Array],
+    computed: Mapping[str, Array],
+    placed: Placed,
+    shape: tuple[int, int],
+    target: Backend,
+) -> None:
+    batch, unseen = placed.rows.batch, None
+    if placed.fits.min() < 0:
+        unseen = target.to_device(placed.fits[batch.backend.to_host(batch.whole.group), 0] < 0)
+    cells = tuple(each if isinstance(each, slice) else move(each, target) for each in placed.cells)
+    is_in_place = len(computed) == 1 and isinstance(cells[0], slice)
+    for name, values in computed.items():
+        values = move(values, target)
+        with target.active():
+            if unseen is not None:
+                values[unseen] = UNSEEN_GROUP if name == "status" else np.nan
+            if is_in_place and values.shape == shape:
+                results[name] = values
+                continue
+            if name not in results:
+                results[name] = target.xp.empty(shape, values.dtype)
+            results[name][cells] = values
+
+
+@falls_back
 def compute_rows(
     resources: Resources, fitted: Fitted, frame: Frame, level: float | None
 ) -> dict[str, np.ndarray]:
@@ -164,49 +309,42 @@ def compute_rows(
 
     The rows need not be whole groups. Each column has the shape (rows, responses).
     """
-    model, spec, k = fitted.model, fitted.model.spec, fitted.model.n_responses
-    needed = model.columns_needed(with_response=level is None)
-    frame.require(needed)
+    estimator, shape = fitted.model.spec.estimator, (frame.n_rows, fitted.model.n_responses)
     if frame.n_rows == 0:
+        frame.require(fitted.model.columns_needed(with_response=level is None))
         names = DIAGNOSTICS if level is None else PREDICTIONS
-        return {n: np.empty((0, k), np.uint8 if n == "status" else float) for n in names}
-    home = _home(frame, [*needed[len(spec.by) :], *filter(None, [spec.weights])], resources)
-    with home.active():
-        columns = read_variables(model, frame, home, with_response=level is None)
-        groups = _group(spec, columns, frame, home, track_rows=True)
-    known = np.zeros(1, np.int64)
-    if spec.by:
-        keys = numbered_keys(spec, len(groups)) if groups.keys is None else groups.keys
-        known = row_positions(keys, fitted.keys, resources.host)
-    if groups.order is not None:
-        known = known[np.argsort(home.to_host(groups.order))]
-    per_row, owner = model.bytes_per_row + _PER_ROW_BYTES * k, backend_of(fitted.solution.flags)
-    backend = _worker(model, groups, home, resources, per_row)
+        return {n: np.empty(shape, np.uint8 if n == "status" else float) for n in names}
     results: dict[str, np.ndarray] = {}
 
-    def compute(batch: Batch, span: slice) -> None:
-        fits = owner.to_device(fits_of_groups(known[span], k))
-        solution = fitted.solution.take(fits).moved(lambda array: move(array, backend))
-        rows, estimator = BatchRows(model, batch, solution), spec.estimator
+    def work(placed: Placed) -> None:
+        rows = placed.rows
         computed = estimator.diagnose(rows) if level is None else estimator.predict(rows, level)
-        place: Array | slice
-        if INPUT_ROW in batch.whole.variables:
-            place = backend.to_host(batch.whole.variables[INPUT_ROW]).astype(np.int64)
-        else:
-            place = slice(int(groups.offsets[span.start]), int(groups.offsets[span.stop]))
-        unseen = None
-        if known[span].min() < 0:
-            unseen = known[span][backend.to_host(batch.whole.group)] < 0
-        for name, values in computed.items():
-            values = backend.to_host(values)
-            if unseen is not None:
-                values[unseen] = UNSEEN_GROUP if name == "status" else np.nan
-            if name not in results:
-                results[name] = np.empty((frame.n_rows, k), values.dtype)
-            results[name][place] = values
+        _store(results, computed, placed, shape, resources.host)
 
-    job = BatchJob(compute, per_row, model.bytes_per_group)
-    with home.active(), backend.active():
-        for _ in run_in_batches(job, groups, home, backend):
-            pass
+    map_fitted_rows(resources, fitted, frame, _row_job(work, with_response=level is None))
     return results
+
+
+@falls_back
+def compute_values(
+    resources: Resources, fitted: Fitted, frame: Frame, name: RowValue
+) -> tuple[Array, bool]:
+    """One diagnostic, where the data is; and whether it shows the rows to be those fitted."""
+    shape = frame.n_rows, fitted.model.n_responses
+    if frame.n_rows == 0:
+        return np.empty(shape), False
+    results: dict[str, Array] = {}
+
+    def work(placed: Placed) -> int:
+        values, is_same = row_values(placed.rows, name)
+        _store(results, {name: values}, placed, shape, placed.home)
+        return placed.fits.size if is_same and placed.fits.min() >= 0 else 0
+
+    job = _row_job(work, with_response=True)
+    if fitted.model.spec.estimator.is_plain_least_squares:
+        job = replace(job, value_bytes=FITTING_BYTES)
+    confirmed = map_fitted_rows(resources, fitted, frame, job)
+    return results[name], all(confirmed) and sum(confirmed) == len(fitted.solution)
+
+
+_falling_back = falls_back
