@@ -96,7 +96,8 @@ def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:
         if given is not None
     }
 
-    _check_own_weights(*(columns.get(free_name(name, names)) for name in (WEIGHTS, RESPONSE)), x)
+    weights, y = (columns.get(free_name(name, names)) for name in (WEIGHTS, RESPONSE))
+    _check_own_weights(weights, y, x)
 
     def read(name: str) -> Values:
         if name in matrix.places:

@@ -85,8 +85,8 @@ def split_responses(
             return None
         return (_gathered(spec, formula, frame, span) for span in _spans(k, size))
     if not own_weights and resources.memory is None:
-        y = frame[first.node.value] if first.node.value in frame else None
-        is_read_in_place = y is not None and not Variables([y], {}).needs_conversion
+        y = first.node.value
+        is_read_in_place = y in frame and not Variables([frame[y]], {}).needs_conversion
         if is_read_in_place and value_bytes <= FITTING_BYTES:
             return None
         size = max(size, _LEAST_IN_A_BLOCK * FITTING_BYTES // value_bytes)

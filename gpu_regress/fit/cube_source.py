@@ -147,7 +147,7 @@ class CubeSource:
             if not results:
                 require_room(sizes, len(names), "Ask for a part of the cube at a time.")
             shape = (*block.shape([*cube.points, *cube.along]), *map(len, inner.values()))
-            place = (*(slice(each.start, each.stop) for each in block.dims.values()), ...)
+            place = tuple(slice(each.start, each.stop) for each in block.dims.values())
             for name in names:
                 values = _to_numpy(table[name]).reshape(shape)
                 if name not in results:
