@@ -9,14 +9,14 @@ from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 from gpu_regress.data import arrays
 from gpu_regress.errors import RegressError, unknown
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.source_choice import open_source
 from gpu_regress.execution.sources import MemorySource
+from gpu_regress.fit.cube_source import open_data, ordered_along
 from gpu_regress.fit.fit import Fit
 from gpu_regress.formula.expression import Factor, Node
 from gpu_regress.formula.parse import MOST_TERMS, Formula, too_many_terms
 from gpu_regress.inference.cov_types import Cov
 from gpu_regress.models.glm.families import FamilyName, LinkName
-from gpu_regress.models.registry import spec_of
+from gpu_regress.models.registry import MODELS, spec_of
 from gpu_regress.spec import column_names
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -46,6 +46,7 @@ def ols(
     data: Any,
     *,
     by: Names = None,
+    along: Names = None,
     weights: str | None = None,
     frequency: str | None = None,
     min_obs: int | None = None,
@@ -66,8 +67,10 @@ def ols(
 
     Args:
         formula: such as "log(units) ~ log(price) + promo".
-        data: a pandas, Polars, PyArrow or Dask frame, a dict of columns, or a path or glob.
+        data: a pandas, Polars, PyArrow or Dask frame, a dict of columns, a path or glob, or an
+            xarray Dataset or DataArray.
         by: the column or columns whose values make a group; `None` for a single regression.
+        along: for xarray, the dimension to fit over. Each point of the others is a group.
         weights: a column of precision weights.
         frequency: a column of repeat counts.
         min_obs: groups with fewer observations are not estimated.
@@ -105,6 +108,7 @@ def glm(
     theta: float | None = None,
     absorb: Names = None,
     by: Names = None,
+    along: Names = None,
     weights: str | None = None,
     frequency: str | None = None,
     min_obs: int | None = None,
@@ -151,6 +155,7 @@ def penalized(
     l1_ratio: float = 1.0,
     positive: bool = False,
     by: Names = None,
+    along: Names = None,
     weights: str | None = None,
     frequency: str | None = None,
     min_obs: int | None = None,
@@ -193,6 +198,7 @@ def rolling(
     window: int | None = None,
     span: float | str | timedelta | None = None,
     by: Names = None,
+    along: Names = None,
     weights: str | None = None,
     frequency: str | None = None,
     min_obs: int | None = None,
@@ -226,8 +232,9 @@ def rolling(
 def _fit(
     kind: str, data: Any, backend: Any, threads: Any, memory: Any, temp_dir: Any, **options: Any
 ) -> Fit:
-    spec = spec_of(kind=kind, **options)
-    source = open_source(data, Resources.checked(backend, threads, memory, temp_dir))
+    along = options.pop("along", None)
+    spec = spec_of(kind=kind, **ordered_along(options, along, MODELS[kind].per_window))
+    source = open_data(data, Resources.checked(backend, threads, memory, temp_dir), along)
     return Fit(*source.fit(spec), source)
 
 
@@ -259,7 +266,8 @@ def lstsq(
 
     The shapes are `X (groups, n, p)` with `y (groups, n)`; `X (rows, p)` with `y (rows,)` and
     `groups (rows,)`, labels in any order; or `X (n, p)` with many responses `y (n, k)`.
-    `weights` and `cluster` have a value for each row. The other options are those of `ols`.
+    `weights` and `cluster` have a value for each row; `weights` may also have the shape of `y`.
+    The other options are those of `ols`.
 
     A column of ones in `X` is the intercept, as in statsmodels. pandas inputs give their names to
     the terms and the responses, and must share one index.

@@ -40,16 +40,16 @@ class FittedRows:
     def row_tables(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Iterable[pa.Table]:
-        self._check(fitted)
+        self.check(fitted)
         return self.source.row_tables(fitted, mapper, with_response, also)
 
     def row_frame(
         self, fitted: Fitted, mapper: RowMapper, with_response: bool, also: Sequence[str] = ()
     ) -> Any:
-        self._check(fitted)
+        self.check(fitted)
         return self.source.row_frame(fitted, mapper, with_response, also)
 
-    def _check(self, fitted: Fitted) -> None:
+    def check(self, fitted: Fitted) -> None:
         if fitted.model.first_rules or (self.is_own and self.source.is_unchanged()):
             return
         again = self.source.fit(fitted.model.spec, fitted.model.coding.formula)[0]

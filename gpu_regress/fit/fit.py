@@ -8,12 +8,15 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.arrays import GROUP, RESPONSE, WEIGHTS, design_array, frame_of_arrays
+from gpu_regress.data.cubes import CubeFlavor, is_cube
 from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.source_choice import open_source
 from gpu_regress.execution.sources import DistributedWindows, MemorySource, Source, WindowFlavor
+from gpu_regress.fit.as_arrays import AsArrays, read_only
+from gpu_regress.fit.cube_source import open_data, with_keys
+from gpu_regress.fit.datasets import windows_dataset
 from gpu_regress.fit.every_group import for_every_group, lacks_keys
 from gpu_regress.fit.presenting import Presenting, tabulate
 from gpu_regress.fit.questions import Questions
@@ -31,18 +34,11 @@ from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.spec import column_names
 
 
-def _read_only(array: Array) -> Array:
-    if isinstance(array, np.ndarray):
-        array = array.view()
-        array.flags.writeable = False
-    return array
-
-
 def _is_array(data: Any) -> bool:
     return hasattr(data, "__dlpack__") or isinstance(data, list | tuple)
 
 
-class Fit(Questions, Presenting):
+class Fit(AsArrays, Questions, Presenting):
     """One regression for each group. Whatever is costly is computed on first use.
 
     Arrays have a row for each of `keys`, and live where the input did. Tables come back as the
@@ -116,59 +112,59 @@ class Fit(Questions, Presenting):
     @property
     def estimate(self) -> Array:
         """(groups, terms); NaN for a dropped term."""
-        return _read_only(self._solution.estimate)
+        return read_only(self._solution.estimate)
 
     @property
     def std_error(self) -> Array:
         """(groups, terms), by the fit's `cov`."""
-        return _read_only(self._solution.std_error)
+        return read_only(self._solution.std_error)
 
     @property
     def statistic(self) -> Array:
         """(groups, terms): the estimate over its standard error."""
-        return _read_only(self._tables.stats.statistic)
+        return read_only(self._tables.stats.statistic)
 
     @property
     def p_value(self) -> Array:
         """(groups, terms), two-sided."""
-        return _read_only(self._tables.stats.p_value)
+        return read_only(self._tables.stats.p_value)
 
     @property
     def vcov(self) -> Array:
         """(groups, terms, terms), by the fit's `cov`."""
         self._require("vcov")
-        return _read_only(self._tables.stats.vcov)
+        return read_only(self._tables.stats.vcov)
 
     @property
     def n_obs(self) -> Array:
         """(groups,): the usable rows, each counted `frequency` times."""
-        return _read_only(self._tables.stats.n_obs)
+        return read_only(self._tables.stats.n_obs)
 
     @property
     def rank(self) -> Array:
         """(groups,): the terms kept, and the absorbed effects."""
-        return _read_only(self._solution.rank)
+        return read_only(self._solution.rank)
 
     @property
     def df_resid(self) -> Array:
         """(groups,)"""
-        return _read_only(self._tables.stats.df_resid)
+        return read_only(self._tables.stats.df_resid)
 
     @property
     def r_squared(self) -> Array:
         """(groups,); uncentred without an intercept."""
         self._require("r_squared")
-        return _read_only(self._tables.stats.r_squared)
+        return read_only(self._tables.stats.r_squared)
 
     @property
     def sigma(self) -> Array:
         """(groups,): the residual standard deviation; for `glm`, the root of the dispersion."""
-        return _read_only(self._solution.sigma)
+        return read_only(self._solution.sigma)
 
     @cached_property
     def status(self) -> np.ndarray:
         """(groups,): names such as `ok` and `rank_deficient`, always on the host."""
-        return _read_only(np.array(STATUS_NAMES, object)[self._tables.stats.status_codes])
+        return read_only(np.array(STATUS_NAMES, object)[self._tables.stats.status_codes])
 
     def _require(self, method: Method) -> None:
         estimator = self._model.spec.estimator
@@ -244,7 +240,8 @@ class Fit(Questions, Presenting):
                     raise RegressError(
                         f"`{option}` goes with an array; a frame has its own columns."
                     )
-            return open_source(data, self._resources)
+            data = with_keys(data, self._fitted, self._flavor) if is_cube(data) else data
+            return open_data(data, self._resources)
         names = [column.name for column in self._model.columns if column.term >= 0]
         x, others = design_array(data), {GROUP: groups, WEIGHTS: weights, RESPONSE: y}
         return MemorySource(lambda: frame_of_arrays(x, names, **others), self._resources)
@@ -289,6 +286,8 @@ class Fit(Questions, Presenting):
                     "A rolling fit keeps its diagnostics, so pass no data and no `keep`. "
                     "Join its table to the input by the keys and `order`."
                 )
+            if isinstance(self._flavor, CubeFlavor):
+                return windows_dataset(self._fitted, self._tables, self._flavor)
             return self._frame("window_diagnostics")
         source = self._input("diagnostics()", data)
         return source.row_frame(self._fitted, RowTable(self._fitted, keep=kept), True, kept)

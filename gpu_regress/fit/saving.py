@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpu_regress import __version__
+from gpu_regress.data.cubes import CubeFlavor
 from gpu_regress.data.files.replacing import check_folder, finish_replacing, replacing_folder
 from gpu_regress.data.files.writing import parquet_writer
 from gpu_regress.data.frames import Flavor, as_frame
@@ -76,6 +77,8 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
             description.update(describe_model(model), backend=part.backend, frame=flavor.library)
             description["keys"] = part.keys.column_names
             description["unordered"] = list(flavor.unordered)
+            if isinstance(flavor, CubeFlavor):
+                description["cube"] = {"dims": flavor.dims, "ranks": flavor.ranks}
             description["arrays"] = _shapes(solution.arrays())
         k, columns = model.n_responses, {name: _column(a) for name, a in solution.arrays().items()}
         columns |= {
@@ -192,6 +195,7 @@ def _restore(folder: Path, description: dict[str, Any]) -> tuple[Fitted, Flavor]
         keys = keys.take(np.arange(0, len(solution), model.n_responses))
     flavor = _flavor(description["frame"], read_stream(labels[0][0].as_py()))
     flavor = replace(flavor, unordered=tuple(description.get("unordered", flavor.unordered)))
+    flavor = CubeFlavor(**description["cube"]) if "cube" in description else flavor
     return Fitted(model, keys, solution, description["backend"]), flavor
 
 

@@ -151,6 +151,11 @@ class Estimator(Options, ABC):
         return False
 
     @property
+    def is_plain_least_squares(self) -> bool:
+        """Whether it solves one factor of the rows as they are, which many responses can share."""
+        return False
+
+    @property
     def subtracts_offset(self) -> bool:
         """Whether the design's response has the offset taken from it."""
         return self.is_linear

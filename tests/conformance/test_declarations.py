@@ -52,7 +52,16 @@ def test_each_method_is_asked_for():
 @pytest.mark.parametrize("name", MODELS)
 def test_the_public_function_takes_the_declared_options(name):
     taken = inspect.signature(getattr(gr, name)).parameters
-    common = {"formula", "data", "backend", "threads", "memory", "temp_dir", *Spec.declared()}
+    common = {
+        "formula",
+        "data",
+        "along",
+        "backend",
+        "threads",
+        "memory",
+        "temp_dir",
+        *Spec.declared(),
+    }
     assert taken.keys() == common | MODELS[name].declared().keys()
     for option, declared in {**Spec.declared(), **MODELS[name].declared()}.items():
         assert taken[option].default == (None if declared.default == () else declared.default)

@@ -46,6 +46,10 @@ class Ols(FixedEffects, StandardErrors, Estimator):
     def cost(self) -> Cost:
         return self.with_errors(self.with_effects(Cost(passes=1, streams=True)))
 
+    @property
+    def is_plain_least_squares(self) -> bool:
+        return not self.absorb
+
     def fit(self, model: Model, batch: Batch) -> Solution:
         from gpu_regress.models.ols.fitting import fit_ols
 
