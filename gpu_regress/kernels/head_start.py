@@ -10,8 +10,7 @@ from typing import Annotated
 import numpy as np
 
 from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
-from gpu_regress.kernels.families import likelihood_at, starting_predictor
-from gpu_regress.kernels.householder import dot_across
+from gpu_regress.kernels.families import likelihood_at, mean_of, starting_predictor
 from gpu_regress.kernels.iteration import COEFFICIENT, SHIFT
 from gpu_regress.kernels.language import (
     INFINITY,
@@ -30,7 +29,7 @@ from gpu_regress.kernels.language import (
     kernel,
     where,
 )
-from gpu_regress.kernels.model_codes import INVERSE, LOG, POISSON
+from gpu_regress.kernels.model_codes import INVERSE, LOG, LOGIT, POISSON
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, gather, scatter, shift_at
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
@@ -50,10 +49,9 @@ from gpu_regress.kernels.rows import (
 )
 
 MOST_STEPS = 12
-SETTLED = 1e-5  # a bound on how far a step moves any row; the next would be its square
 LEAST_PIVOT = 1e-9  # as a share of the column's squares
 LARGEST, STEP, SQUARES = range(2, 5)  # the rows of `term`, after COEFFICIENT and SHIFT
-WEIGHT, SCORE, PRODUCT = range(3)  # the rows of `per_row`
+WEIGHT, SCORE = range(2)  # the rows of `per_row`
 
 
 def shift_block(
@@ -82,19 +80,82 @@ def shift_block(
         term[LARGEST, j] = largest
 
 
+def settle_rows(weighted: int, n: int, terms: int, block: LaneMatrix, weight: LaneMatrix) -> Lanes:
+    """Make the unusable rows harmless, and count the observations.
+
+    PRECISION becomes a row's whole weight, and FREQUENCY its trials.
+    """
+    observations = 0.0
+    for i in range(min(n, block.shape[1])):
+        usable = weight[ROOT_WEIGHT, i] > 0.0
+        prior = where(usable, weight[PRECISION, i] if weighted else 1.0, 0.0)
+        repeats = where(usable, weight[FREQUENCY, i] if weighted else 1.0, 0.0)
+        weight[PRECISION, i], weight[FREQUENCY, i] = prior * repeats, prior
+        block[terms, i] = where(usable, block[terms, i], 1.0)
+        observations += repeats
+    return observations
+
+
+def weigh_block(
+    n: int,
+    terms: int,
+    variance: int,
+    link: int,
+    is_first: bool,
+    ancillary: Lanes,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+    per_row: LaneMatrix,
+) -> None:
+    """Replace the predictors in SCORE by the weighted scores, and set WEIGHT."""
+    if link == LOGIT and not is_first:  # a loop of its own takes half the time
+        for i in range(min(n, block.shape[1])):
+            prior, y = weight[PRECISION, i], block[terms, i]
+            mean, rest, slope = mean_of(variance, LOGIT, where(prior > 0.0, per_row[SCORE, i], 0.0))
+            per_row[WEIGHT, i], per_row[SCORE, i] = (
+                prior * slope,
+                prior * (y * rest - (1.0 - y) * mean),
+            )
+        return
+    for i in range(min(n, block.shape[1])):
+        prior, y = weight[PRECISION, i], block[terms, i]
+        eta = known = where(prior > 0.0, per_row[SCORE, i], 1.0)
+        if is_first:
+            eta = starting_predictor(variance, link, y, weight[FREQUENCY, i], ancillary)
+        _, score, information, _ = likelihood_at(
+            variance, link, 0 if is_first else 1, y, eta, ancillary
+        )
+        if is_first:  # the start is no multiple of the terms, so the step is from 0
+            score = fma(information, eta - known, score)
+        per_row[WEIGHT, i], per_row[SCORE, i] = prior * information, prior * score
+
+
 def add_products(
     n: int, terms: int, block: LaneMatrix, per_row: LaneMatrix, gram: LaneMatrix
 ) -> None:
-    """Add a block to the upper triangle of X'WX, and to the scores in the column after it."""
+    """Add a block to the upper triangle of X'WX, and to the scores in the column after it.
+
+    On the CPU a pass makes five sums, since each must wait for its last term.
+    """
+    last = terms - 1
     for j in range(terms):
-        own = score = 0.0
-        for i in range(min(n, block.shape[1])):
-            product = per_row[PRODUCT, i] = per_row[WEIGHT, i] * block[j, i]
-            own, score = fma(product, block[j, i], own), fma(per_row[SCORE, i], block[j, i], score)
-        gram[j, j] += own
-        gram[j, terms] += score
-        for k in range(j + 1, terms):
-            gram[j, k] += dot_across(per_row, PRODUCT, block, k, n)
+        for k in range(j, terms, 4):
+            k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
+            score = sum0 = sum1 = sum2 = sum3 = 0.0
+            for i in range(min(n, block.shape[1])):
+                product = per_row[WEIGHT, i] * block[j, i]
+                score = fma(per_row[SCORE, i], block[j, i], score)
+                sum0, sum1 = fma(product, block[k, i], sum0), fma(product, block[k1, i], sum1)
+                sum2, sum3 = fma(product, block[k2, i], sum2), fma(product, block[k3, i], sum3)
+            gram[j, k] += sum0
+            if k == j:
+                gram[j, terms] += score
+            if k + 1 < terms:
+                gram[j, k + 1] += sum1
+            if k + 2 < terms:
+                gram[j, k + 2] += sum2
+            if k + 3 < terms:
+                gram[j, k + 3] += sum3
 
 
 def solve_products(terms: int, gram: LaneMatrix, term: LaneMatrix) -> Lanes:
@@ -127,7 +188,12 @@ def solve_products(terms: int, gram: LaneMatrix, term: LaneMatrix) -> Lanes:
 
 
 def _example(problem: Problem) -> Example:
-    options = {"is_warm": 0, "has_extra": 1, "ancillary": np.zeros((N_GROUPS, 1))}
+    options = {
+        "tolerance": 1e-5,
+        "is_warm": 0,
+        "has_extra": 1,
+        "ancillary": np.zeros((N_GROUPS, 1)),
+    }
     return problem.rows() | options | {"factors": np.zeros_like(problem.factors())}
 
 
@@ -142,6 +208,7 @@ def approach_maxima(
     height: Size,
     variance: Size,
     link: Size,
+    tolerance: float,
     is_warm: int,
     has_extra: int,
     ancillary: FloatMatrix,
@@ -149,14 +216,15 @@ def approach_maxima(
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
     block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
     weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
-    per_row: Annotated[LaneMatrix, Scratch(3, "height")],
+    per_row: Annotated[LaneMatrix, Scratch(2, "height")],
     term: Annotated[LaneMatrix, Scratch(5, "terms")],
     gram: Annotated[LaneMatrix, Scratch("terms", "terms + 1", upper=True, seldom_used=True)],
 ) -> None:
     """Leave the coefficients in a factor of zeros, as its last column, beside a unit diagonal.
 
     The diagonal is 0 for a column of zeros, and the count of observations is 0 for a fit that was
-    given up. If `is_warm`, the steps go on from such a factor. EXTRA is the offset.
+    given up. A fit has settled when a step can have moved no row by `tolerance`.
+    If `is_warm`, the steps go on from such a factor. EXTRA is the offset.
     """
     longest = open_tiles(item, rows, cursor)
     point_at_fit(rows, cursor)
@@ -170,7 +238,7 @@ def approach_maxima(
         for j in range(terms):
             for k in range(j, terms + 1):
                 gram[j, k] = 0.0
-        is_first, seen, least = step == 0 and not is_warm, 0.0, INFINITY
+        is_first, least = step == 0 and not is_warm, INFINITY
         done = 0
         while done < longest:
             n = block_length(longest, done, height)
@@ -178,38 +246,27 @@ def approach_maxima(
                 read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
                 if has_extra:
                     read_side(rows, cursor, EXTRA, done, n, weight)
-                shift_block(n, terms, constant, (seen == 0.0) & (constant > 0), term, block, weight)
+                pending = (observations == 0.0) & (constant > 0)
+                shift_block(n, terms, constant, pending, term, block, weight)
+                counted = settle_rows(rows.weighted, n, terms, block, weight)
+                observations += counted if step == 0 else 0.0
             for i in range(min(n, height)):
                 per_row[SCORE, i] = weight[EXTRA, i] if has_extra else 0.0
             for j in range(0 if is_first else terms):
                 coefficient = term[COEFFICIENT, j]
                 for i in range(min(n, height)):
                     per_row[SCORE, i] = fma(block[j, i], coefficient, per_row[SCORE, i])
-            for i in range(min(n, height)):
-                usable = weight[ROOT_WEIGHT, i] > 0.0
-                prior = weight[PRECISION, i] if rows.weighted else 1.0
-                repeats = weight[FREQUENCY, i] if rows.weighted else 1.0
-                y, eta = where(usable, block[terms, i], 1.0), where(usable, per_row[SCORE, i], 1.0)
-                if is_first:
-                    eta = starting_predictor(variance, link, y, prior, own)
-                _, score, information, _ = likelihood_at(
-                    variance, link, 0 if is_first else 1, y, eta, own
-                )
-                if is_first:  # the start is no multiple of the terms, so the step is from 0
-                    score = fma(information, eta - per_row[SCORE, i], score)
-                if link == INVERSE:
-                    least = min(least, where(usable, eta, INFINITY))
-                seen += where(usable, repeats, 0.0)
-                per_row[WEIGHT, i] = where(usable, prior * repeats * information, 0.0)
-                per_row[SCORE, i] = where(usable, prior * repeats * score, 0.0)
+            for i in range(min(n, height) if link == INVERSE else 0):
+                least = min(least, where(weight[PRECISION, i] > 0.0, per_row[SCORE, i], INFINITY))
+            weigh_block(n, terms, variance, link, is_first, own, block, weight, per_row)
             add_products(n, terms, block, per_row, gram)
             done += height
-        observations, reach = seen, solve_products(terms, gram, term)
+        reach = solve_products(terms, gram, term)
         going = ~(settled | given_up)
         for j in range(terms):
             term[COEFFICIENT, j] += where(going, term[STEP, j], 0.0)
         if not is_first:
-            settled |= going & (reach < SETTLED * (least if link == INVERSE else 1.0))
+            settled |= going & (reach < tolerance * (least if link == INVERSE else 1.0))
         given_up |= going & ~(reach < INFINITY)
         if not any_in_step(any_lane(~(settled | given_up))):
             break

@@ -56,7 +56,8 @@ from gpu_regress.kernels.rows import (
 MOVED, TOWARDS, OTHERWISE, COVERED = range(4)
 N_MAXIMA = 4  # the rest are sums
 DEVIANCE_SUM, PEARSON_SUM, WEIGHT_SUM, RESPONSE_SUM, INFORMATION_SUM = range(4, 9)
-N_TOTALS = 9
+INSIDE_SUM = 9  # of the weights of the responses between 0 and 1
+N_TOTALS = 10
 
 # Where the trial predictor is: near each response, part of the way to the factor's fit, or at it.
 START, STEP, JUMP = range(3)
@@ -175,6 +176,7 @@ def reweigh_rows(
             counted = where(usable, prior * repeats, 0.0)
             total[0, WEIGHT_SUM] += counted
             total[0, RESPONSE_SUM] += counted * y
+            total[0, INSIDE_SUM] += where((y > 0.0) & (y < 1.0), counted, 0.0)
             total[0, INFORMATION_SUM] += counted * information
             total[0, DEVIANCE_SUM] += counted * deviance
             total[0, PEARSON_SUM] += counted * pearson

@@ -9,21 +9,19 @@ import numpy as np
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.data.frames import Frame
-from gpu_regress.data.table import Column
 from gpu_regress.data.values import Values
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.inputs import evaluator_of
 from gpu_regress.inference import goodness
 from gpu_regress.inference.covariance import inverse_factors, row_norms
 from gpu_regress.kernels import reweigh
-from gpu_regress.kernels.iteration import WORKING_WEIGHT
-from gpu_regress.kernels.likelihood_sums import DEVIANCE, SATURATED_LIKELIHOOD
-from gpu_regress.kernels.packed import COUNTS, OBSERVATIONS, shift_at
+from gpu_regress.kernels.packed import COUNTS, OBSERVATIONS
 from gpu_regress.kernels.solve import EXACT_FIT, SATURATED, SEPARATED, TOO_FEW_ROWS
-from gpu_regress.models.factoring import factor, factor_width
+from gpu_regress.models.factoring import factor
 from gpu_regress.models.glm.absorbed import AbsorbedNewton
 from gpu_regress.models.glm.families import Family, Totals
-from gpu_regress.models.glm.newton import Newton, likelihood_sums
+from gpu_regress.models.glm.newton import Newton
+from gpu_regress.models.glm.null import null_and_saturated
 from gpu_regress.models.glm.separation import unidentified_terms
 from gpu_regress.models.glm.theta import estimate_theta
 from gpu_regress.models.model import Model
@@ -118,7 +116,7 @@ def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array 
     )
     solution = state.add_covariance(replace(solution, sigma=sigma, std_error=std_error))
 
-    null_deviance, saturated = _null_and_saturated(state)
+    null_deviance, saturated = null_and_saturated(state)
     deviance, weight = (state.totals[:, at] for at in (reweigh.DEVIANCE_SUM, reweigh.WEIGHT_SUM))
     deviance, null_deviance = (
         xp.where(failed, np.nan, xp.maximum(each, 0.0)) for each in (deviance, null_deviance)
@@ -155,22 +153,3 @@ def _keep_identified(state: Newton, reduced: Array, design: Design, solution: So
     if bool(failed.any()):  # a failed fit reports all its usable rows, the separated ones too
         counts = factor(design.only(failed))[:, :COUNTS]
         xp.copyto(solution.factors[:, :COUNTS], counts, where=failed[:, None])
-
-
-def _null_and_saturated(state: Newton) -> tuple[Array, Array]:
-    """The deviance with only the offset and any intercept, and the `saturated_likelihood`."""
-    xp, model, family, columns = state.xp, state.model, state.family, state.design.columns
-    weights, factors = state.work[WORKING_WEIGHT], xp.zeros((len(state.flags), factor_width(1)))
-    ones = Column(xp.where(weights > 0, 1.0, np.nan))
-    alone = state.design.with_columns(columns._replace(terms=[ones]), n_terms=1, constant=1)
-    if model.has_intercept and model.spec.offset is not None:
-        null = Newton(replace(model, storage_rounding=np.zeros((1, 2))), family, alone, None)
-        null.ancillary, null.min_obs = state.ancillary, 1
-        null.maximize(state.flags == 0)
-        factors = null.factors
-        factors[:, shift_at(1)] += xp.where(null.flags == 0, 0.0, np.nan)
-    elif model.has_intercept:  # then the deviance is the same under any link
-        family = family.usual
-        factors[:, shift_at(1)] = family.link.near(state.mean_response, xp)
-    totals = likelihood_sums(alone, family, factors, state.ancillary)
-    return totals[:, DEVIANCE], totals[:, SATURATED_LIKELIHOOD]

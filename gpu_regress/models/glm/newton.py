@@ -24,11 +24,11 @@ _LEAST_STARTING_MEAN = 1e-3  # of the largest response, where responses may be n
 
 
 def launch_with_offset(
-    design: Design, kernel: Kernel, sizes: tuple[int, ...], *arrays: Array
+    design: Design, kernel: Kernel, options: tuple[float, ...], *arrays: Array
 ) -> None:
-    """Run a kernel whose sizes are followed by `has_extra`, for the offset."""
+    """Run a kernel whose sizes and options are followed by `has_extra`, for the offset."""
     has_offset = Use.OFFSET in design.columns.side
-    design.launch(kernel, design.n_terms, *sizes, has_offset, *arrays, extra=Use.OFFSET)
+    design.launch(kernel, design.n_terms, *options, has_offset, *arrays, extra=Use.OFFSET)
 
 
 def likelihood_sums(design: Design, family: Family, factors: Array, ancillary: Array) -> Array:
@@ -121,7 +121,9 @@ class Newton(Iteration):
         design, family, height = self.design, self.family, self.design.block_rows
         if design.backend.lanes > 1:  # most groups are then read once, into the second-level cache
             height = 4 * height - 2
-        sizes = (design.constant, height, family.variance, family.link.code, again)
+        # The error left is about its square. Under a canonical link, `conclude` squares that again.
+        tolerance = 2e-4 if family.is_canonical else 1e-5
+        sizes = (design.constant, height, family.variance, family.link.code, tolerance, again)
         launch_with_offset(design.only(fits), approach_maxima, sizes, self.ancillary, self.factors)
         return fits & (self.factors[:, OBSERVATIONS] >= self.min_obs)
 
