@@ -16,6 +16,7 @@ from gpu_regress.kernels.language import (
     checked_on,
     erfc,
     exp,
+    inlined,
     kernel,
     log,
     log1p,
@@ -71,6 +72,7 @@ def cloglog_mean(eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     return where(hazard < 0.125, hazard * series, 1.0 - rest), rest, hazard * rest
 
 
+@inlined
 def mean_of(variance: int, link: int, eta: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """The mean, one minus it without cancellation, and its derivative."""
     if link == CLOGLOG:
@@ -144,6 +146,7 @@ def negative_binomial_likelihood(
     return deviance, score, weight * (own * narrowing) if observed else weight, pearson
 
 
+@inlined
 def likelihood_at(
     variance: int, link: int, observed: int, y: Lanes, eta: Lanes, ancillary: Lanes
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:

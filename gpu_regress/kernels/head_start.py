@@ -1,7 +1,6 @@
 """All of Newton's steps for a group of one tile, while its rows are in cache.
 
-The steps solve the normal equations of the shifted columns, with no search. That is quick, and safe
-as a start: each step corrects the last one's rounding, a fit that is badly conditioned or slow to
+The steps solve the normal equations, with no search. A fit that is badly conditioned or slow to
 settle is given up, and what is reported comes from a last step by Householder's method.
 """
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.families import likelihood_at, mean_of, starting_predictor
+from gpu_regress.kernels.householder import absorb, dot
 from gpu_regress.kernels.iteration import COEFFICIENT, SHIFT
 from gpu_regress.kernels.language import (
     INFINITY,
@@ -19,7 +19,6 @@ from gpu_regress.kernels.language import (
     IntMatrix,
     LaneMatrix,
     Lanes,
-    Mask,
     Scratch,
     Size,
     any_lane,
@@ -27,10 +26,29 @@ from gpu_regress.kernels.language import (
     fma,
     in_step,
     kernel,
+    sqrt,
     where,
 )
 from gpu_regress.kernels.model_codes import INVERSE, LOG, LOGIT, POISSON
-from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, gather, scatter, shift_at
+from gpu_regress.kernels.normal_equations import (
+    CHANGE,
+    LARGEST,
+    SCORE,
+    WEIGHT,
+    add_products,
+    shift_block,
+    solve_products,
+)
+from gpu_regress.kernels.packed import (
+    OBSERVATIONS,
+    USED_ROWS,
+    entry_at,
+    gather,
+    scatter,
+    shift_at,
+    store_entries,
+)
+from gpu_regress.kernels.reweigh import LARGEST_RESIDUAL, N_TOTALS, add_to_totals, working_terms
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     EXTRA,
@@ -49,51 +67,24 @@ from gpu_regress.kernels.rows import (
 )
 
 MOST_STEPS = 12
-LEAST_PIVOT = 1e-9  # as a share of the column's squares
-LARGEST, STEP, SQUARES = range(2, 5)  # the rows of `term`, after COEFFICIENT and SHIFT
-WEIGHT, SCORE = range(2)  # the rows of `per_row`
 
 
-def shift_block(
-    n: int,
-    terms: int,
-    constant: int,
-    pending: Mask,
-    term: LaneMatrix,
-    block: LaneMatrix,
-    weight: LaneMatrix,
-) -> None:
-    """Subtract the shifts, which pending lanes take from their first usable row."""
-    for i in range(min(n, block.shape[1])):
-        if not any_lane(pending):
-            break
-        found = pending & (weight[ROOT_WEIGHT, i] > 0.0)
-        for j in range(terms):
-            if j >= constant:
-                term[SHIFT, j] = where(found, block[j, i], term[SHIFT, j])
-        pending &= ~found
-    for j in range(terms):
-        shift, largest = term[SHIFT, j], term[LARGEST, j]
-        for i in range(min(n, block.shape[1])):
-            value = block[j, i] = where(weight[ROOT_WEIGHT, i] > 0.0, block[j, i] - shift, 0.0)
-            largest = max(largest, abs(value))
-        term[LARGEST, j] = largest
-
-
-def settle_rows(weighted: int, n: int, terms: int, block: LaneMatrix, weight: LaneMatrix) -> Lanes:
-    """Make the unusable rows harmless, and count the observations.
+def settle_rows(
+    weighted: int, n: int, terms: int, block: LaneMatrix, weight: LaneMatrix
+) -> tuple[Lanes, Lanes]:
+    """Make the unusable rows harmless, and count the others and their observations.
 
     PRECISION becomes a row's whole weight, and FREQUENCY its trials.
     """
-    observations = 0.0
+    used = observations = 0.0
     for i in range(min(n, block.shape[1])):
         usable = weight[ROOT_WEIGHT, i] > 0.0
         prior = where(usable, weight[PRECISION, i] if weighted else 1.0, 0.0)
         repeats = where(usable, weight[FREQUENCY, i] if weighted else 1.0, 0.0)
         weight[PRECISION, i], weight[FREQUENCY, i] = prior * repeats, prior
         block[terms, i] = where(usable, block[terms, i], 1.0)
-        observations += repeats
-    return observations
+        used, observations = used + where(usable, 1.0, 0.0), observations + repeats
+    return used, observations
 
 
 def weigh_block(
@@ -130,71 +121,42 @@ def weigh_block(
         per_row[WEIGHT, i], per_row[SCORE, i] = prior * information, prior * score
 
 
-def add_products(
-    n: int, terms: int, block: LaneMatrix, per_row: LaneMatrix, gram: LaneMatrix
+def factor_block(
+    n: int,
+    terms: int,
+    variance: int,
+    link: int,
+    observed: int,
+    has_extra: int,
+    ancillary: Lanes,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+    per_row: LaneMatrix,
+    r: LaneMatrix,
+    total: LaneMatrix,
 ) -> None:
-    """Add a block to the upper triangle of X'WX, and to the scores in the column after it.
-
-    On the CPU a pass makes five sums, since each must wait for its last term.
-    """
-    last = terms - 1
-    for j in range(terms):
-        for k in range(j, terms, 4):
-            k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
-            score = sum0 = sum1 = sum2 = sum3 = 0.0
-            for i in range(min(n, block.shape[1])):
-                product = per_row[WEIGHT, i] * block[j, i]
-                score = fma(per_row[SCORE, i], block[j, i], score)
-                sum0, sum1 = fma(product, block[k, i], sum0), fma(product, block[k1, i], sum1)
-                sum2, sum3 = fma(product, block[k2, i], sum2), fma(product, block[k3, i], sum3)
-            gram[j, k] += sum0
-            if k == j:
-                gram[j, terms] += score
-            if k + 1 < terms:
-                gram[j, k + 1] += sum1
-            if k + 2 < terms:
-                gram[j, k + 2] += sum2
-            if k + 3 < terms:
-                gram[j, k + 3] += sum3
-
-
-def solve_products(terms: int, gram: LaneMatrix, term: LaneMatrix) -> Lanes:
-    """Find STEP by elimination, passing over columns of zeros. Returns how far it can move a row.
-
-    That is infinite if the equations are too near to singular.
-    """
-    reach = 0.0
-    for j in range(terms):
-        term[SQUARES, j] = gram[j, j]
-    for j in range(terms):
-        is_sound, is_empty = (
-            gram[j, j] > LEAST_PIVOT * abs(term[SQUARES, j]),
-            term[LARGEST, j] == 0.0,
+    """Absorb the working rows at the predictors in SCORE, and add to the totals."""
+    for i in range(min(n, block.shape[1])):
+        prior, y = weight[PRECISION, i], block[terms, i]
+        eta = where(prior > 0.0, per_row[SCORE, i], 1.0)
+        deviance, residual, information, pearson = working_terms(
+            variance, link, observed, LARGEST_RESIDUAL, y, eta, ancillary
         )
-        reach = where(is_sound | is_empty, reach, INFINITY)
-        per_pivot = gram[j, j] = where(is_sound, 1.0 / gram[j, j], 0.0)
-        for h in range(j + 1, terms):
-            multiple = gram[j, h] * per_pivot
-            for k in range(h, terms + 1):
-                gram[h, k] = fma(-multiple, gram[j, k], gram[h, k])
-    for back in range(terms):
-        j = terms - 1 - back
-        rest = gram[j, terms]
-        for k in range(j + 1, terms):
-            rest = fma(-gram[j, k], term[STEP, k], rest)
-        term[STEP, j] = rest * gram[j, j]
-        reach = fma(abs(term[STEP, j]), term[LARGEST, j], reach)
-    return reach
+        add_to_totals(prior, y, information, deviance, pearson, total)
+        root = per_row[WEIGHT, i] = sqrt(prior * information)
+        working = eta - (weight[EXTRA, i] if has_extra else 0.0) + residual
+        block[terms, i] = where(prior > 0.0, root * working, 0.0)
+    for j in range(terms):
+        for i in range(min(n, block.shape[1])):
+            block[j, i] *= per_row[WEIGHT, i]
+    absorb(r, block, terms, terms + 1, n)
+    r[terms, terms] += dot(block, terms, terms, n)
 
 
 def _example(problem: Problem) -> Example:
-    options = {
-        "tolerance": 1e-5,
-        "is_warm": 0,
-        "has_extra": 1,
-        "ancillary": np.zeros((N_GROUPS, 1)),
-    }
-    return problem.rows() | options | {"factors": np.zeros_like(problem.factors())}
+    options = {"tolerance": 1e-5, "is_warm": 0, "observed": 1, "has_extra": 1}
+    zeros = {name: np.zeros_like(problem.factors()) for name in ("factors", "last_factors")}
+    return problem.totals(N_TOTALS) | options | zeros | {"ancillary": np.zeros((N_GROUPS, 1))}
 
 
 @checked_on(_example, variance=POISSON, link=LOG)
@@ -210,21 +172,26 @@ def approach_maxima(
     link: Size,
     tolerance: float,
     is_warm: int,
+    observed: int,
     has_extra: int,
     ancillary: FloatMatrix,
     factors: FloatMatrix,
+    last_factors: FloatMatrix,
+    totals: FloatMatrix,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
-    block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
+    block: Annotated[LaneMatrix, Scratch("terms + 3", "height")],
     weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
     per_row: Annotated[LaneMatrix, Scratch(2, "height")],
     term: Annotated[LaneMatrix, Scratch(5, "terms")],
-    gram: Annotated[LaneMatrix, Scratch("terms", "terms + 1", upper=True, seldom_used=True)],
+    total: Annotated[LaneMatrix, Scratch(1, N_TOTALS)],
+    r: Annotated[LaneMatrix, Scratch("terms + 1", "terms + 1", upper=True, seldom_used=True)],
 ) -> None:
     """Leave the coefficients in a factor of zeros, as its last column, beside a unit diagonal.
 
-    The diagonal is 0 for a column of zeros, and the count of observations is 0 for a fit that was
-    given up. A fit has settled when a step can have moved no row by `tolerance`.
-    If `is_warm`, the steps go on from such a factor. EXTRA is the offset.
+    The diagonal is 0 for a column of zeros. A fit has settled when a step can have moved no row by
+    `tolerance`; any other gets a count of 0 observations. If `is_warm`, the steps go on from such a
+    factor. Unless `last_factors` is empty, it gets the factor of the working rows at the maximum,
+    and `totals` the sums that `reweigh_rows` would give. EXTRA is the offset.
     """
     longest = open_tiles(item, rows, cursor)
     point_at_fit(rows, cursor)
@@ -232,12 +199,15 @@ def approach_maxima(
     for j in range(terms):
         term[COEFFICIENT, j] = gather(factors, cursor, FIT, entry_at(j, terms))
         term[SHIFT, j] = term[LARGEST, j] = 0.0
-    observations = 0.0
+    for at in range(N_TOTALS):
+        total[0, at] = 0.0
+    used = observations = 0.0
     settled = given_up = False
-    for step in range(MOST_STEPS):
-        for j in range(terms):
+    is_last = False
+    for step in range(MOST_STEPS + 1):
+        for j in range(terms + 1):
             for k in range(j, terms + 1):
-                gram[j, k] = 0.0
+                r[j, k] = 0.0
         is_first, least = step == 0 and not is_warm, INFINITY
         done = 0
         while done < longest:
@@ -246,10 +216,10 @@ def approach_maxima(
                 read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
                 if has_extra:
                     read_side(rows, cursor, EXTRA, done, n, weight)
-                pending = (observations == 0.0) & (constant > 0)
-                shift_block(n, terms, constant, pending, term, block, weight)
-                counted = settle_rows(rows.weighted, n, terms, block, weight)
-                observations += counted if step == 0 else 0.0
+                shift_block(n, terms, constant, (used == 0.0) & (constant > 0), term, block, weight)
+                more_used, more_observations = settle_rows(rows.weighted, n, terms, block, weight)
+                if step == 0:
+                    used, observations = used + more_used, observations + more_observations
             for i in range(min(n, height)):
                 per_row[SCORE, i] = weight[EXTRA, i] if has_extra else 0.0
             for j in range(0 if is_first else terms):
@@ -258,17 +228,35 @@ def approach_maxima(
                     per_row[SCORE, i] = fma(block[j, i], coefficient, per_row[SCORE, i])
             for i in range(min(n, height) if link == INVERSE else 0):
                 least = min(least, where(weight[PRECISION, i] > 0.0, per_row[SCORE, i], INFINITY))
-            weigh_block(n, terms, variance, link, is_first, own, block, weight, per_row)
-            add_products(n, terms, block, per_row, gram)
+            if is_last:
+                factor_block(
+                    n,
+                    terms,
+                    variance,
+                    link,
+                    observed,
+                    has_extra,
+                    own,
+                    block,
+                    weight,
+                    per_row,
+                    r,
+                    total,
+                )
+            else:
+                weigh_block(n, terms, variance, link, is_first, own, block, weight, per_row)
+                add_products(n, terms, block, per_row, r)
             done += height
-        reach = solve_products(terms, gram, term)
-        going = ~(settled | given_up)
+        if is_last:
+            break
+        reach, going = solve_products(terms, r, term), ~(settled | given_up)
         for j in range(terms):
-            term[COEFFICIENT, j] += where(going, term[STEP, j], 0.0)
+            term[COEFFICIENT, j] += where(going, term[CHANGE, j], 0.0)
         if not is_first:
             settled |= going & (reach < tolerance * (least if link == INVERSE else 1.0))
         given_up |= going & ~(reach < INFINITY)
-        if not any_in_step(any_lane(~(settled | given_up))):
+        is_last = step + 1 == MOST_STEPS or not any_in_step(any_lane(~(settled | given_up)))
+        if is_last and last_factors.shape[0] == 0:
             break
     if item * LANES >= rows.order.shape[0]:  # a spare thread must not change a factor in use
         return
@@ -277,3 +265,12 @@ def approach_maxima(
         scatter(factors, cursor, FIT, shift_at(j), term[SHIFT, j])
         scatter(factors, cursor, FIT, entry_at(j, j), where(term[LARGEST, j] > 0.0, 1.0, 0.0))
         scatter(factors, cursor, FIT, entry_at(j, terms), where(settled, term[COEFFICIENT, j], 0.0))
+    if last_factors.shape[0] > 0:
+        r[terms, terms] = sqrt(r[terms, terms])
+        store_entries(last_factors, cursor, FIT, terms, r)
+        scatter(last_factors, cursor, FIT, USED_ROWS, used)
+        scatter(last_factors, cursor, FIT, OBSERVATIONS, observations)
+        for j in range(terms):
+            scatter(last_factors, cursor, FIT, shift_at(j), term[SHIFT, j])
+        for at in range(N_TOTALS):
+            scatter(totals, cursor, FIT, at, total[0, at])

@@ -130,16 +130,15 @@ def theta_derivatives(y: Lanes, mean: Lanes, alpha: Lanes) -> tuple[Lanes, Lanes
     narrowing, own = 1.0 / fma(alpha, mean, 1.0), fma(alpha, y, 1.0)
     residual, ratio, per_own = (y - mean) * narrowing, own * narrowing, 1.0 / own
     u = alpha * residual
-    per_u, per_ratio, is_tiny = 1.0 / u, 1.0 / ratio, abs(u) < 1e-3
+    per_u, is_tiny = 1.0 / u, abs(u) < 1e-3
     series = fma(fma(fma(fma(u, 1.0 / 6.0, -0.2), u, 0.25), u, -1.0 / 3.0), u, 0.5)
     share = where(is_tiny, series, (u - log_ratio(ratio, u)) * per_u * per_u)
-    change = where(
-        is_tiny, fma(fma(-0.6, u, 0.5), u, -1.0 / 3.0), (per_ratio - 2.0 * share) * per_u
-    )
+    series = residual * fma(fma(-0.6, u, 0.5), u, -1.0 / 3.0) - mean * per_own
+    change = where(is_tiny, series, (per_own - 2.0 * share) * residual * per_u)
     first, second = remainder_slopes(alpha * per_own)
     squares, count, chain = residual * residual, y * per_own, per_own * per_own
     score = squares * share - 0.5 * count + first * chain
-    curvature = squares * (residual * change - mean * narrowing * per_ratio) + 0.5 * count * count
+    curvature = squares * change + 0.5 * count * count
     return score, curvature + chain * (second * chain - 2.0 * first * count)
 
 

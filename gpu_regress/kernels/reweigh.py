@@ -31,7 +31,7 @@ from gpu_regress.kernels.language import (
     kernel,
     where,
 )
-from gpu_regress.kernels.model_codes import BINOMIAL, CLOGLOG, GAMMA, GAUSSIAN, INVERSE, PROBIT
+from gpu_regress.kernels.model_codes import BINOMIAL, CLOGLOG, GAMMA, INVERSE, PROBIT
 from gpu_regress.kernels.packed import gather, scatter, shift_at
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
@@ -62,27 +62,35 @@ N_TOTALS = 10
 # Where the trial predictor is: near each response, part of the way to the factor's fit, or at it.
 START, STEP, JUMP = range(3)
 
-LARGEST_RESIDUAL = 1e13  # of the working data; beyond it, the weight is raised instead
-LARGEST_GAUSSIAN_STEP = 4.0  # likewise
+LARGEST_RESIDUAL = 1e13  # of the working data that errors come from
 # A row's step away from its boundary is ignored if, after STEPS_AHEAD more, the predictor would
 # still be so deep that the mean is within 1e-20 of that boundary.
 DEEP, DEEP_PROBIT, HIGH_CLOGLOG, STEPS_AHEAD = 46.0, 9.3, 3.83, 20.0
 
 
 def working_terms(
-    variance: int, link: int, observed: int, y: Lanes, eta: Lanes, ancillary: Lanes
+    variance: int, link: int, observed: int, largest: float, y: Lanes, eta: Lanes, ancillary: Lanes
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """A row's deviance, working residual and weight, and Pearson residual².
 
-    The Gaussian's observed information can be negative, so its steps are damped Gauss-Newton.
+    Where the working residual would be beyond `largest`, the weight is raised instead.
     """
-    curved = 0 if variance == GAUSSIAN else observed
-    deviance, score, weight, pearson = likelihood_at(variance, link, curved, y, eta, ancillary)
-    if curved != observed:
-        weight = max(weight, abs(score) * (1.0 / LARGEST_GAUSSIAN_STEP))
-    elif link != INVERSE:
-        weight = max(weight, abs(score) * (1.0 / LARGEST_RESIDUAL))
+    deviance, score, weight, pearson = likelihood_at(variance, link, observed, y, eta, ancillary)
+    if link != INVERSE:
+        weight = max(weight, abs(score) * (1.0 / largest))
     return deviance, score / weight, weight, pearson
+
+
+def add_to_totals(
+    counted: Lanes, y: Lanes, information: Lanes, deviance: Lanes, pearson: Lanes, total: LaneMatrix
+) -> None:
+    """`counted` is a row's prior weight times its frequency, or 0 if it is unusable."""
+    total[0, WEIGHT_SUM] += counted
+    total[0, RESPONSE_SUM] += counted * y
+    total[0, INSIDE_SUM] += where((y > 0.0) & (y < 1.0), counted, 0.0)
+    total[0, INFORMATION_SUM] += counted * information
+    total[0, DEVIANCE_SUM] += counted * deviance
+    total[0, PEARSON_SUM] += counted * pearson
 
 
 def note_step(
@@ -104,7 +112,12 @@ def _example(problem: Problem) -> Example:
     group, options = np.arange(N_GROUPS), {"move": STEP, "observed": 1, "has_extra": 1}
     course = np.stack([group % 2, 1 / (1 + group % 3)], axis=1)
     state = {"course": course, "work": problem.positive(5, problem.n_rows)}
-    return problem.totals(N_TOTALS) | options | state | {"ancillary": problem.positive(N_GROUPS, 1)}
+    return (
+        problem.totals(N_TOTALS)
+        | options
+        | state
+        | {"largest_residual": 9.0, "ancillary": problem.positive(N_GROUPS, 1)}
+    )
 
 
 @checked_on(_example, variance=BINOMIAL, link=PROBIT)
@@ -119,6 +132,7 @@ def reweigh_rows(
     link: Size,
     move: int,
     observed: int,
+    largest_residual: float,
     has_extra: int,
     factors: FloatMatrix,
     ancillary: FloatMatrix,
@@ -169,17 +183,12 @@ def reweigh_rows(
                 eta = where(share < 1.0, fma(share, step, per_row[0, i]), eta)
             eta = where(usable, eta, 1.0)
             deviance, residual, information, pearson = working_terms(
-                variance, link, observed, y, eta, own
+                variance, link, observed, largest_residual, y, eta, own
             )
             if move == STEP:
                 note_step(variance, link, y, eta, step, residual, total)
             counted = where(usable, prior * repeats, 0.0)
-            total[0, WEIGHT_SUM] += counted
-            total[0, RESPONSE_SUM] += counted * y
-            total[0, INSIDE_SUM] += where((y > 0.0) & (y < 1.0), counted, 0.0)
-            total[0, INFORMATION_SUM] += counted * information
-            total[0, DEVIANCE_SUM] += counted * deviance
-            total[0, PEARSON_SUM] += counted * pearson
+            add_to_totals(counted, y, information, deviance, pearson, total)
             # A row that cannot be weighed must fail its fit, not pass for a missing one.
             working = eta - offset + residual
             sound = (abs(working) < INFINITY) & (information > 0.0)

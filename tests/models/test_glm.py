@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import gpu_regress as gr
 from tests.helpers import D0, close, groups_of, panel, refused, same_fit, same_table, with_holes
@@ -337,3 +337,40 @@ def test_what_has_no_meaning_is_refused():
     for method in (fit.anova, fit.optimum, fit.fama_macbeth, lambda: fit.r_squared):
         with refused("no meaning for a glm fit"):
             method()
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("n_rows", [30, 4200])
+def test_a_noisy_decay_is_fitted_although_it_goes_below_zero(backend, n_rows, scale):
+    t = np.linspace(0, 12, n_rows)
+    y = 5 * np.exp(-t) + np.random.default_rng(0).normal(size=n_rows) / 2
+    fit = gr.glm("y ~ t", {"t": t, "y": y * scale}, link="log", backend=backend)
+    design = np.column_stack([t**0, t])
+    best = optimize.root(
+        lambda b: design.T @ ((y - np.exp(design @ b)) * np.exp(design @ b)), [1.6, -1], tol=1e-12
+    )
+    assert fit.status[0] == "ok"
+    close(fit.estimate[0] - [np.log(scale), 0], best.x, rtol=1e-7)
+
+
+def test_a_gaussian_mean_that_the_log_link_cannot_reach_gets_a_status(backend):
+    data = {"g": np.repeat(range(3), 6), "day": list("aaabbb") * 3}
+    data["y"] = [1, 2, 3, 0, -1, 0, 1, 2, 3, 1, -4, 0, -1, 0, -2, 0, 0, -1]
+    fit = gr.glm("y ~ day", data, by="g", link="log", backend=backend)
+    assert fit.status.tolist() == ["partly_separated", "not_converged", "separated"]
+    close(fit.estimate[0], [np.log(2), np.nan])
+
+
+def test_a_residual_without_its_row_is_near_that_of_a_refit(backend):
+    data = outcomes((300,)).dropna(subset=["x", "exposure"]).reset_index(drop=True)
+    table = fitted("quasipoisson", data, backend).diagnostics()
+    for row in range(4):
+        refit = fitted("quasipoisson", data.drop(row), "cpu").predict(data[row : row + 1])
+        change = table.fitted[row] - refit.fitted.iloc[0]
+        close(table.loo_residual[row] - table.residual[row], change, rtol=0.02)
+
+
+def test_a_row_that_has_lost_its_weight_still_has_a_residual(backend):
+    fit = gr.glm("y ~ x", {"x": [0.1, 0.09, -1.2], "y": [2, 0.5, -1]}, link="log", backend=backend)
+    assert fit.status[0] == "ok"
+    close(fit.metrics().dispersion, [1])

@@ -148,3 +148,13 @@ def test_responses_and_saving(backend, tmp_path):
     same_fit(loaded, fit)
     same_table(loaded.predict(data), fit.predict())
     same_table(loaded.diagnostics(data), fit.diagnostics())
+
+
+@pytest.mark.parametrize("case", ["poisson", "negative_binomial", "logit"])
+@pytest.mark.parametrize("row", [0, 7])
+def test_a_row_far_on_the_wrong_side_keeps_its_pull(backend, case, row):
+    (response, options), data = CASES[case], firms((3000,), level=3 if case != "logit" else 1)
+    data.loc[row, ["x", response, "f"]] = -90, 1, 1
+    absorbed, dummies = both(response, data, ["firm", "year"], backend, **options)
+    assert absorbed.status[0] == "ok"
+    agree(absorbed, dummies)

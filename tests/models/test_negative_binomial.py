@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import gpu_regress as gr
 from tests.helpers import close, same_fit, same_table
@@ -138,3 +138,15 @@ def test_bad_groups_have_no_theta(backend):
     metrics = gr.glm("y ~ 1", data, by="g", backend=backend, **FAMILY).metrics()
     assert metrics.status.tolist() == ["separated", "ok", "non_finite", "too_few_rows"]
     close(metrics.theta, [np.nan, np.inf, np.nan, np.nan])
+
+
+def test_a_zero_at_an_enormous_mean_does_not_end_the_search():
+    data = counts([200], 0.1, level=3)
+    data.loc[0, ["x", "y"]] = 60, 0
+    data["y"] *= np.exp(data.x.clip(-3, 3)).round()
+    x, y = np.column_stack([data.x**0, data.x]), data.y.to_numpy()
+    fit = gr.glm("y ~ x", data, **FAMILY)
+    mean, theta = np.exp(x @ fit.estimate[0]), fit.metrics().theta[0]
+    gains = special.digamma(y + theta) - special.digamma(theta) - np.log1p(mean / theta)
+    assert mean.max() > 1e20
+    close((gains + (mean - y) / (mean + theta)).sum(), 0, atol=1e-5)

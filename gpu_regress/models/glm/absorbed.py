@@ -21,6 +21,7 @@ from gpu_regress.models.solution import Solution
 class AbsorbedNewton(Newton):
     """The effects are too many to keep in a factor, so a step is kept as each row's target."""
 
+    largest_residual = 1e6  # a target is the working response less its residual, and keeps 1e-10
     _absorbed: Absorbed  # after `conclude`
 
     def __init__(self, model: Model, family: Family, design: Design, noise: Array | None) -> None:

@@ -32,6 +32,7 @@ from gpu_regress.models.status import FAILED, PARTLY_SEPARATED
 from gpu_regress.models.steps import fail, fit_batch
 
 _VALUES_PER_CHECK = 2**20
+_EXACT = 1e-20  # of the squared means
 
 
 def check_responses(
@@ -78,12 +79,11 @@ def _maximize(
     while True:
         state = (AbsorbedNewton if model.spec.absorb else Newton)(model, family, design, drops)
         state.may_hurry &= ~misjudged
-        state.maximize(xp.ones(design.n_fits, bool))
+        state.maximize(xp.ones(design.n_fits, bool), last=not family.estimates_theta)
         if family.estimates_theta:
             estimate_theta(state)
-        # Classical errors use the expected information, as R's do. A sandwich's bread is the
-        # observed one, which is right under any variance.
-        state.finish(observed=model.covariance.is_robust and family.is_concave)
+            state.maximize(~state.has_begun, again=True, last=True)
+        state.finish()
         solution = state.conclude()
         if not bool((found := state.misjudged(solution)).any()):
             return state, solution
@@ -107,6 +107,8 @@ def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array 
         sigma = xp.ones(len(flags))
         solution = solution.adding(pearson=xp.where(failed, np.nan, pearson))
     else:
+        if not family.is_concave:  # a row whose mean has vanished has no weight, but a residual
+            flags &= ~(EXACT_FIT * (pearson > _EXACT * state.totals[:, reweigh.INFORMATION_SUM]))
         dispersion = pearson / (solution.n_obs - solution.rank)
         sigma = xp.where(flags & EXACT_FIT != 0, 0.0, xp.sqrt(dispersion))
     sigma = xp.where(flags & (FAILED | SATURATED) != 0, np.nan, sigma)

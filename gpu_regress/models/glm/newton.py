@@ -10,7 +10,8 @@ from gpu_regress.kernels.iteration import SHARE
 from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.likelihood_sums import sum_likelihoods
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
-from gpu_regress.kernels.solve import NOT_CONVERGED
+from gpu_regress.kernels.solve import NEEDS_REFINEMENT, NOT_CONVERGED
+from gpu_regress.models.factoring import factor, finish, solve
 from gpu_regress.models.glm import separation
 from gpu_regress.models.glm.families import Family
 from gpu_regress.models.iteration import Iteration, Reweighed
@@ -19,7 +20,9 @@ from gpu_regress.models.solution import Solution
 from gpu_regress.models.steps import add_covariance
 from gpu_regress.spec import Use
 
-_GAUSS_NEWTON_TOLERANCE = 1e-9  # its steps shrink by a steady factor only
+# Where the observed information can be negative, the steps are damped Gauss-Newton ones, which
+# shrink only by a steady factor.
+_GAUSS_NEWTON_TOLERANCE, _GAUSS_NEWTON_RESIDUAL = 1e-9, 4.0
 _LEAST_STARTING_MEAN = 1e-3  # of the largest response, where responses may be negative
 
 
@@ -46,6 +49,7 @@ class Newton(Iteration):
     """
 
     tolerance = 1e-4  # the step after one this small is about 1e-8, and `conclude` takes it
+    largest_residual = reweigh.LARGEST_RESIDUAL  # of the working data, on the way
 
     def __init__(self, model: Model, family: Family, design: Design, noise: Array | None) -> None:
         super().__init__(design, reweigh.N_TOTALS, model.min_obs, model.storage_rounding)
@@ -54,11 +58,16 @@ class Newton(Iteration):
         if family.theta is not None:
             self.ancillary += 1 / family.theta
         if not family.is_concave:
-            self.tolerance, ranges = _GAUSS_NEWTON_TOLERANCE, design.summarize()
+            self.tolerance, self.largest_residual = _GAUSS_NEWTON_TOLERANCE, _GAUSS_NEWTON_RESIDUAL
+            ranges = design.summarize()
             size = xp.maximum(ranges.maximum[:, -1], -ranges.minimum[:, -1])
             self.ancillary[:, 0] = xp.where(size > 0, _LEAST_STARTING_MEAN * size, 1.0)
         self.may_hurry = xp.ones(design.n_fits, bool) if first is None else xp.diff(first) == 1
         self.may_hurry &= not design.backend.team_rows(design.n_terms + 1)
+        self._last_factors = xp.zeros(self.factors.shape)  # of the fits that hurried
+        # Classical errors use the expected information, as R's do. A sandwich's bread is the
+        # observed one, which is right under any variance.
+        self._ends_observed = model.covariance.is_robust and family.is_concave
         self._noise = xp.zeros(self.forced_drops.shape) if noise is None else noise.copy()
         self._has_maximum = xp.zeros(design.n_fits, bool)  # as far as that has been proved
         # Once any rows are separated: the fits that lost some, and the terms dropped before that.
@@ -69,11 +78,14 @@ class Newton(Iteration):
         """The design and the solved factors whose fitted values each fit's step leads to."""
         return self.design, self.factors
 
-    def reweigh(self, fits: Array, move: int = reweigh.STEP, observed: bool = True) -> Reweighed:
-        """The weights are the observed or the expected information."""
+    def reweigh(self, fits: Array, move: int = reweigh.STEP) -> Reweighed:
+        """A JUMP is to the maximum, and gives the weights that errors come from."""
         (design, factors), family = self.predictors(), self.family
+        weighing = (family.is_concave, self.largest_residual)
+        if move == reweigh.JUMP:
+            weighing = (self._ends_observed, reweigh.LARGEST_RESIDUAL)
         design, totals = design.only(fits), design.per_tile(reweigh.N_TOTALS)
-        sizes = (design.block_rows, family.variance, family.link.code, move, observed)
+        sizes = (design.block_rows, family.variance, family.link.code, move, *weighing)
         arrays = (factors, self.ancillary, self.course, self.work, totals)
         launch_with_offset(design, reweigh.reweigh_rows, sizes, *arrays)
         totals = design.merge_totals(totals, n_minima=reweigh.N_MAXIMA)
@@ -86,9 +98,12 @@ class Newton(Iteration):
         self._has_maximum |= measured & separation.rules_out(trial.totals)
         return unsettled & ~self._has_maximum & separation.suggests(trial.totals)
 
-    def maximize(self, fits: Array, again: bool = False) -> None:
-        """Find some fits' coefficients; `again`, from their last, after a change of `ancillary`."""
-        fits = fits & ~self._hurry(fits & self.may_hurry & ~self.has_begun, again)
+    def maximize(self, fits: Array, again: bool = False, last: bool = False) -> None:
+        """Find some fits' coefficients; `again`, from their own, after a change of `ancillary`.
+
+        Each fit needs a `last` call before `conclude`.
+        """
+        fits = fits & ~self._hurry(fits & self.may_hurry & ~self.has_begun, again, last)
         if not bool(fits.any()):
             return
         self.resume(fits & self.has_begun)
@@ -114,7 +129,7 @@ class Newton(Iteration):
                 from_mean &= ~lost
                 active |= suspect & (self.flags == 0)
 
-    def _hurry(self, fits: Array, again: bool) -> Array:
+    def _hurry(self, fits: Array, again: bool, last: bool) -> Array:
         """Give some fits a head start, and return those that it brought to their maximum."""
         if not bool(fits.any()):
             return fits
@@ -123,8 +138,10 @@ class Newton(Iteration):
             height = 4 * height - 2
         # The error left is about its square. Under a canonical link, `conclude` squares that again.
         tolerance = 2e-4 if family.is_canonical else 1e-5
-        sizes = (design.constant, height, family.variance, family.link.code, tolerance, again)
-        launch_with_offset(design.only(fits), approach_maxima, sizes, self.ancillary, self.factors)
+        sizes = (design.constant, height, family.variance, family.link.code)
+        options = (*sizes, tolerance, again, self._ends_observed)
+        arrays = (self.ancillary, self.factors, self._last_factors[: None if last else 0])
+        launch_with_offset(design.only(fits), approach_maxima, options, *arrays, self.totals)
         return fits & (self.factors[:, OBSERVATIONS] >= self.min_obs)
 
     def start(self, fits: Array) -> None:
@@ -152,16 +169,35 @@ class Newton(Iteration):
         xp.copyto(self.course[:, SHARE], 1.0, where=fits)
         self.forget_steps(fits)
 
-    def finish(self, observed: bool) -> None:
-        """Leave every fit's working data and totals at its maximum, under these weights."""
-        xp, hurried = self.xp, ~self.has_begun
-        fits = hurried if observed or self.family.is_canonical else hurried | (self.flags == 0)
-        if bool((begun := fits & ~hurried).any()):  # `conclude`'s step will not be Newton's
-            self.solve(begun, self.forced_drops)
-        if bool(fits.any()):
-            totals = self.reweigh(fits, reweigh.JUMP, observed).totals
-            xp.copyto(self.totals, totals, where=fits[:, None])
-        xp.copyto(self.forced_drops[:, :-1], self._weighed_noise()[:, :-1], where=hurried[:, None])
+    def finish(self) -> None:
+        """Give the fits in the driver the working data that their errors are to come from."""
+        fits = self.has_begun & (self.flags == 0)
+        is_newtons = self._ends_observed or self.family.is_canonical  # the step from that data
+        if bool(fits.any()) and not (
+            is_newtons and self.largest_residual == reweigh.LARGEST_RESIDUAL
+        ):
+            if not is_newtons:
+                self.solve(fits, self.forced_drops)
+            self.xp.copyto(
+                self.totals, self.reweigh(fits, reweigh.JUMP).totals, where=fits[:, None]
+            )
+
+    def conclude(self) -> Solution:
+        """A head start leaves its last factor, so its rows are written out only if needed."""
+        xp, design, hurried, factors = self.xp, self.working, ~self.has_begun, self._last_factors
+        if not bool(hurried.any()):
+            return super().conclude()
+        if not bool(hurried.all()):
+            xp.copyto(factors, factor(design.only(self.has_begun)), where=self.has_begun[:, None])
+        noise, room = self.forced_drops.copy(), xp.empty(factors.shape)
+        xp.copyto(noise[:, :-1], self._weighed_noise()[:, :-1], where=hurried[:, None])
+        shape, rounding = (design.n_terms, design.constant, design.backend), self._rounding
+        solved = solve(factors, *shape, storage_rounding=rounding, noise=noise, originals=room)
+        if not self.model.covariance.is_robust:
+            hurried &= solved.flags & NEEDS_REFINEMENT != 0
+        if bool(hurried.any()):
+            self.reweigh(hurried, reweigh.JUMP)
+        return self.solution(factors, solved, finish(design, factors, solved, room))
 
     def misjudged(self, solution: Solution) -> Array:
         """The fits whose head start did not keep the same terms as the last step."""

@@ -6,11 +6,9 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.table import Column
-from gpu_regress.kernels.iteration import WORKING_WEIGHT
 from gpu_regress.kernels.likelihood_sums import DEVIANCE, SATURATED_LIKELIHOOD
 from gpu_regress.kernels.packed import shift_at
 from gpu_regress.kernels.reweigh import INSIDE_SUM, WEIGHT_SUM
-from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.glm.newton import Newton, likelihood_sums
 
 
@@ -29,18 +27,19 @@ def null_and_saturated(state: Newton) -> tuple[Array, Array]:
 
 
 def _from_rows(state: Newton, fits: Array) -> tuple[Array, Array]:
-    xp, model, family, design = state.xp, state.model, state.family, state.design
-    ones = Column(xp.where(state.work[WORKING_WEIGHT] > 0, 1.0, np.nan))
-    alone = design.with_columns(design.columns._replace(terms=[ones]), n_terms=1, constant=1)
-    factors = xp.zeros((len(fits), factor_width(1)))
+    xp, model, family, (design, factors) = state.xp, state.model, state.family, state.predictors()
     if model.has_intercept and model.spec.offset is not None:
-        null = Newton(replace(model, storage_rounding=np.zeros((1, 2))), family, alone, None)
+        ones = Column(xp.where(design.columns.usable(), 1.0, np.nan))
+        design = design.with_columns(design.columns._replace(terms=[ones]), n_terms=1, constant=1)
+        null = Newton(replace(model, storage_rounding=np.zeros((1, 2))), family, design, None)
         null.ancillary, null.min_obs = state.ancillary, 1
         null.maximize(fits & (state.flags == 0))
         factors = null.factors
         factors[:, shift_at(1)] += xp.where(null.flags == 0, 0.0, np.nan)
-    elif model.has_intercept:  # then the deviance is the same under any link
-        family = family.usual
-        factors[:, shift_at(1)] = family.link.near(state.mean_response, xp)
-    totals = likelihood_sums(alone.only(fits), family, factors, state.ancillary)
+    else:
+        factors = xp.zeros(factors.shape)
+        if model.has_intercept:  # then the deviance is the same under any link
+            family = family.usual
+            factors[:, shift_at(design.n_terms)] = family.link.near(state.mean_response, xp)
+    totals = likelihood_sums(design.only(fits), family, factors, state.ancillary)
     return totals[:, DEVIANCE], totals[:, SATURATED_LIKELIHOOD]
