@@ -77,6 +77,7 @@ def _translate(function: FunctionType, arguments: tuple[Any, ...]) -> Any:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model, flags.nrt = "numpy", False
+    flags.forceinline = hasattr(function, "inlined")
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _Unoptimised(target.codegen(), function.__name__)
     return compiler.compile_extra(
@@ -96,6 +97,7 @@ def _callable(function: FunctionType) -> Any:
     used = globals_used(function).items()
     helpers = {name: _callable(value) for name, value in used if isinstance(value, FunctionType)}
     bound = _copy(function, **helpers, LANES=LANES)
+    vars(bound).update(vars(function))
 
     class Call(AbstractTemplate):
         key = bound

@@ -199,6 +199,12 @@ def when_staged(replacement: Callable[..., Any]) -> Callable[[_Function], _Funct
     return mark
 
 
+def inlined(function: _Function) -> _Function:
+    """Copy a long function into each caller, which then pays only for the results that it uses."""
+    function.inlined = True  # type: ignore[attr-defined]
+    return function
+
+
 def primitive(declaration: _Function) -> _Function:
     """Declare an operation that each backend supplies under the same name."""
     declaration.primitive = True  # type: ignore[attr-defined]

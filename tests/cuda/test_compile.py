@@ -8,6 +8,7 @@ from tests.cuda.nvrtc import compile_for, float64_in_main_loop
 pytest.importorskip("cuda.bindings.nvrtc")
 
 NEEDS_LOCAL_MEMORY = {
+    ("approach_maxima", 30): 128,  # never launched: a card gives no head start to a wide fit
     ("shrink_estimates", 2): 192,  # its matrix, whose columns the active set chooses at run time
     ("roll_windows", 30): 700,  # the addresses and extents of its many arrays in the workspace
 }
