@@ -193,7 +193,7 @@ class Design:
         """Like `with_columns`, for a design that may be read in pieces."""
 
         def build(piece: Piece) -> Columns:
-            return change(piece, self._columns_in(piece))
+            return change(piece, self.columns_in(piece))
 
         tiles = changes.pop("given_tiles", None) or self.tiles
         return replace(self, build=build, given_tiles=tiles, **changes)
@@ -212,7 +212,7 @@ class Design:
             responses = responses[:, at]
         return self.with_columns(self.columns._replace(responses=responses), n_responses=1)
 
-    def _columns_in(self, piece: Piece) -> Columns:
+    def columns_in(self, piece: Piece) -> Columns:
         return self.columns if self.batch.piece_rows is None else self.build(piece)
 
     def per_tile(self, width: int, zeroed: bool = False) -> Array:
@@ -235,7 +235,7 @@ class Design:
         if panels is None:
             panels = np.arange(self.n_responses).reshape(-1, 1)
         for piece, order in self.batch.pieces(tiles):
-            columns = self._columns_in(piece)
+            columns = self.columns_in(piece)
             n_rows = piece.stop - piece.start
             main = [*columns.terms, *_alike(columns.responses, backend)]
             table = ColumnTable(main, n_rows, backend, piece.start)

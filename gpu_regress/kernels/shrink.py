@@ -38,6 +38,14 @@ TERM, SCALE, THRESHOLD, SIGN, COEFFICIENT, SPARE = range(6)
 CHANGES_PER_TERM = 50
 
 
+def filled_rows(a: FloatMatrix, terms: int) -> int:
+    """How many of the factor's rows are in use: few, if there are more terms than observations.
+
+    The response is no term, so its TERM holds this.
+    """
+    return int(a[terms + TERM, terms])
+
+
 def eliminate(a: FloatMatrix, top: int, bottom: int, column: int) -> None:
     """Rotate two rows so that `a[bottom, column]` becomes 0. Earlier columns are 0 in both."""
     if a[bottom, column] != 0.0:
@@ -50,7 +58,9 @@ def eliminate(a: FloatMatrix, top: int, bottom: int, column: int) -> None:
 
 
 def swap_columns(a: FloatMatrix, j: int, k: int, terms: int) -> None:
-    for i in team(terms + SPARE):
+    height = filled_rows(a, terms)
+    for at in team(height + SPARE):
+        i = at if at < height else terms + at - height
         a[i, j], a[i, k] = a[i, k], a[i, j]
 
 
@@ -82,13 +92,14 @@ def solve_active(a: FloatMatrix, first: int, active: int, terms: int) -> None:
 
 def choose_entering(a: FloatMatrix, first: int, active: int, terms: int, positive: int) -> float:
     """Put the most promising column just after the active ones; return its excess gradient."""
+    height = filled_rows(a, terms)
     for later in team(terms - active):
         j = active + later
         gradient = size = fresh = squares = 0.0
         for i in range(first, active):
             gradient = fma(a[i, j], a[terms + SPARE, i], gradient)
             size += abs(a[i, j] * a[terms + SPARE, i])
-        for i in range(active, terms):
+        for i in range(active, height):
             fresh, squares = fma(a[i, j], a[i, terms], fresh), fma(a[i, j], a[i, j], squares)
         if squares > SPREAD_ROUNDING * SPREAD_ROUNDING:
             gradient += fresh
@@ -102,7 +113,7 @@ def choose_entering(a: FloatMatrix, first: int, active: int, terms: int, positiv
             best, chosen = a[terms + SPARE, j], j
     if best > 0.0:
         swap_columns(a, active, chosen, terms)
-        for i in range(active + 1, terms):
+        for i in range(active + 1, height):
             eliminate(a, active, i, active)
     return best
 
@@ -169,15 +180,21 @@ def stored(factors: FloatMatrix, fit: int, i: int, j: int) -> float:
 def load_problem(
     factors: FloatMatrix, fit: int, first: int, terms: int, l2: float, a: FloatMatrix
 ) -> None:
+    height = terms if l2 > 0.0 else first + 1
+    for j in range(first, terms):
+        for i in range(height - 1, j + 1):
+            if factors[fit, entry_at(i, j)] != 0.0:
+                height = min(i + 2, terms)  # with a row of zeros, for a term that adds nothing new
     for later in team(terms + 1 - first):
         j = first + later
         largest = sqrt(l2) if j < terms else 0.0
-        for i in range(first, j + 1):
+        for i in range(first, j + 1 if j == terms else min(j + 1, height)):
             largest = max(largest, abs(stored(factors, fit, i, j)))
         scale = normalizer(largest) if largest > 0.0 else 1.0
-        for i in range(first, terms):
+        for i in range(first, height):
             a[i, j] = stored(factors, fit, i, j) * scale if i <= j else 0.0
-        a[terms + TERM, j], a[terms + SCALE, j], a[terms + COEFFICIENT, j] = j, scale, 0.0
+        a[terms + TERM, j] = j if j < terms else height
+        a[terms + SCALE, j], a[terms + COEFFICIENT, j] = scale, 0.0
         a[terms + SIGN, j] = a[terms + THRESHOLD, j] = 0.0
     for j in range(first, terms if l2 > 0.0 else 0):
         for k in team(terms + 1):
@@ -225,7 +242,8 @@ def store_solution(
     for i in range(terms):
         rest = factors[fit, entry_at(i, terms)]
         for j in range(max(i, first), terms):
-            rest = fma(-stored(factors, fit, i, j), solved.estimate[fit, j], rest)
+            if solved.estimate[fit, j] != 0.0:
+                rest = fma(-stored(factors, fit, i, j), solved.estimate[fit, j], rest)
         if i < first:
             level = rest / factors[fit, entry_at(0, 0)]
         else:

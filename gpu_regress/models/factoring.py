@@ -14,6 +14,7 @@ from gpu_regress.kernels.merge import merge_factors
 from gpu_regress.kernels.packed import shift_at
 from gpu_regress.kernels.refine import correct_estimates, sum_residual_products
 from gpu_regress.kernels.solve import NEEDS_REFINEMENT, REDUCED, Solved, solve_factors
+from gpu_regress.models import wide
 from gpu_regress.models.solution import Originals
 
 
@@ -28,7 +29,10 @@ def factor(design: Design) -> Array:
     factors = design.per_tile(factor_width(terms))
     widest = backend.panel_width(terms, design.n_responses)
     team_rows = backend.team_rows(terms + widest)
-    for panels in _response_panels(design, widest):
+    by_library = wide.is_wide(terms, backend) and design.n_responses == 1
+    if by_library:
+        wide.factor_tiles(design, factors)
+    for panels in () if by_library else _response_panels(design, widest):
         width = panels.shape[1]
         kernel = factor_tiles_in_teams if team_rows else factor_tiles
         rows_for = backend.factor_rows if design.n_responses == 1 else backend.block_rows
@@ -45,7 +49,9 @@ def merge_into(
     design: Design, factors: Array, targets: Array, others: Array, sources: Array
 ) -> None:
     """Absorb each of some other factors of a design into its target, which must be distinct."""
-    if len(targets):
+    if wide.is_wide(design.n_terms, design.backend):
+        wide.merge_factors(design, factors, targets, others, sources)
+    elif len(targets):
         arguments = (factors, targets, others, sources, design.n_terms + 1, design.constant)
         design.backend.launch(merge_factors, items_for(len(targets), design.backend), *arguments)
 
@@ -116,18 +122,27 @@ def solve(
     """Run the kernel `solve_factors`, which changes `factors`. `reduce_factor` has the options."""
     xp, n_fits = backend.xp, len(factors)
     solved = empty_solved(n_fits, n_terms, backend)
-    backend.launch(
-        solve_factors,
-        items_for(n_fits, backend),
-        factors,
-        n_terms,
-        constant,
-        min_obs,
-        np.zeros((1, n_terms + 1)) if storage_rounding is None else storage_rounding,
-        xp.empty((0, n_terms + 1)) if noise is None else xp.ascontiguousarray(noise),
-        xp.empty((0, 0)) if originals is None else originals,
-        solved,
-    )
+    rounding = np.zeros((1, n_terms + 1)) if storage_rounding is None else storage_rounding
+    noise = xp.empty((0, n_terms + 1)) if noise is None else xp.ascontiguousarray(noise)
+    originals = xp.empty((0, 0)) if originals is None else originals
+
+    def by_kernel(
+        factors: Array, rounding: Array, noise: Array, originals: Array, out: Solved
+    ) -> None:
+        arguments = (factors, n_terms, constant, min_obs, rounding, noise, originals, out)
+        backend.launch(solve_factors, items_for(len(factors), backend), *arguments)
+
+    if not wide.is_wide(n_terms, backend):
+        by_kernel(factors, rounding, noise, originals, solved)
+    elif len(
+        left := wide.solve_regular(factors, constant, min_obs, rounding, noise, solved, backend)
+    ):
+        wholes = [factors, noise, originals, *solved]
+        parts = [whole[left] if len(whole) else whole for whole in wholes]
+        by_kernel(parts[0], rounding[left % len(rounding)], parts[1], parts[2], Solved(*parts[3:]))
+        for whole, part in zip(wholes, parts, strict=True):
+            if len(whole):
+                whole[left] = part
     return solved
 
 

@@ -1,19 +1,22 @@
 """Shrinking the estimates, which needs only each fit's factor."""
 
+from typing import Any
+
 import numpy as np
 
-from gpu_regress.backends import Array
+from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Design
 from gpu_regress.data.table import Column
 from gpu_regress.inference import goodness
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
 from gpu_regress.kernels.shrink import shrink_estimates
-from gpu_regress.kernels.solve import RANK_DEFICIENT
-from gpu_regress.models.factoring import factor, solve
+from gpu_regress.kernels.solve import NON_FINITE, RANK_DEFICIENT, TOO_FEW_ROWS, Solved
+from gpu_regress.models.factoring import empty_solved, factor, solve
 from gpu_regress.models.model import Model, per_fit
 from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.models.status import FAILED
+from gpu_regress.models.wide import is_wide
 
 WORK_PER_TERM_SQUARED = 10
 
@@ -44,16 +47,11 @@ def shrink_factors(
     absent = _absent_levels(model, factors, design)
     if absent is not None:
         drops = xp.where(absent, np.inf, 0.0 if drops is None else drops)
-    rounding = model.storage_rounding
-    solved = solve(
-        factors,
-        terms,
-        constant,
-        backend,
-        min_obs=model.min_obs,
-        storage_rounding=rounding,
-        noise=drops,
-    )
+    if is_wide(terms, backend) and not options.may_be_free:
+        solved = _only_flags(factors, terms, model.min_obs, backend)
+    else:
+        checks: dict[str, Any] = {"storage_rounding": model.storage_rounding, "noise": drops}
+        solved = solve(factors, terms, constant, backend, min_obs=model.min_obs, **checks)
     total_norm = goodness.total_norm(factors, terms, constant, model.has_intercept, backend)
     # Collinear terms are reported only when there is no penalty to choose among them.
     in_doubt = (solved.flags & RANK_DEFICIENT != 0) & (penalty == 0)
@@ -78,6 +76,15 @@ def shrink_factors(
     solved.std_error[:], solved.sigma[:] = np.nan, np.nan
     n_rows = per_fit(design.batch.sizes, design)
     return Solution(factors, *solved, n_rows, originals=originals).adding(total_norm=total_norm)
+
+
+def _only_flags(factors: Array, terms: int, min_obs: int, backend: Backend) -> Solved:
+    """What a penalized fit needs of `solve`, whose time grows as the cube of the terms."""
+    xp, solved = backend.xp, empty_solved(len(factors), terms, backend)
+    solved.estimate[:], solved.rank[:] = np.nan, 0
+    too_few = (factors[:, OBSERVATIONS] < min_obs) * TOO_FEW_ROWS
+    solved.flags[:] = xp.where(xp.isfinite(factors).all(axis=1), too_few, NON_FINITE)
+    return solved
 
 
 def _absent_levels(model: Model, factors: Array, design: Design) -> Array | None:
