@@ -161,14 +161,14 @@ def minimise(
     a: FloatMatrix, first: int, active: int, terms: int, positive: int, signed: bool
 ) -> int:
     """Bring terms in until none helps; return the end of the active set, or -1 on failure."""
-    for _ in range(CHANGES_PER_TERM * terms):
+    changes = 0
+    while active >= 0 and changes < CHANGES_PER_TERM * terms:  # a card would unroll a `for`
         solve_active(a, first, active, terms)
         excess = choose_entering(a, first, active, terms, positive)
         if excess == 0.0:
             return active
         active = bring_in(a, first, active, terms, excess, signed)
-        if active < 0:
-            break
+        changes += 1
     return -1
 
 

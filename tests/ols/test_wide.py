@@ -15,7 +15,7 @@ def test_one_wide_regression_matches_numpy_on_any_threads():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(9000, TERMS))
     y = x @ rng.normal(size=TERMS) + rng.normal(size=9000)
-    fit, alone = gr.lstsq(x, y, backend="cpu"), gr.lstsq(x, y, backend="cpu", threads=1)
+    fit, alone = (gr.lstsq(x, y, intercept=True, backend="cpu", threads=n) for n in (2, 1))
     design = np.column_stack([np.ones(9000), x])
     estimate, squares = np.linalg.lstsq(design, y)[:2]
     variances = np.diag(np.linalg.inv(design.T @ design)) * squares / (9000 - TERMS - 1)
@@ -24,7 +24,7 @@ def test_one_wide_regression_matches_numpy_on_any_threads():
     assert (fit.estimate == alone.estimate).all() and (fit.std_error == alone.std_error).all()
 
 
-def troubled():
+def troubled(offset):
     rng = np.random.default_rng(1)
     sizes = [9000, 40, 40, 40, 40, 40, 40, 40, 40, 3, 40]
     g = np.repeat(np.arange(len(sizes)), sizes)
@@ -33,7 +33,7 @@ def troubled():
     data["w"], data["f"] = rng.uniform(0.1, 5, len(g)), rng.integers(0, 3, len(g))
     data["y"] = data.x - data.z + noise * (g != 1)
     data.loc[g == 2, "z"] = 2 * data.x + 1
-    data.loc[g == 3, "x"] = (data.x * 64).round() + 2.0**40
+    data.loc[g == 3, "x"] = (data.x * 64).round() + offset
     data.loc[g == 4, "y"] *= 1e200
     data.loc[g == 5, "c"] = data.c.replace("a", "b")
     data.loc[g == 6, "x"] = 0.1
@@ -54,8 +54,10 @@ def troubled():
     ],
 )
 def test_troubled_groups_get_the_kernels_results(model, terms, options, monkeypatch):
+    data = troubled(0 if "one" in terms else 2.0**40)  # only an intercept can take up an offset
+
     def tables():
-        fit = model(f"y ~ {terms}", troubled(), by="g", backend="cpu", **options)
+        fit = model(f"y ~ {terms}", data, by="g", backend="cpu", **options)
         return fit.coefficients(), fit.metrics()
 
     expected = tables()
