@@ -10,6 +10,7 @@ pytest.importorskip("cuda.bindings.nvrtc")
 NEEDS_LOCAL_MEMORY = {
     ("approach_maxima", 30): 128,  # never launched: a card gives no head start to a wide fit
     ("shrink_estimates", 2): 192,  # its matrix, whose columns the active set chooses at run time
+    ("measure_fold_errors", 2): 216,  # the same, with one more row
     ("roll_windows", 30): 700,  # the addresses and extents of its many arrays in the workspace
 }
 
