@@ -18,8 +18,9 @@ from gpu_regress.kernels.whiten import invert_factors
 def inverse_factors(factors: Array, n_terms: int, constant: int, backend: Backend) -> Array:
     """T for each fit: T T' is the inverse of X'WX, with zeros for dropped terms."""
     inverse = backend.xp.empty((len(factors), n_terms * n_terms))
-    backend.launch(invert_factors, len(factors), factors, n_terms, constant, inverse)
-    return inverse.reshape(-1, n_terms, n_terms)
+    if n_terms:
+        backend.launch(invert_factors, len(factors), factors, n_terms, constant, inverse)
+    return inverse.reshape(len(factors), n_terms, n_terms)
 
 
 def factor_block(
