@@ -110,3 +110,18 @@ def test_the_summary_and_the_plots():
         figure = fit.plot(kind, key=0)
         assert len(figure.axes[0].collections[-1].get_offsets()) == (DATA.g == 0).sum()
         pyplot.close(figure)
+
+
+def test_lags_and_bases_inside_the_brackets(tmp_path):
+    data = DATA.sort_values(["g", "t"])
+    fit = gr.iv("y ~ x + [p ~ lag(p) + poly(z, 2) + v]", data, by="g", order="t")
+    by_hand = data.assign(before=data.groupby("g").p.shift())
+    expected = gr.iv("y ~ x + [p ~ before + z + I(z**2) + v]", by_hand, by="g")
+    same_fit(fit, expected)
+    same_table(fit.diagnostics(), expected.diagnostics())
+    fit.save(tmp_path)
+    same_table(gr.load(tmp_path).predict(data[["g", "x", "p"]]), expected.predict())
+    curved = gr.iv("y ~ [poly(p, 2) ~ ns(z, df=3) + v]", data)
+    close(
+        curved.predict().se_fit, gr.iv("y ~ [p + I(p**2) ~ ns(z, df=3) + v]", data).predict().se_fit
+    )

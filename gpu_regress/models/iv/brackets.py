@@ -107,7 +107,7 @@ def parse_instrumented(
     """As `parse_formula`. The endogenous terms come last, and a dot leaves out the brackets'."""
     outside, left, right = _cut(text)
     endogenous, instruments = _listed(parse, text, left), _listed(parse, text, right)
-    taken = {name for term in (*endogenous, *instruments) for f in term for name in f.node.columns}
+    taken = {name for term in (*endogenous, *instruments) for f in term for name in f.node.sources}
     formula = parse(outside, responses, [name for name in others if name not in taken])
     exogenous = tuple(term for term in formula.terms if _name(term) != _STAND_IN)
     formula, n_found = replace(formula, terms=exogenous), len(formula.terms) - len(exogenous)
