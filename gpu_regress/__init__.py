@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gpu_regress.errors import RegressError
 
 if TYPE_CHECKING:
-    from gpu_regress.api import Fit, glm, load, lstsq, ols, penalized, rolling, scan
+    from gpu_regress.api import Fit, glm, iv, load, lstsq, ols, penalized, rolling, scan
     from gpu_regress.data.files.options import Files
 
 __version__ = "0.1.0"
@@ -16,6 +16,7 @@ __all__ = [
     "Fit",
     "RegressError",
     "glm",
+    "iv",
     "load",
     "lstsq",
     "ols",

@@ -98,6 +98,43 @@ def ols(
 
 
 @_naming_wrong_options
+def iv(
+    formula: str,
+    data: Any,
+    *,
+    by: Names = None,
+    along: Names = None,
+    weights: str | None = None,
+    frequency: str | None = None,
+    min_obs: int | None = None,
+    responses: Names = None,
+    panel: str | None = None,
+    step: Step = None,
+    absorb: Names = None,
+    cov: Cov = "classical",
+    cluster: Names = None,
+    lags: int | None = None,
+    order: str | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+    temp_dir: Any = None,
+) -> Fit:
+    """Fit each group by two-stage least squares. The options are those of `ols`.
+
+    Args:
+        formula: such as "y ~ x + [p ~ z1 + z2]". The square brackets hold the endogenous terms,
+            and then their instruments. The other terms instrument themselves.
+
+    Example:
+        >>> fit = iv("y ~ [p ~ z]", {"z": [0, 0, 1, 1], "p": [1, 2, 5, 6], "y": [2, 1, 4, 3]})
+        >>> fit.terms, fit.estimate.round(6).tolist()
+        (['Intercept', 'p'], [[0.75, 0.5]])
+    """
+    return _fit("iv", **locals())
+
+
+@_naming_wrong_options
 def glm(
     formula: str,
     data: Any,

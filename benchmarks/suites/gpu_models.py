@@ -12,10 +12,20 @@ from benchmarks.harness import Bench, Entry
 from benchmarks.samples import Sample, shape_name
 from benchmarks.suites.gpu import lstsq_of, on_a_card, stack_on_card
 
+
+def _instrumented(formula: str, data: Any, **options: Any) -> gr.Fit:
+    """The first regressor is endogenous, and the last is its instrument."""
+    response, terms = formula.split(" ~ ")
+    first, *middle, last = terms.split(" + ")
+    return gr.iv(f"{response} ~ {' + '.join([*middle, f'[{first} ~ {last}]'])}", data, **options)
+
+
 FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "ols": (gr.ols, {}),
     "HC3": (gr.ols, {"cov": "HC3"}),
     "cluster": (gr.ols, {"cov": "cluster", "cluster": "unit"}),
+    "two-way clusters": (gr.ols, {"cluster": ["unit", "period"]}),
+    "iv": (_instrumented, {"cov": "HC1"}),
     "HAC": (gr.ols, {"cov": "HAC", "lags": 4}),
     "two absorbed effects": (gr.ols, {"absorb": ["unit", "period"]}),
     "Poisson": (gr.glm, {"family": "poisson"}),

@@ -108,7 +108,7 @@ class Job(Settings):
         return cls(options=options, **given)
 
     def _kind(self) -> str:
-        """The model that --model names, or that a flag implies, or else the first."""
+        """The model that --model names, or that a flag or the formula implies, or the first."""
         if ("window" in self.options) + ("span" in self.options) + self.expanding > 1:
             raise RegressError("Give only one of --window, --span and --expanding.")
         if self.model is not None:
@@ -119,6 +119,7 @@ class Job(Settings):
             for name, declared in model.declared().items()
             if name in self.options and declared.metadata["chooses"]
         }
+        implied |= {kind: "the formula" for kind in MODELS if MODELS[kind].claim_on(self.formula)}
         if self.expanding:
             implied[next(kind for kind in MODELS if MODELS[kind].per_window)] = "--expanding"
         if len(implied) > 1:

@@ -34,7 +34,7 @@ class Budget:
         if spec.estimator.per_window:  # a result for each row, and the tables made from it
             working += 16 * len(formula.responses) * (2 * len(formula.terms) + 10)
         elif not spec.estimator.cost.streams:  # copies of the design
-            working += 24 * (len(formula.terms) + 4)
+            working += 24 * (len(formula.terms) + len(formula.instruments) + 4)
         return cls(resources.memory or safe_bytes(), max(stored, 8), working, not formula.lagged)
 
     @property

@@ -25,6 +25,8 @@ def describe_model(model: Model) -> dict[str, Any]:
         "responses": list(map(asdict, formula.responses)),
         "factors": list(map(asdict, formula.factors)),
         "terms": [[place[factor] for factor in term] for term in formula.terms],
+        "n_endogenous": formula.n_endogenous,
+        "instruments": [[place[factor] for factor in term] for term in formula.instruments],
         "intercept": formula.intercept,
         "ones_are_intercept": formula.ones_are_intercept,
         "first_rules": model.first_rules,
@@ -40,6 +42,8 @@ def restore_model(saved: dict[str, Any], levels: Sequence[pa.Array]) -> Model:
     terms = tuple(tuple(factors[at] for at in term) for term in saved["terms"])
     responses = tuple(map(restore_factor, saved["responses"]))
     formula = Formula(responses, terms, saved["intercept"], saved["ones_are_intercept"])
+    instruments = tuple(tuple(factors[at] for at in term) for term in saved.get("instruments", ()))
+    formula = replace(formula, n_endogenous=saved.get("n_endogenous", 0), instruments=instruments)
     categories = [factors[at] for at in saved["categories"]]
     if len(levels) != len(categories) + len(spec.absorb):
         raise ValueError("some levels are missing")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +46,8 @@ from gpu_regress.spec import Spec, Use
 def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
     taken = set(spec.option_columns)
     others = [name for name in column_names if name not in taken]
-    formula = parse_formula(spec.formula, spec.responses, others, spec.option_columns)
+    parse = partial(parse_formula, named=[*others, *spec.option_columns])
+    formula = spec.estimator.read_formula(parse, spec.formula, spec.responses, others)
     check_lags(spec, formula)
     if spec.absorb and not formula.terms:
         raise RegressError("With `absorb`, the formula needs a term besides the intercept.")
@@ -110,7 +112,9 @@ def read_variables(
     frame = frame.in_float64() if model.first_rules else frame  # as 0.1.0 compared numbers
     lags = formula.lagged if with_response else lags_in(formula.predictors)
     frame = with_lags(spec, lags, frame, backend)
-    numeric = [factor for factor in formula.factors if factor not in categories]
+    factors = formula.factors if with_response else formula.predictors
+    categories = {factor: categories[factor] for factor in factors if factor in categories}
+    numeric = [factor for factor in factors if factor not in categories]
     nodes = [factor.node for factor in (*numeric, *(formula.responses if with_response else ()))]
     variables = numeric_variables(nodes, frame, backend)
     for factor, category in categories.items():

@@ -7,7 +7,7 @@ made from them. So a model imports its numerical code inside its methods.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from gpu_regress.inference.cov_types import CLASSICAL, Covariance
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gpu_regress.models.solution import Solution
     from gpu_regress.models.statistics import Statistics
 
+Parser = Callable[[str, Sequence[str], Sequence[str]], "Formula"]  # as `parse_formula`
 # What only some fits have, by the names that `Fit` gives them.
 Method = Literal[
     "adjust",
@@ -162,6 +163,17 @@ class Estimator(Options, ABC):
 
     def default_min_obs(self, n_terms: int) -> int:
         return 1
+
+    @classmethod
+    def claim_on(cls, formula: str) -> str | None:
+        """What in a formula's text only this model can read, if anything. It chooses the model."""
+        return None
+
+    def read_formula(
+        self, parse: Parser, text: str, responses: Sequence[str], others: Sequence[str]
+    ) -> Formula:
+        """A model with a syntax of its own reads the parts of the text with `parse`."""
+        return parse(text, responses, others)
 
     def check_formula(self, formula: Formula) -> None:
         """Refuse a formula that has no meaning for this model."""

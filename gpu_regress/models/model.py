@@ -16,6 +16,7 @@ from gpu_regress.formula.learning import State
 from gpu_regress.formula.parse import lags_in
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.models.factoring import factor_width
+from gpu_regress.models.instruments import code_instruments
 from gpu_regress.spec import Spec, Use
 
 # Names for the variables that options supply. No column of a user's can have them.
@@ -47,6 +48,10 @@ class Model:
     def columns(self) -> Sequence[DesignColumn]:
         """Absorbed effects take the intercept's place."""
         return self.coding.columns[bool(self.spec.absorb) :]
+
+    @cached_property
+    def instruments(self) -> Sequence[DesignColumn]:
+        return code_instruments(self.coding)
 
     @cached_property
     def terms(self) -> list[str]:
@@ -124,12 +129,13 @@ class Model:
     def bytes_per_row(self) -> int:
         """Working memory beyond the variables themselves."""
         computed, copies = self.coding.n_computed, self.spec.estimator.cost.copies
-        return 8 * (2 * computed + copies * (len(self.columns) + self.n_responses + 3))
+        width = len(self.columns) + len(self.instruments) + self.n_responses + 3
+        return 8 * (2 * computed + copies * width)
 
     @property
     def bytes_per_group(self) -> int:
         """The results of one group, or of one window."""
-        n_terms = len(self.columns)
+        n_terms = len(self.columns) + len(self.instruments)
         if self.spec.estimator.per_window:
             return 8 * self.n_responses * (2 * n_terms + 12)
         cost = self.spec.estimator.cost

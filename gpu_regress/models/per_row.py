@@ -12,6 +12,7 @@ from gpu_regress.kernels.intervals import find_intervals
 from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.whiten import project_rows
 from gpu_regress.models.absorbing import remove_known_effects
+from gpu_regress.models.instruments import without_incomplete_rows
 from gpu_regress.models.long_form import long_forms
 from gpu_regress.models.model import OFFSET, WEIGHTS, Model, effect_variable
 from gpu_regress.models.solution import Solution
@@ -33,7 +34,11 @@ class BatchRows:
     def design(self, with_response: bool) -> Design:
         moments = self.solution.moments
         moments = None if moments is None else moments[:: self.model.n_responses]
-        return self.model.design(self.batch, moments, with_response)
+        design = self.model.design(self.batch, moments, with_response)
+        if not (with_response and (instruments := self.model.instruments)):
+            return design
+        evaluator = self.model.evaluator(self.batch.whole, moments)
+        return design.with_columns(without_incomplete_rows(design.columns, instruments, evaluator))
 
     def spread(self, per_fit: Array) -> Array:
         """A value for each fit, repeated for each of its rows: shape (rows, responses)."""
@@ -70,7 +75,10 @@ class BatchRows:
         if OFFSET in variables:
             missing |= xp.isnan(variables[OFFSET])[:, None]
             impossible |= xp.isinf(variables[OFFSET])[:, None]
-        labelled = [category.variable for category in model.coding.categories.values()]
+        categories = model.coding.categories
+        labelled = [
+            categories[f].variable for f in model.coding.formula.predictors if f in categories
+        ]
         for name in (*labelled, *map(effect_variable, range(len(model.spec.absorb)))):
             missing |= xp.isnan(variables[name])[:, None]
             unseen |= (variables[name] < 0)[:, None]

@@ -5,13 +5,16 @@ from typing import Any
 from gpu_regress.errors import RegressError
 from gpu_regress.models.estimator import Estimator
 from gpu_regress.models.glm import Glm
+from gpu_regress.models.iv import Iv
 from gpu_regress.models.ols import Ols
 from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.rolling import Rolling
 from gpu_regress.spec import Spec, one_of
 
 # The first is the command line's default.
-MODELS: dict[str, type[Estimator]] = {model.name: model for model in (Ols, Glm, Penalized, Rolling)}
+MODELS: dict[str, type[Estimator]] = {
+    model.name: model for model in (Ols, Iv, Glm, Penalized, Rolling)
+}
 
 
 def spec_of(formula: str, kind: str, **options: Any) -> Spec:
@@ -21,4 +24,10 @@ def spec_of(formula: str, kind: str, **options: Any) -> Spec:
     for name in options:
         if name not in Spec.declared():
             raise RegressError(f"`{name}` does not apply to {model.name} models.")
-    return Spec(formula, model(**own), **options)
+    spec = Spec(formula, model(**own), **options)
+    for name, other in MODELS.items():
+        if other is not model and (claim := other.claim_on(formula)):
+            raise RegressError(
+                f"The formula has {claim}, which {model.name} cannot fit. Use the model {name}."
+            )
+    return spec

@@ -110,6 +110,8 @@ class Statistics:
 
     @_lazy
     def within_r_squared(self) -> Array:
+        if "within_r_squared" in self.solution.extras:
+            return self.solution.extras["within_r_squared"]
         explained = self._explained_by_terms
         # Where the effects explain everything, what is left to the terms is rounding.
         nothing = (self.residual_norm == 0) & (explained <= 1e-10 * self["total_norm"])
@@ -164,6 +166,8 @@ class Statistics:
 
     @_lazy
     def r_squared(self) -> Array:
+        if "r_squared" in self.solution.extras:
+            return self.solution.extras["r_squared"]
         return self._share_explained(self.explained_norm)
 
     @_lazy

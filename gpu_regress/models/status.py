@@ -7,6 +7,7 @@ import numpy as np
 from gpu_regress.kernels import solve
 
 PARTLY_SEPARATED = 2 * solve.NEEDS_REFINEMENT  # no kernel sets it, and saved flags keep their bits
+NOT_IDENTIFIED, WEAK_INSTRUMENTS = 2 * PARTLY_SEPARATED, 4 * PARTLY_SEPARATED
 
 
 class Status(NamedTuple):
@@ -36,6 +37,11 @@ STATUSES = {
         "The iterations did not reach a solution. Nothing is estimated.",
         "Look for outliers and nearly collinear terms, or try another link or penalty.",
     ),
+    "not_identified": Status(
+        NOT_IDENTIFIED,
+        "Fewer usable instruments than endogenous terms. Nothing is estimated.",
+        "Add instruments that vary here apart from the other terms, and that move these terms.",
+    ),
     "partly_separated": Status(
         PARTLY_SEPARATED,
         "The terms predict some rows perfectly. This is the fit of the other rows.",
@@ -51,6 +57,11 @@ STATUSES = {
         "A category's first level is absent, so its terms compare with another level.",
         "Choose a baseline that every group has, with C(x, contr.treatment(...)).",
     ),
+    "weak_instruments": Status(
+        WEAK_INSTRUMENTS,
+        "The first-stage F is below 10, or there are too few rows or clusters to find it.",
+        "Estimates may be biased and intervals too short. Use stronger or fewer instruments.",
+    ),
     "rank_deficient": Status(
         solve.RANK_DEFICIENT,
         "A term is constant or collinear here, and was dropped.",
@@ -65,10 +76,11 @@ STATUSES = {
 }
 STATUS_NAMES = list(STATUSES)
 FAILED = solve.NON_FINITE | solve.TOO_FEW_ROWS | solve.SEPARATED | solve.NOT_CONVERGED
+FAILED |= NOT_IDENTIFIED
 
 
 def status_codes(flags: np.ndarray) -> np.ndarray:
     """Each fit's place in `STATUS_NAMES`."""
-    every = np.arange(2 * PARTLY_SEPARATED)
+    every = np.arange(2 * max(status.flag for status in STATUSES.values()))
     applies = [(every & status.flag) == status.flag for status in STATUSES.values()]
     return np.argmax(applies, axis=0).astype(np.uint8)[flags]

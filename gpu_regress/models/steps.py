@@ -86,12 +86,8 @@ def with_meat(
     covariance: Covariance, design: Design, solution: Solution, meat: Array, n_clusters: Array
 ) -> Solution:
     """With the errors of a sandwich. `design` gives only the backend and the constant terms."""
-    backend, xp, factors, sigma = (
-        design.backend,
-        design.backend.xp,
-        solution.factors,
-        solution.sigma,
-    )
+    backend, xp = design.backend, design.backend.xp
+    factors, sigma = solution.factors, solution.sigma
     inverse = inverse_factors(factors, meat.shape[1], design.constant, backend)
     ratios = robust_ratios(inverse, meat, backend)
     if covariance.is_multiway:

@@ -85,7 +85,7 @@ class Group:
     @cached_property
     def variables(self) -> list[str]:
         """The columns on the formula's right side."""
-        factors = self.model.coding.formula.factors
+        factors = self.model.coding.formula.predictors
         return list(dict.fromkeys(name for factor in factors for name in factor.node.columns))
 
     @cached_property

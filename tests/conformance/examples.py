@@ -19,6 +19,17 @@ EXAMPLES = {
         "absorbed": Example("real", options={"absorb": ["c", "firm"], "cluster": "firm"}),
         "HAC": Example("real", "center(x) + z + c", {"cov": "HAC", "lags": 2, "order": "t"}),
     },
+    "iv": {
+        "plain": Example("real", "x + [z ~ I(z + sin(t)) + I(z + cos(t))]"),
+        "surface": Example(
+            "real",
+            "c + z + I(z**2) + [x + I(x**2) ~ I(x + sin(t) / 9) + I(x**2 + cos(t) / 9) + C(firm)]",
+            {"weights": "w", "cov": "HC3"},
+        ),
+        "absorbed": Example(
+            "real", "x + [z ~ I(z + sin(t) / 3)]", {"absorb": "c", "cluster": ["firm", "t"]}
+        ),
+    },
     "glm": {
         "poisson": Example("count", options={"family": "poisson", "offset": "exposure"}),
         "probit": Example("share", options={"family": "binomial", "link": "probit", "cov": "HC1"}),

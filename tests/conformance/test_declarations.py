@@ -76,7 +76,7 @@ def test_the_literals_list_what_is_registered():
 @each_model
 def test_its_cost_covers_the_factors_and_matrices_that_it_keeps(case):
     rows, terms = SMALL[SMALL.g == "sound 0"], " + ".join(f"sin({at} * x)" for at in range(1, 7))
-    fit = case.fit(rows, f"{case.example.response} ~ {terms}")
+    fit = case.fit(rows, f"{case.formula} + {terms}")
     assert fit._solution.nbytes <= len(fit) * fit._model.bytes_per_group
 
 

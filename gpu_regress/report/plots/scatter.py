@@ -57,7 +57,7 @@ def _numbers_axis(canvas: Canvas, group: Group, name: str) -> Axis:
     steps = np.linspace(0, 1, _GRID_POINTS)
     evenly = np.interp(steps, [0, 1], [values.min(), values.max()])
     grid = np.union1d(np.quantile(values, steps), evenly)
-    shown, *others = [f for f in group.model.coding.formula.factors if name in f.node.columns]
+    shown, *others = [f for f in group.model.coding.formula.predictors if name in f.node.columns]
     bare = Factor.of_column(name)
     if others or shown.node.operation not in _STRAIGHTENED or shown.node.arguments != (bare.node,):
         shown = bare
