@@ -10,6 +10,7 @@ from gpu_regress.backends import Array
 from gpu_regress.data.design import Columns, Design
 from gpu_regress.data.table import Column
 from gpu_regress.kernels.arranging import Copy, copy_columns, restore_rows
+from gpu_regress.kernels.cells import CellLayout
 from gpu_regress.kernels.effects import SPARE_VALUES, Values
 from gpu_regress.kernels.packed import COUNTS, OBSERVATIONS, USED_ROWS, entry_at
 from gpu_regress.kernels.solve import (
@@ -32,6 +33,8 @@ from gpu_regress.models.steps import add_covariance, fail
 
 # Iterating leaves more of an explained column behind than subtracting a mean does.
 _ITERATED_ROUNDING = 1e-11
+# A row is estimable if its cells' last column sums to less than this. The probe's error must too.
+_ESTIMABLE, _PROBE_SHARE = 1e-7, 0.01
 _LAST_BITS = 1e-15  # a remainder below this share of an effect is rounding
 
 
@@ -95,6 +98,10 @@ class Absorbed:
 
     def add_covariance(self, model: Model, design: Design, solution: Solution) -> Solution:
         """The errors that the model asks for. Clustered ones count rows and effects as fixest."""
+        if design.n_terms == 0 and model.covariance.is_robust:  # there is no error to estimate
+            xp, n_fits = design.backend.xp, len(solution)
+            n_clusters = xp.full(n_fits, np.nan) if model.covariance.counts_clusters else None
+            return replace(solution, meat=xp.empty((n_fits, 0, 0)), n_clusters=n_clusters)
         if self.counted is None:
             return add_covariance(model, design, solution)
         frequency, n_left_out, rank = self.counted
@@ -130,7 +137,7 @@ class Absorber:
         else:
             data, copy, by_row = start.removal.data, start.copy, start.by_row
         design.only(groups).launch(copy_columns, n_terms, design.block_rows, arranged.places, copy)
-        last, probe = start.removal if start else None, groups is None and len(self.cells) > 1
+        last, probe = start.removal if start else None, groups is None and len(self.cells) > 2
         removal = Removal(arranged, data, copy.place_weight, groups, last, tolerance, probe)
         if len(arranged.places):
             edges = self.layout.edges
@@ -154,18 +161,10 @@ class Absorber:
         backend, design, removal = self.backend, removed.original, removed.removal
         columns, left, counted = design.columns, removed.design.columns, None
         layout = self.layout._replace(weight=removed.copy.row_weight)
-        described, cell_weight = self.described, removal.cell_weight
-        used = cell_weight > 0
-        if len(self.cells) > 1:
-            cells = self._arranged.original_cells()
-            described = Described(*(each[cells] for each in described))
-            used[cells] = used.copy()
-        effects = Effects(*described, cell_weight, removal.fitted)
-        if not bool(used.all()):
-            effects = effects.mapped(itemgetter(backend.xp.flatnonzero(cell_weight > 0)))
+        rank, effects = self._count_and_list(layout, removal)
         if self.model.covariance.needs_leverage:
-            left = left._replace(side={"leverage": 1.0 / cell_weight[layout.cells[0]]})
-        elif self.model.covariance.counts_clusters:
+            left = left._replace(side={"leverage": 1.0 / removal.cell_weight[layout.cells[0]]})
+        elif self.model.covariance.counts_clusters and design.n_terms:
             counted = count_for_clusters(
                 layout, self.offsets, self.n_cells, columns.frequency, columns.clusters, backend
             )
@@ -175,13 +174,34 @@ class Absorber:
         about_mean = factor(design.with_columns(mean_only, n_terms=1, constant=1))
         return Absorbed(
             design.with_columns(left),
-            rank_of_effects(layout, self.offsets, used, backend),
+            rank,
             removed.noise(rounding),
             removed.unconverged,
             about_mean[:, entry_at(1, 1)].copy(),
             effects,
             counted,
         )
+
+    def _count_and_list(self, layout: CellLayout, removal: Removal) -> tuple[Array, Effects]:
+        """The rank of each group's dummies, and the effects of the cells that have some weight.
+
+        Two effects cannot estimate a new row whose cells no rows join. More may fail in other
+        ways too, which the removal's probe shows.
+        """
+        xp, weight, fitted = self.backend.xp, removal.cell_weight, removal.fitted
+        used, described = weight > 0, self.described
+        if len(self.cells) == 1:
+            rank = rank_of_effects(layout, self.offsets, used, self.backend)
+        else:
+            cells, marks = self._arranged.original_cells(), xp.zeros(self.n_cells)
+            described = Described(*(each[cells] for each in described))
+            used[cells] = used.copy()
+            rank = rank_of_effects(layout, self.offsets, used, self.backend, marks)
+            fitted[:, -1] = _PROBE_SHARE * fitted[:, -1] + marks[cells]
+        effects = Effects(*described, weight, fitted)
+        if not bool(used.all()):
+            effects = effects.mapped(itemgetter(xp.flatnonzero(weight > 0)))
+        return rank, effects
 
     def rows_in_uniform_cells(self, usable: Array, marked: Array) -> Array:
         """The usable rows that are in some cell whose usable rows are all marked."""
@@ -229,4 +249,4 @@ def remove_known_effects(
     left = columns._replace(
         terms=terms, responses=columns.responses - total[:, -2], side={"leverage": leverage}
     )
-    return design.with_columns(left), total[:, -2], known & (xp.abs(total[:, -1]) < 1e-7)
+    return design.with_columns(left), total[:, -2], known & (xp.abs(total[:, -1]) < _ESTIMABLE)

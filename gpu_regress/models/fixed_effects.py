@@ -8,7 +8,9 @@ from gpu_regress.spec import Options, Use, option
 
 @dataclass(frozen=True)
 class FixedEffects(Options):
-    absorb: tuple[str, ...] = option("COLUMN", "Fixed effects; repeat for more.", (), Use.EFFECT)
+    absorb: tuple[str, ...] = option(
+        "COLUMN", "Fixed effects, or A:B for combinations; repeat for more.", (), Use.EFFECT
+    )
 
     def with_effects(self, fitting: Cost) -> Cost:
         """The cost of a fit together with the removal of its effects."""

@@ -283,7 +283,10 @@ def test_more_levels_than_a_formula_could_hold():
     [
         ("y ~ x", {"absorb": ["c", "d"], "cov": "HC3"}, "leverages"),
         ("y ~ x", {"absorb": "frim"}, "Did you mean 'firm'"),
-        ("y ~ 1", {"absorb": "c"}, "needs a term"),
+        ("y ~ x", {"absorb": "c:frim"}, "Did you mean 'firm'"),
+        ("y ~ x", {"absorb": "c:"}, "joined by colons"),
+        ("y ~ x", {"absorb": "c::d"}, "joined by colons"),
+        ("y ~ x", {"absorb": "c:c"}, "twice"),
     ],
 )
 def test_mistakes(formula, options, message):

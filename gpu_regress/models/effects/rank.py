@@ -1,5 +1,6 @@
 """How many parameters absorbed effects stand for, and which of them clustered errors count."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -29,18 +30,28 @@ class Counted(NamedTuple):
     rank: Array  # of an intercept with the effects that are not nested in the clusters
 
 
-def rank_of_effects(layout: CellLayout, offsets: Array, used: Array, backend: Backend) -> Array:
+def rank_of_effects(
+    layout: CellLayout, offsets: Array, used: Array, backend: Backend, marks: Array | None = None
+) -> Array:
     """The rank of each group's dummies; an upper bound where three effects have very many levels.
 
     Each effect adds at most its `used` cells, less the sets that it forms with an earlier effect.
+    `marks` gains a number for each cell. Over a row's cells they cancel only within such sets.
     """
     xp, n_effects = backend.xp, len(layout.cells)
     levels = _totals(used, layout.first_cell, backend)
     redundant = xp.zeros_like(levels)
-    for earlier, effect in combinations(range(n_effects), 2):
-        roots = used & _find_roots(layout, effect, earlier, len(used), backend)
-        sets = _totals(roots, layout.first_cell, backend)
-        redundant[effect] = xp.maximum(redundant[effect], sets[earlier] + sets[effect])
+    for pair, (earlier, effect) in enumerate(combinations(range(n_effects), 2)):
+        parent = _join_cells(layout, effect, earlier, len(used), backend)
+        roots = _totals(used & (parent == xp.arange(len(used))), layout.first_cell, backend)
+        sets = roots[earlier] + roots[effect]
+        redundant[effect] = xp.maximum(redundant[effect], sets)
+        if marks is not None and bool((sets > 1).any()):
+            while not bool(((higher := parent[parent]) == parent).all()):
+                parent = higher
+            for at, sign in ((earlier, 1.0), (effect, -1.0)):
+                own = slice(int(layout.first_cell[at, 0]), int(layout.first_cell[at, -1]))
+                marks[own] += sign * xp.sin((parent[own] + 2.0) * math.sqrt(pair + 2))
     bound = (levels - redundant).sum(axis=0)
     if n_effects < 3 or not bool(_is_affordable(levels, offsets, backend).any()):
         return bound
@@ -119,17 +130,17 @@ def _totals(counts: Array, edges: Array, backend: Backend) -> Array:
     return backend.xp.diff(edges_of(counts, backend)[edges], axis=-1)
 
 
-def _find_roots(
+def _join_cells(
     layout: CellLayout, effect: int, earlier: int, n_cells: int, backend: Backend
 ) -> Array:
-    """A mask that has, of two effects' cells, one for each set that the rows join."""
+    """Each cell's parent, in a tree for each set of two effects' cells that the rows join."""
     xp, n_tiles = backend.xp, len(layout.owner)
     parent, changed = xp.arange(n_cells), xp.empty(n_tiles, np.int64)
     is_split = n_tiles >= layout.first_cell.shape[1]
     while True:
         backend.launch(cells.join_cells, n_tiles, layout, effect, earlier, parent, changed)
         if not (is_split and bool(changed.any())):
-            return parent == xp.arange(n_cells)
+            return parent
 
 
 class _Elimination:
