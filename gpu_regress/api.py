@@ -78,7 +78,8 @@ def ols(
         panel: the column of units, such as firms, that `lag`, `lead` and `diff` stay within.
         step: the length of their step: a number, a duration such as "1mo", or "row" for the
             neighbouring row. It is 1 for integers and Periods; dates need it.
-        absorb: columns whose fixed effects are removed within each group.
+        absorb: columns whose fixed effects are removed within each group. "a:b" is an effect for
+            each combination of two.
         cov: "classical", "HC0" to "HC3", "cluster" (with `cluster`) or "HAC" (with `lags`).
         cluster: one to three columns that label clusters; it implies cov="cluster".
         lags: how many earlier periods Newey-West errors look at.
@@ -272,7 +273,7 @@ def _fit(
     along = options.pop("along", None)
     spec = spec_of(kind=kind, **ordered_along(options, along, MODELS[kind].per_window))
     source = open_data(data, Resources.checked(backend, threads, memory, temp_dir), along)
-    return Fit(*source.fit(spec), source)
+    return Fit(*source.fit(spec.for_columns(source.has)), source)
 
 
 def load(path: Any) -> Fit:

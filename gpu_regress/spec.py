@@ -3,8 +3,8 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields, replace
 from datetime import timedelta
 from decimal import Decimal
 from enum import Enum, auto
@@ -93,6 +93,19 @@ def column_names(option: str, given: Any) -> tuple[str, ...]:
         repeated = next(name for name in names if names.count(name) > 1)
         raise RegressError(f"`{option}` names {repeated!r} twice.")
     return tuple(map(str, names))
+
+
+def effect_columns(effect: str) -> tuple[str, ...]:
+    """The columns of an effect such as "industry:year". Backticks keep a colon in a name."""
+    if ":" not in effect:
+        return (effect,)
+    part = r"\s*(?:`[^`]+`|[^:`\s][^:`]*+)"
+    if not re.fullmatch(rf"{part}(?:\s*:{part})*\s*", effect):
+        raise RegressError(
+            f"`absorb` takes a column, or columns joined by colons such as 'industry:year', "
+            f"not {effect!r}."
+        )
+    return column_names("absorb", [name.strip().strip("`") for name in re.findall(part, effect)])
 
 
 def whole_number(option: str, given: Any, least: int) -> int:
@@ -217,7 +230,8 @@ class Spec(Options):
     @cached_property
     def uses(self) -> dict[Use, tuple[str, ...]]:
         """The columns that options name, as opposed to the formula."""
-        return {use: self.columns(use) + self.estimator.columns(use) for use in Use}
+        uses = {use: self.columns(use) + self.estimator.columns(use) for use in Use}
+        return uses | {Use.EFFECT: tuple(dict.fromkeys(sum(self.effects, ())))}
 
     @property
     def option_columns(self) -> list[str]:
@@ -244,9 +258,27 @@ class Spec(Options):
         """The columns that say which row a lag comes from."""
         return [*self.series_keys, *self.uses[Use.ORDER]]
 
-    @property
+    @cached_property
     def absorb(self) -> tuple[str, ...]:
+        """The effects, as they were given."""
+        return self.estimator.columns(Use.EFFECT)
+
+    @cached_property
+    def effects(self) -> tuple[tuple[str, ...], ...]:
+        """The columns of each effect."""
+        return tuple(map(effect_columns, self.absorb))
+
+    @property
+    def absorbed_columns(self) -> tuple[str, ...]:
         return self.uses[Use.EFFECT]
+
+    def for_columns(self, exists: Callable[[str], bool]) -> "Spec":
+        """An effect with a colon is no interaction if the data has a column of that whole name."""
+        names = tuple(f"`{name}`" if ":" in name and exists(name) else name for name in self.absorb)
+        changed: dict[str, Any] = {"absorb": names}
+        if names == self.absorb:
+            return self
+        return replace(self, estimator=replace(self.estimator, **changed))
 
     @property
     def order(self) -> str | None:

@@ -202,7 +202,7 @@ def _check_output(job: Job, source: FileSource) -> None:
 
 
 def _fit_parts(job: Job, source: FileSource) -> Iterable[Fitted]:
-    parts = source.fit_parts(job.spec())
+    parts = source.fit_parts(job.spec().for_columns(source.has))
     if not job.moderated:
         return parts
     fitted = _whole(job, parts)
@@ -232,7 +232,11 @@ def _in_slices(job: Job, parts: Iterable[Fitted]) -> Iterable[Fitted]:
     """Adjusting p-values and averaging over groups need every fit at once."""
     if job.adjust is not None or job.fama_macbeth or job.shrink:
         return [_whole(job, parts)]
-    return (each for part in parts for each in slices(part, _TABLE_ROWS // len(part.model.terms)))
+    return (
+        each
+        for part in parts
+        for each in slices(part, _TABLE_ROWS // max(len(part.model.terms), 1))
+    )
 
 
 def _table(

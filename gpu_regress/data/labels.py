@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_regress.backends import Backend
+from gpu_regress.backends import Backend, host
 from gpu_regress.data.codes import encode_together
 from gpu_regress.data.files import dates
 from gpu_regress.data.files.cells import BOOLEAN
@@ -86,7 +86,10 @@ def _in_one_type(name: str, new: pa.Array, known: pa.Array) -> tuple[pa.Array, p
 
 
 def positions(name: str, new: pa.Array, known: pa.Array) -> np.ndarray:
-    """Where each new label is among the known ones; -1 if nowhere."""
+    """Where each new label, or combination of labels, is among the known ones; -1 if nowhere."""
+    if pa.types.is_struct(known.type):
+        as_table = pa.Table.from_struct_array
+        return row_positions(as_table(new), as_table(known), host(1))
     new, known = _in_one_type(name, new, known)
     return pc.index_in(new, known).fill_null(-1).to_numpy()
 

@@ -10,6 +10,7 @@ from gpu_regress.data.values import is_text
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
+from gpu_regress.models.effects.levels import labels_by_column
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec, Use
 
@@ -57,7 +58,7 @@ def roles_in_rows(fitted: Fitted, with_response: bool) -> dict[str, Role]:
     model, spec = fitted.model, fitted.model.spec
     roles = roles_in_fit(spec, model.coding.formula)
     known = {name: fitted.keys[name][:0] for name in spec.by}
-    known |= dict(zip(spec.absorb, model.effect_levels, strict=True))
+    known |= labels_by_column(spec.effects, model.effect_levels)
     known |= {f.node.sources[0]: c.levels for f, c in model.coding.categories.items() if f.column}
     for name, role in roles.items():
         kind = plain(known[name][:0]).type if name in known else pa.float64()

@@ -11,6 +11,7 @@ from gpu_regress.data.codes import encode_together
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.formula.inputs import SeenLevels
+from gpu_regress.models.effects.levels import merge_combinations
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.solution import Solution, fits_of_groups
 
@@ -40,6 +41,8 @@ def slices(fitted: Fitted, n_fits: int) -> Iterator[Fitted]:
 def merge_labels(name: str, found: Sequence[pa.Array], backend: Backend) -> pa.Array:
     """The distinct labels of several partitions, ordered as if they were one partition."""
     found = [labels for labels in found if len(labels)] or found[:1]
+    if pa.types.is_struct(found[0].type):
+        return merge_combinations(found, backend)
     if len({labels.type for labels in found}) > 1:  # C(x / 2) is whole in some partitions only
         found = [labels.cast(pa.float64()) for labels in found]
     if len(found) == 1:

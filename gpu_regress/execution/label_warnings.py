@@ -11,6 +11,7 @@ from gpu_regress.data.files.numbers import NUMBER_LIKE, count, matches
 from gpu_regress.data.labels import plain
 from gpu_regress.data.values import is_text
 from gpu_regress.errors import listing
+from gpu_regress.models.effects.levels import labels_by_column
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 
@@ -31,7 +32,7 @@ def distinct_keys(fitted: Fitted) -> dict[str, pa.Array]:
 def warn_of_labels(model: Model, keys: Sequence[Mapping[str, pa.Array]]) -> None:
     """`keys` are the `distinct_keys` of each part of a fit."""
     labels = [(n, pa.chunked_array([part[n] for part in keys]), _key_doubts) for n in keys[0]]
-    effects = zip(model.spec.absorb, model.effect_levels, strict=True)
+    effects = labels_by_column(model.spec.effects, model.effect_levels).items()
     labels += [(name, levels, _level_doubts) for name, levels in effects]
     labels += [
         (factor.name, each.levels, _level_doubts if factor.category else _bare_term_doubts)

@@ -174,6 +174,8 @@ class Fit(AsArrays, Questions, Presenting):
             raise RegressError(
                 f"{shown} has no meaning for a {estimator.name} fit; it is for {others}."
             )
+        if method in ("test", "vcov") and not self._model.terms:
+            raise RegressError(f"`{method}` needs a term, and this fit has only absorbed effects.")
 
     def _frame(self, name: str, *arguments: Any) -> Any:
         flavor, indexed = self._flavor, name != "coefficients"

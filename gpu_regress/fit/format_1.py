@@ -17,6 +17,8 @@ def upgrade_description(old: dict[str, Any]) -> dict[str, Any]:
     # Format 1 lists the options of every model, and gives a penalized fit an empty likelihood.
     known = {"formula", "kind", *Spec.declared(), *model.declared()}
     options = {name: value for name, value in old["options"].items() if name in known}
+    if options.get("absorb"):  # in which a colon was part of a name
+        options["absorb"] = [f"`{name}`" if ":" in name else name for name in options["absorb"]]
     arrays = dict(old["arrays"])
     if "log_likelihood" not in model.extras:
         arrays.pop("log_likelihood", None)

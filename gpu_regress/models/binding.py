@@ -24,6 +24,7 @@ from gpu_regress.formula.inputs import (
     see_levels,
 )
 from gpu_regress.formula.parse import Formula, lags_in, parse_formula
+from gpu_regress.models.effects.levels import see_effect
 from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.lagging import check_lags, with_lags
 from gpu_regress.models.model import (
@@ -49,8 +50,6 @@ def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
     parse = partial(parse_formula, named=[*others, *spec.option_columns])
     formula = spec.estimator.read_formula(parse, spec.formula, spec.responses, others)
     check_lags(spec, formula)
-    if spec.absorb and not formula.terms:
-        raise RegressError("With `absorb`, the formula needs a term besides the intercept.")
     spec.estimator.check_formula(formula)
     return replace(formula, intercept=True) if spec.absorb else formula
 
@@ -73,9 +72,9 @@ def bind(
         f: lagged_levels(f, frame, backend) if lags_in([f]) else seen[f].labels for f in seen
     }
     coding = code_terms(formula, checked_levels(levels))
-    if len(coding.columns) == bool(spec.absorb):
+    if formula.terms and len(coding.columns) == bool(spec.absorb):
         raise RegressError("The model has no terms: its categories have one level in this data.")
-    effects = [SeenLevels.of(name, frame[name], backend) for name in spec.absorb]
+    effects = [see_effect({name: frame[name] for name in each}, backend) for each in spec.effects]
 
     numeric = [f for f in (*formula.factors, *formula.responses) if f not in coding.categories]
     used = {name for factor in numeric for name in factor.node.columns}
@@ -120,8 +119,8 @@ def read_variables(
     for factor, category in categories.items():
         levels = seen[factor] if seen else see_levels(factor, frame, backend)
         variables[category.variable] = levels.recode(category)
-    for at, name in enumerate(spec.absorb):
-        levels = effects[at] if effects else SeenLevels.of(name, frame[name], backend)
+    for at, (name, columns) in enumerate(zip(spec.absorb, spec.effects, strict=True)):
+        levels = effects[at] if effects else see_effect({c: frame[c] for c in columns}, backend)
         known = model.effect_levels[at]  # given `effects`, these are their labels
         codes = np.arange(len(known)) if effects else positions(name, levels.labels, known)
         variables[effect_variable(at)] = levels.look_up(

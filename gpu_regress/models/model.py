@@ -79,7 +79,7 @@ class Model:
         if with_response:
             return [*spec.option_columns, *dict.fromkeys(used)]
         keys = spec.lag_columns if lags_in(factors) else spec.by
-        return [*keys, *spec.absorb, *used, *filter(None, [spec.offset])]
+        return [*keys, *spec.absorbed_columns, *used, *filter(None, [spec.offset])]
 
     def baseline_dependence(self) -> list[np.ndarray]:
         """For each of `contrasted`: which terms change their meaning with its baseline."""

@@ -96,7 +96,7 @@ class Group:
         tested = {leaf.value[0] for leaf in leaves if leaf.operation == "text_test"}
         flags = {name for name in self.variables if self.rows[name].type == pa.bool_()}
         bare = {factor.column for factor in coding.categories if factor.column}
-        return {*bare, *tested, *flags, *self.model.spec.absorb}
+        return {*bare, *tested, *flags, *self.model.spec.absorbed_columns}
 
     def count_values(self, name: str) -> int:
         return len(self.rows[name].unique())
@@ -114,6 +114,10 @@ class Group:
         """Predict at the `varied` values, with every other column held at a typical value."""
         n_rows = len(next(iter(varied.values())))
         spec = self.model.spec
-        names = [*self.variables, *spec.absorb, *filter(None, (spec.weights, spec.offset))]
+        names = [
+            *self.variables,
+            *spec.absorbed_columns,
+            *filter(None, (spec.weights, spec.offset)),
+        ]
         held = {name: pa.repeat(self._typical(name), n_rows) for name in names}
         return self._compute(pa.table({**held, **varied}), level)

@@ -17,6 +17,7 @@ EXAMPLES = {
         "plain": Example("real"),
         "surface": Example("real", "x + z + I(x**2) + I(z**2)", {"weights": "w", "cov": "HC3"}),
         "absorbed": Example("real", options={"absorb": ["c", "firm"], "cluster": "firm"}),
+        "interacted": Example("real", options={"absorb": ["c:firm", "f"], "weights": "w"}),
         "HAC": Example("real", "center(x) + z + c", {"cov": "HAC", "lags": 2, "order": "t"}),
     },
     "iv": {

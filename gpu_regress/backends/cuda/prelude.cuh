@@ -55,10 +55,11 @@ template <class T> struct Upper {
 
 // Stays in registers as long as every index is known once the loops are unrolled.
 template <class T, int ROWS, int COLUMNS> struct Registers {
-  T data[ROWS][COLUMNS];
+  static constexpr int WIDTH = COLUMNS ? COLUMNS : 1;  // effects alone leave a design no terms
+  T data[ROWS ? ROWS : 1][WIDTH];
   INLINE Registers() {
 #pragma unroll
-    for (int at = 0; at < ROWS * COLUMNS; ++at) data[at / COLUMNS][at % COLUMNS] = UNSET(T);
+    for (int at = 0; at < ROWS * COLUMNS; ++at) data[at / WIDTH][at % WIDTH] = UNSET(T);
   }
   INLINE T& operator()(Int i, Int j) {
     CHECK_INDEX(0 <= i && i < ROWS && 0 <= j && j < COLUMNS);

@@ -56,6 +56,8 @@ class PlotRequest:
 def _default_kind(results: Results, request: PlotRequest, has_rows: bool) -> str:
     if results.per_window:
         return _OVER_TIME
+    if not results.model.terms and (len(results) == 1 or request.key is not ...):
+        return "residuals"
     one_fit = len(results) == 1 or (request.response is not None and not results.model.spec.by)
     if request.key is ... and not (one_fit and request.term is None and results.can_draw_rows):
         return "caterpillar"
@@ -79,6 +81,10 @@ def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
     suits = results.per_window if kind == _OVER_TIME else results.can_draw_rows
     if not (suits or kind in _ACROSS):
         raise RegressError(f"A {kind} plot has no meaning for a {name} fit.")
+    if not results.model.terms and kind not in ("residuals", "qq"):
+        raise RegressError(
+            f"Effects alone have no terms for a {kind} plot. Plot a group's 'residuals' or 'qq'."
+        )
     if kind == "volcano" and not results.estimator.has_inference:
         raise RegressError(f"A {name} fit has no p-values, so it has no volcano plot.")
     return kind

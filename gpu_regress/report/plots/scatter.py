@@ -139,7 +139,7 @@ def scatter(
     y, spec = group.observed, group.model.spec
     if np.isfinite(fitted).any():
         _line(canvas, axis, group.predict({name: axis.grid}, level), level, joined)
-        others = {*group.variables, *spec.absorb, *filter(None, [spec.offset])} - {name}
+        others = {*group.variables, *spec.absorbed_columns, *filter(None, [spec.offset])} - {name}
         if any(group.count_values(other) > 1 for other in others):
             if group.estimator.is_linear:
                 y = y - fitted + along
