@@ -1,4 +1,4 @@
-"""Least squares on each window of a run, as `models/windows.py` lays them out.
+"""Least squares on each window of a run, as `models/rolling/windows.py` lays them out.
 
 A backward pass adds to the run's middle the earlier rows that each window reaches. A forward pass
 gathers the rows from the pivot on. Each window is one factor from each pass, merged and solved.
@@ -10,7 +10,6 @@ import numpy as np
 
 from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.explained import explained_norm
-from gpu_regress.kernels.givens import make_rotation, rotate
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
@@ -23,18 +22,16 @@ from gpu_regress.kernels.language import (
     Lanes,
     Scratch,
     Size,
-    any_lane,
     checked_on,
     fma,
     in_lane,
     kernel,
-    log,
     where,
+    with_lane,
 )
 from gpu_regress.kernels.merge import absorb_factor
 from gpu_regress.kernels.packed import (
     COUNTS,
-    LOG_WEIGHTS,
     OBSERVATIONS,
     USED_ROWS,
     entry_at,
@@ -42,11 +39,19 @@ from gpu_regress.kernels.packed import (
     scatter,
     shift_at,
 )
+from gpu_regress.kernels.roll_rows import (
+    FIRST,
+    LAST,
+    WINDOW,
+    Runs,
+    absorb_earlier_rows,
+    absorb_row,
+    absorb_rows,
+    most_rows,
+)
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     FIRST_ROW,
-    FREQUENCY,
-    PRECISION,
     ROOT_WEIGHT,
     ROW_COUNT,
     TILE,
@@ -59,7 +64,9 @@ from gpu_regress.kernels.solve import (
     BASELINE_ABSENT,
     COLUMN_FACTS,
     FIT,
+    PER_DIAGONAL,
     RESPONSE,
+    SCALE,
     Solved,
     example_solved,
     final_flags,
@@ -70,19 +77,8 @@ from gpu_regress.kernels.solve import (
 )
 from gpu_regress.kernels.whiten import FITTED, MISFIT, is_estimable, whiten_block
 
-# The rows of `index`, after the solver's: the run's first and last windows, and the one in hand.
-FIRST, LAST, WINDOW = range(2, 5)
 PAIR = 2  # rows projected at once: usually the window's own and the next
 USABLE = MISFIT + 1  # a row of `per_row`
-
-
-class Runs(NamedTuple):
-    window_edges: Ints  # window w ends with rows `window_edges[w]` to `window_edges[w + 1]`
-    window_start: Ints
-    first_window: Ints  # of each run, then the count
-    series_end: Ints  # for each run, the first window that cannot be forecast from it
-    middles: FloatMatrix
-    place: Ints  # each row's fit in the results
 
 
 class Rolled(NamedTuple):
@@ -95,73 +91,28 @@ class Rolled(NamedTuple):
     fitted: Floats
     residual: Floats
     forecast: Floats  # left as it is where there is no window before
+    couplings: FloatMatrix  # as `find_couplings` gives them, unless it has no rows
 
 
-def absorb_row(
-    block: LaneMatrix, root: Lanes, columns: int, constant: int, packed: LaneMatrix
+def find_couplings(
+    r: LaneMatrix, terms: int, constant: int, column: LaneMatrix, couplings: LaneMatrix
 ) -> None:
-    """A row that outweighs the whole factor, as the first one does, becomes its shift."""
-    heaviest = 0.0
-    for j in range(constant):
-        heaviest = max(heaviest, packed[0, entry_at(j, j)])
-    heavier = (root > heaviest) & (constant > 0)
-    if any_lane(heavier):
-        for j in range(constant, columns):
-            shift = where(heavier, block[j, 0], packed[0, shift_at(j)])
-            change, packed[0, shift_at(j)] = packed[0, shift_at(j)] - shift, shift
-            for k in range(constant):
-                at = entry_at(k, j)
-                packed[0, at] = fma(change, packed[0, entry_at(k, k)], packed[0, at])
-    for j in range(columns):
-        block[j, 0] = where(root > 0.0, (block[j, 0] - packed[0, shift_at(j)]) * root, 0.0)
-    for j in range(columns):
-        cosine, sine = make_rotation(packed[0, entry_at(j, j)], block[j, 0])
-        for k in range(j, columns):
-            at = entry_at(j, k)
-            packed[0, at], block[k, 0] = rotate(packed[0, at], block[k, 0], cosine, sine)
+    """Set `couplings[j, k]`, for j < k, to T[j, k] / T[j, j], where T is as in `invert_factors`.
 
-
-def absorb_rows(
-    rows: Rows,
-    cursor: IntMatrix,
-    terms: int,
-    constant: int,
-    block: LaneMatrix,
-    weight: LaneMatrix,
-    packed: LaneMatrix,
-) -> None:
-    """Absorb the rows that the cursor points at, one at a time."""
-    done = 0
-    while done < most_rows(cursor):
-        read_block(rows, cursor, done, 1, terms, terms + 1, block, weight)
-        root = weight[ROOT_WEIGHT, 0]
-        used = repeats = where(root > 0.0, 1.0, 0.0)
-        if rows.weighted:
-            repeats = where(root > 0.0, weight[FREQUENCY, 0], 0.0)
-            packed[0, LOG_WEIGHTS] += repeats * log(where(root > 0.0, weight[PRECISION, 0], 1.0))
-        packed[0, USED_ROWS] += used
-        packed[0, OBSERVATIONS] += repeats
-        absorb_row(block, root, terms + 1, constant, packed)
-        done += 1
-
-
-def most_rows(cursor: IntMatrix) -> int:
-    most = 0
-    for lane in range(LANES):
-        most = max(most, cursor[ROW_COUNT, lane])
-    return most
-
-
-def point_at_step(bounds: Ints, step: int, skip: int, index: IntMatrix, cursor: IntMatrix) -> None:
-    """Point at the rows between a window's bound and the next's, or at none past the run's end.
-
-    `skip` is 1 to end before the run's last window. A lane that has ended stays on that window.
+    With the standard errors these give the whole covariance, and lose no digits to an offset.
     """
-    for lane in range(LANES):
-        window = index[WINDOW, lane] = min(index[FIRST, lane] + step, index[LAST, lane])
-        inside = index[FIRST, lane] + step + skip <= index[LAST, lane]
-        cursor[FIRST_ROW, lane] = bounds[window]
-        cursor[ROW_COUNT, lane] = bounds[window + 1] - bounds[window] if inside else 0
+    for k in range(terms):
+        couplings[k, k] = column[PER_DIAGONAL, k] * column[SCALE, k]
+        offset = r[terms + 1, k] * couplings[k, k]
+        for back in range(k):
+            j, rest = k - 1 - back, 0.0
+            for later in range(j + 1, k + 1):
+                rest = fma(-r[j, later], couplings[later, k], rest)
+            couplings[j, k] = rest * couplings[j, j]
+            offset = fma(r[terms + 1, j], couplings[j, k], offset)
+        for j in range(k):
+            unshifted = couplings[j, k] - offset if j < constant else couplings[j, k]
+            couplings[j, k] = unshifted * max(r[j, j], 0.0)
 
 
 def store_window(
@@ -172,6 +123,7 @@ def store_window(
     explained: Lanes,
     r: LaneMatrix,
     tally: LaneMatrix,
+    couplings: LaneMatrix,
     rolled: Rolled,
 ) -> bool:
     """Point FIT at the window's `tie`th row and fill in its figures; say whether more follow."""
@@ -186,55 +138,87 @@ def store_window(
         rolled.explained[fit] = in_lane(explained, lane)
     for at in range(COUNTS):
         scatter(rolled.tallies, index, FIT, at, tally[0, at])
+    if rolled.couplings.shape[0] > 0:
+        for k in range(terms):
+            for j in range(k):
+                scatter(rolled.couplings, index, FIT, k * (k - 1) // 2 + j, couplings[j, k])
     return more
 
 
-def project_window(
-    rows: Rows,
+def project_pair(
+    r: LaneMatrix,
+    terms: int,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+    first: int,
+    pair: LaneMatrix,
+    pair_weight: LaneMatrix,
+    per_row: LaneMatrix,
+) -> None:
+    """Project a block's rows from `first`. A forecast needs neither a response nor a weight.
+
+    It is left in FITTED, the fitted value in USABLE, and the residual in the pair's response.
+    """
+    for i in range(PAIR):
+        pair_weight[ROOT_WEIGHT, i] = 1.0
+        for j in range(terms + 1):
+            pair[j, i] = block[j, first + i]
+    whiten_block(r, pair, pair_weight, PAIR, terms, per_row)
+    for i in range(PAIR):
+        known = is_estimable(per_row, i)
+        per_row[FITTED, i] = where(known, per_row[FITTED, i], NAN)
+        known &= weight[ROOT_WEIGHT, first + i] > 0.0
+        per_row[USABLE, i] = where(known, per_row[FITTED, i], NAN)
+        pair[terms, i] = where(known, pair[terms, i], NAN)
+
+
+def store_pair(
     runs: Runs,
     index: IntMatrix,
     cursor: IntMatrix,
+    done: int,
     terms: int,
-    r: LaneMatrix,
-    block: LaneMatrix,
-    weight: LaneMatrix,
+    pair: LaneMatrix,
     per_row: LaneMatrix,
     rolled: Rolled,
 ) -> None:
-    """Fit the window's own rows, and forecast the next window's, which need no response."""
+    """Store the fits of the window's own rows, and the forecasts of those that follow them."""
     for lane in range(LANES):
-        window = index[WINDOW, lane]
-        end = runs.window_edges[min(window + 2, runs.series_end[cursor[TILE, lane]])]
-        cursor[FIRST_ROW, lane] = runs.window_edges[window]
-        cursor[ROW_COUNT, lane] = end - runs.window_edges[window]
-    done = 0
-    while done < most_rows(cursor):
-        read_block(rows, cursor, done, PAIR, terms, terms + 1, block, weight)
+        own_end = runs.window_edges[index[WINDOW, lane] + 1]
         for i in range(PAIR):
-            per_row[USABLE, i], weight[ROOT_WEIGHT, i] = weight[ROOT_WEIGHT, i], 1.0
-        whiten_block(r, block, weight, PAIR, terms, per_row)
-        for i in range(PAIR):
-            known = is_estimable(per_row, i)
-            forecast = where(known, per_row[FITTED, i], NAN)
-            known &= per_row[USABLE, i] > 0.0
-            fitted, residual = where(known, forecast, NAN), where(known, block[terms, i], NAN)
-            for lane in range(LANES):
-                row = cursor[FIRST_ROW, lane] + done + i
-                if row < runs.window_edges[index[WINDOW, lane] + 1]:
-                    rolled.fitted[runs.place[row]] = in_lane(fitted, lane)
-                    rolled.residual[runs.place[row]] = in_lane(residual, lane)
-                elif done + i < cursor[ROW_COUNT, lane]:
-                    rolled.forecast[runs.place[row]] = in_lane(forecast, lane)
-        done += PAIR
+            row = cursor[FIRST_ROW, lane] + done + i
+            if row < own_end:
+                rolled.fitted[runs.place[row]] = per_row[USABLE, i, lane]
+                rolled.residual[runs.place[row]] = pair[terms, i, lane]
+            elif done + i < cursor[ROW_COUNT, lane]:
+                rolled.forecast[runs.place[row]] = per_row[FITTED, i, lane]
+
+
+def point_at_windows(runs: Runs, index: IntMatrix, until: int, cursor: IntMatrix) -> None:
+    """Point at the rows from WINDOW to the window after `index[until]`, if its series has one."""
+    for lane in range(LANES):
+        end = min(index[until, lane] + 2, runs.series_end[cursor[TILE, lane]])
+        cursor[FIRST_ROW, lane] = runs.window_edges[index[WINDOW, lane]]
+        cursor[ROW_COUNT, lane] = runs.window_edges[end] - cursor[FIRST_ROW, lane]
+
+
+def has_ties(runs: Runs, index: IntMatrix, cursor: IntMatrix) -> bool:
+    """Whether any lane's run, or the window after it, ends with several rows at once."""
+    tied = False
+    for lane in range(LANES):
+        first, end = index[FIRST, lane], index[LAST, lane] + 2
+        end = min(end, runs.series_end[cursor[TILE, lane]])
+        tied |= runs.window_edges[end] - runs.window_edges[first] > end - first
+    return tied
 
 
 def _example(problem: Problem) -> Example:
-    """A run for each group, whose windows take in two rows and let go of one at each step."""
+    """A run for each group. Its windows let go of a row at each step, and take in one or two."""
     first = np.cumsum([0, *np.minimum(1 + np.arange(N_GROUPS) % 3, problem.sizes["longest_run"])])
     windows, n_rows = np.arange(first[-1] + 1), 2 * first[-1] + 8
     rolled = {name: problem.positive(n_rows) for name in Rolled._fields}
     runs = {
-        "window_edges": 2 * windows + 8,
+        "window_edges": windows + np.minimum(windows, N_GROUPS // 2) + 8,
         "window_start": windows[:-1],
         "first_window": first,
         "series_end": np.full(N_GROUPS, first[-1]),
@@ -243,11 +227,12 @@ def _example(problem: Problem) -> Example:
         "centred": 1,
         "noise": np.zeros((0, problem.terms + 1)),
         "tallies": problem.normal(n_rows, COUNTS),
+        "couplings": problem.normal(n_rows, problem.terms**2),
     }
     return problem.rows() | example_solved(problem, n_rows) | rolled | runs
 
 
-@checked_on(_example, stored=lambda terms: shift_at(terms + 1), longest_run=128)
+@checked_on(_example, stored=lambda terms: shift_at(terms + 1), longest_run=128, height=PAIR)
 @kernel
 def roll_windows(
     item: int,
@@ -256,6 +241,7 @@ def roll_windows(
     constant: Size,
     stored: Size,
     longest_run: Size,
+    height: Size,
     centred: int,
     min_obs: int,
     storage_rounding: FloatMatrix,
@@ -265,8 +251,10 @@ def roll_windows(
     rolled: Rolled,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
     index: Annotated[IntMatrix, Scratch(5, "LANES")],
-    block: Annotated[LaneMatrix, Scratch("terms + 1", PAIR)],
-    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, PAIR)],
+    block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
+    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
+    pair: Annotated[LaneMatrix, Scratch("terms + 1", PAIR)],
+    pair_weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, PAIR)],
     per_row: Annotated[LaneMatrix, Scratch(USABLE + 1, PAIR)],
     packed: Annotated[LaneMatrix, Scratch(1, "stored")],
     tally: Annotated[LaneMatrix, Scratch(1, COUNTS)],
@@ -278,29 +266,44 @@ def roll_windows(
 ) -> None:
     """A tile is a run, and `stored` the length of a stored factor.
 
-    `noise[window]`, unless empty, is infinite for the terms that stand in for a baseline.
+    Rows are read `height` at a time, or window by window where some tie.
+    `noise[window]`, unless empty, is as for `reduce_factor`: infinite where a term is the baseline.
     """
-    columns, steps = terms + 1, 0
+    columns, steps, last_step = terms + 1, 0, 0.0
     open_tiles(item, rows, cursor)
     for lane in range(LANES):
         index[FIRST, lane] = runs.first_window[cursor[TILE, lane]]
         index[LAST, lane] = runs.first_window[cursor[TILE, lane] + 1] - 1
         index[RESPONSE, lane] = 0
         steps = max(steps, index[LAST, lane] - index[FIRST, lane] + 1)
+        last_step = with_lane(last_step, lane, index[LAST, lane] - index[FIRST, lane])
 
     for at in range(stored):
         packed[0, at] = gather(runs.middles, cursor, TILE, at)
-    for back in range(steps):
-        point_at_step(runs.window_start, steps - 1 - back, 1, index, cursor)
-        absorb_rows(rows, cursor, terms, constant, block, weight, packed)
-        for at in range(stored):
-            earlier[steps - 1 - back, at] = packed[0, at]
+    absorb_earlier_rows(
+        rows, runs, steps, terms, constant, index, cursor, block, weight, row, packed, earlier
+    )
 
     for at in range(stored):
         packed[0, at] = 0.0
+    by_window = LANES == 1 or has_ties(runs, index, cursor)  # a thread has no room for blocks
     for step in range(steps):
-        point_at_step(runs.window_edges, step, 0, index, cursor)
-        absorb_rows(rows, cursor, terms, constant, block, weight, packed)
+        for lane in range(LANES):
+            index[WINDOW, lane] = min(index[FIRST, lane] + step, index[LAST, lane])
+        in_block = step % (height - 1)  # a block's last row is only forecast
+        if by_window:
+            for lane in range(LANES):
+                window = index[WINDOW, lane]
+                count = runs.window_edges[window + 1] - runs.window_edges[window]
+                cursor[FIRST_ROW, lane] = runs.window_edges[window]
+                cursor[ROW_COUNT, lane] = count if index[FIRST, lane] + step == window else 0
+            absorb_rows(rows, cursor, terms, constant, block, weight, row, packed)
+        else:
+            if in_block == 0:
+                point_at_windows(runs, index, LAST, cursor)
+                read_block(rows, cursor, 0, height, terms, columns, block, weight)
+            root = where(last_step >= step, weight[ROOT_WEIGHT, in_block], 0.0)
+            absorb_row(rows, block, weight, in_block, root, terms, constant, row, packed)
         for at in range(COUNTS):
             tally[0, at] = earlier[step, at] + packed[0, at]
         for j in range(columns):
@@ -320,11 +323,21 @@ def roll_windows(
             absent |= gather(noise, index, WINDOW, j) == INFINITY
         flags += where(absent & ~has_failed(flags), BASELINE_ABSENT, 0.0)
         unscale_factor(r, terms, column)
+        if rolled.couplings.shape[0] > 0:
+            find_couplings(r, terms, constant, column, other)
 
         explained, tie, more = explained_norm(r, terms, constant, centred), 0, True
         while more:
-            more = store_window(runs, index, tie, terms, explained, r, tally, rolled)
+            more = store_window(runs, index, tie, terms, explained, r, tally, other, rolled)
             store_solved(solved, index, terms, tally[0, OBSERVATIONS], rank, flags, column)
             tie += 1
         r[columns, terms] = where(has_failed(flags), NAN, r[columns, terms])
-        project_window(rows, runs, index, cursor, terms, r, block, weight, per_row, rolled)
+        if by_window:
+            point_at_windows(runs, index, WINDOW, cursor)
+            for done in range(0, most_rows(cursor), 2):
+                read_block(rows, cursor, done, PAIR, terms, columns, block, weight)
+                project_pair(r, terms, block, weight, 0, pair, pair_weight, per_row)
+                store_pair(runs, index, cursor, done, terms, pair, per_row, rolled)
+        else:
+            project_pair(r, terms, block, weight, in_block, pair, pair_weight, per_row)
+            store_pair(runs, index, cursor, in_block, terms, pair, per_row, rolled)

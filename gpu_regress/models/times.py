@@ -23,6 +23,7 @@ from gpu_regress.spec import Duration
 
 _SECONDS_PER_DAY = 86_400
 _SECONDS_PER_HOUR = 3600
+_CONVERTED_ROWS = 2**16  # at a time, so that the steps stay in the cache
 _THURSDAY = 3  # the weekday of day 0, counted from Monday
 _SPELT_YEARS = range(1700, 2200)  # in which an integer is taken to spell a date
 # How pandas writes each kind of Period, and one step of it. Hours and minutes look alike.
@@ -146,6 +147,21 @@ def _in_ticks(times: pa.Array, seconds: Fraction) -> tuple[pa.Array, Fraction]:
     return ticks, seconds * int(per_day) / _SECONDS_PER_DAY
 
 
+def _whole_days(ticks: Values, per_day: int, backend: Backend) -> np.ndarray | None:
+    """Times that are all at midnight, as days: those lie close enough together to need no hash."""
+    if is_arrow(ticks) or ticks.dtype != np.int64:
+        return None
+    days = np.empty(len(ticks), np.int32)
+
+    def convert(start: int) -> bool:
+        rows = slice(start, start + _CONVERTED_ROWS)
+        days[rows] = ticks[rows] // per_day
+        return bool((days[rows] * np.int64(per_day) == ticks[rows]).all())
+
+    first, *others = range(0, len(ticks) or 1, _CONVERTED_ROWS)
+    return days if convert(first) and all(backend.map(convert, others)) else None
+
+
 class Steps(NamedTuple):
     """The row k steps back is the one whose `position` is less by k times `stride`."""
 
@@ -169,11 +185,14 @@ class Timeline:
     def of(cls, name: str, values: Values, backend: Backend) -> "Timeline":
         values, periods = _without_labels(name, values)
         check_numeric(name, values)
-        levels = SeenLevels.of(name, in_ticks(values), backend)
-        times = levels.labels
-        if is_arrow(values) and pa.types.is_temporal(values.type):
-            times = times.cast(values.type)
-        return cls(name, levels, times, periods)
+        if not (is_arrow(values) and pa.types.is_temporal(values.type)):
+            levels = SeenLevels.of(name, values, backend)
+            return cls(name, levels, levels.labels, periods)
+        ticks, per_day = in_ticks(values), int(to_ticks(values[:0])[1])
+        days = _whole_days(ticks, per_day, backend)
+        levels = SeenLevels.of(name, ticks if days is None else days, backend)
+        times = levels.labels if days is None else pc.multiply(levels.labels, per_day)
+        return cls(name, levels, times.cast(values.type), periods)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -181,6 +200,15 @@ class Timeline:
     def ranks(self) -> Array:
         """Each row's place in the timeline, or NaN."""
         return self.levels.look_up(np.arange(len(self)), np.float64)
+
+    def codes(self) -> Array:
+        """Each row's entry of `levels.present`, or NaN. That is quicker to find than its rank."""
+        codes, present = self.levels.codes, self.levels.present
+        if int(codes.values.max()) - codes.low > present[-1]:
+            return self.levels.look_up(present, np.float64)
+        if codes.values.dtype == np.int32:
+            return codes.values - codes.low
+        return codes.from_zero(np.int32 if codes.size < 2**31 else np.int64)
 
     def reach(self, option: str, given: float | str) -> np.ndarray:
         """The place of the first time that is within a span."""
@@ -307,12 +335,3 @@ def steps_in_time(name: str, values: Values, step: float | str | None, backend: 
             f"`order` column {name!r} covers more steps than can be counted. Give a longer `step`."
         )
     return Steps(timeline.levels.look_up(position - position[0], np.float64), stride)
-
-
-def ranks_and_reach(
-    name: str, values: Values, span: float | str, backend: Backend
-) -> tuple[Array, Array]:
-    """Each row's rank among the distinct values, and the least rank that is within its span."""
-    timeline = Timeline.of(name, values, backend)
-    reach = timeline.reach("span", span) if len(timeline) else np.empty(0)
-    return timeline.ranks(), timeline.levels.look_up(reach, np.float64)

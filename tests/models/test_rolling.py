@@ -28,6 +28,7 @@ def check(formula, data, backend, window=None, span=None, min_obs=1, memory=None
     fit = gr.rolling(
         formula, data, by="g", order="t", window=window, span=span, memory=memory, **options
     )
+    options |= {"order": "t"} if "lags" in options else {}
     truth = gr.ols(
         formula, stacked_windows(data, window, span), by="end", **options | {"backend": "cpu"}
     )
@@ -179,7 +180,7 @@ def test_mistakes_are_named(formula, options, said):
 
 def test_what_has_no_meaning_is_refused():
     fit = gr.rolling("y ~ x", D0, window=3)
-    for method in (fit.predict, fit.anova, lambda: fit.test("x = 0"), lambda: fit.vcov):
+    for method in (fit.predict, fit.anova, lambda: fit.vcov):
         with refused("no meaning for a rolling fit"):
             method()
 
@@ -188,3 +189,45 @@ def test_what_has_no_meaning_is_refused():
 def test_large_whole_times_held_as_floats_keep_their_span(start, dtype):
     data = {"t": (start + np.arange(8)).astype(dtype), "y": np.arange(8.0)}
     assert gr.rolling("y ~ 1", data, order="t", span=5).n_obs.tolist() == [1, 2, 3, 4, 5, 5, 5, 5]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z + c", "y ~ 0 + c + x + z"])
+def test_hypotheses_are_tested_as_in_ols_whatever_the_offset(backend, formula):
+    data = with_holes(panel((90, 30)), ["y"]).assign(x=lambda d: d.x + 1e7)
+    data["z"] = data.z.where(data.t < 60, 0.0)
+    fit = gr.rolling(formula, data, by="g", order="t", window=15, min_obs=9, backend=backend)
+    truth = gr.ols(formula, stacked_windows(data, 15), by="end", min_obs=9, backend="cpu")
+    at_the_mean = [float(at == 0) + 1e7 * (term == "x") for at, term in enumerate(fit.terms)]
+    for hypothesis in ("x = 0.5, z = -1", "x = 0"):
+        same_table(fit.test(hypothesis).iloc[:, 2:], truth.test(hypothesis).iloc[:, 1:])
+    close(fit.test([at_the_mean]).std_error, truth.test([at_the_mean]).std_error, rtol=1e-7)
+
+
+def test_many_terms_are_tested_at_chosen_ends():
+    data = panel((60,))
+    assert gr.rolling("y ~ C(t % 13)", data, order="t", every=1).test("Intercept = 0").df.all()
+    with refused("keeps no covariances.*`every`"):
+        gr.rolling("y ~ C(t % 13)", data, order="t").test("Intercept = 0")
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "HC0"}], ids=str)
+def test_a_difference_that_is_only_rounding_is_dropped_in_its_own_windows(backend, options):
+    data = panel((120, 40))
+    data["before"] = 1e9 * data.v
+    data["after"] = data.before + np.where(data.t.between(30, 70), 0.1, 1e8 * data.z)
+    formula = "y + y2 ~ x + I(after - before)"
+    fit = gr.rolling(formula, data, by="g", order="t", window=20, backend=backend, **options)
+    truth = gr.ols(formula, stacked_windows(data, 20), by="end", min_obs=20, backend="cpu")
+    assert fit.status.tolist() == truth.status.tolist()
+    assert (fit.status == "rank_deficient").sum() == 2 * 22
+    close(fit.estimate, truth.estimate, rtol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "HC0"}], ids=str)
+def test_a_named_baseline_that_is_absent_is_reported_as_in_ols(backend, options):
+    data = panel((120,))
+    data = data[(data.c != "b") | (data.t < 50)].reset_index(drop=True)
+    formula = "y ~ x + I(2 * x):C(c, contr.treatment('b'))"
+    fit = gr.rolling(formula, data, by="g", order="t", window=25, backend=backend, **options)
+    truth = gr.ols(formula, stacked_windows(data, 25), by="end", min_obs=25, backend="cpu")
+    assert fit.status.tolist() == truth.status.tolist() and "baseline_absent" in fit.status

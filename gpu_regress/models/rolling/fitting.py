@@ -1,91 +1,154 @@
-"""Fitting the windows of a batch."""
+"""Fitting the windows of a batch. Results are many, so they are written in place."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Batch, Design
-from gpu_regress.data.sorting import group_of_rows
 from gpu_regress.data.tiles import Tiles
 from gpu_regress.kernels.packed import COUNTS
-from gpu_regress.kernels.roll import Rolled, Runs, roll_windows
+from gpu_regress.kernels.roll import PAIR, Rolled, roll_windows
+from gpu_regress.kernels.roll_rows import Runs
 from gpu_regress.kernels.solve import Solved
 from gpu_regress.models.factoring import empty_solved, factor_width
-from gpu_regress.models.long_form import long_forms
+from gpu_regress.models.long_form import LongForm, long_forms
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import Ranges
-from gpu_regress.models.rolling import Rolling
+from gpu_regress.models.rolling import MOST_TESTED_TERMS, Rolling
+from gpu_regress.models.rolling.baselines import below_baseline, first_levels, flag_named_baselines
+from gpu_regress.models.rolling.calendar import Calendar
+from gpu_regress.models.rolling.chosen import diagnose_windows, solve_windows
+from gpu_regress.models.rolling.decay import find_decay
+from gpu_regress.models.rolling.merging import Merger
+from gpu_regress.models.rolling.rounding import rounding_of_rows, rounding_of_windows
 from gpu_regress.models.rolling.windows import Windows, longest_run
 from gpu_regress.models.solution import Solution
 
+_DIAGNOSTICS = ("fitted", "residual", "forecast")
+_SUMS_OF_SQUARES = ("residual_norm", "explained_norm")
+_BLOCK_ROWS = 32  # that a CPU's lanes read at once
+
+
+class Wanted(NamedTuple):
+    """The rows of a batch that have results, or `None` for all, and the places of those."""
+
+    ends: Array | None
+    place: Array
+
+
+def options_of(model: Model) -> Rolling:
+    assert isinstance(model.spec.estimator, Rolling)
+    return model.spec.estimator
+
 
 def room_for_windows(model: Model, n_rows: int, backend: Backend) -> Solution:
-    """What `fit_windows` fills in. It keeps only the counts of its factors."""
-    xp, n_fits = backend.xp, n_rows * model.n_responses
-    results = Solution(
-        xp.empty((n_fits, COUNTS)),
-        *empty_solved(n_fits, len(model.columns), backend),
+    """What `fit_windows` fills in."""
+    xp, options, terms = backend.xp, options_of(model), len(model.columns)
+    n_fits, names = n_rows * model.n_responses, list[str](_DIAGNOSTICS)
+    names += [] if options.keeps_factors else _SUMS_OF_SQUARES
+    names += [] if options.halflife is None else ["effective_obs"]
+    extras = {name: xp.empty(n_fits) for name in names}
+    extras["forecast"][:] = np.nan
+    if not options.keeps_factors and 1 < terms <= MOST_TESTED_TERMS:
+        extras["couplings"] = xp.empty((n_fits, terms * (terms - 1) // 2))
+    return Solution(
+        xp.empty((n_fits, factor_width(terms) if options.keeps_factors else COUNTS)),
+        *empty_solved(n_fits, terms, backend),
         n_rows=xp.empty(n_fits, np.int64),
-        extras={name: xp.empty(n_fits) for name in Rolling.extras},
+        meat=xp.empty((n_fits, terms, terms)) if options.has_sandwich else None,
+        extras=extras,
     )
-    results.extras["forecast"][:] = np.nan
-    return results
 
 
 def fit_windows(
-    options: Rolling, model: Model, batch: Batch, place: Array, results: Solution
+    model: Model, calendar: Calendar, batch: Batch, wanted: Wanted, results: Solution
 ) -> None:
+    xp, errors, ends = batch.backend.xp, rounding_of_rows(model, batch), wanted.ends
     for long in long_forms(model, model.design(batch, None)):
-        _roll(options, long.model, long.design, long.places(place), results)
+        if wanted.ends is not None:
+            ends = (wanted.ends + batch.n_rows * xp.arange(len(long.responses))[:, None]).ravel()
+        windows = Windows.of(options_of(model), calendar, long.design.batch, ends)
+        own = None
+        if errors is not None:
+            own = (
+                errors[:, xp.asarray(long.responses)]
+                .transpose(1, 0, 2)
+                .reshape(-1, errors.shape[2])
+            )
+        _fit_response(long, calendar, windows, own, long.places(wanted.place), results)
 
 
-def _roll(options: Rolling, model: Model, design: Design, fits: Array, results: Solution) -> None:
-    backend, batch, terms = design.backend, design.batch, design.n_terms
-    xp, windows = backend.xp, Windows.of(options, batch, longest_run(terms))
-    pivots = windows.edges[windows.runs]
-    series_end = windows.series[xp.searchsorted(windows.series, windows.runs[:-1], side="right")]
+def _fit_response(
+    long: LongForm,
+    calendar: Calendar,
+    windows: Windows,
+    errors: Array | None,
+    fits: Array,
+    results: Solution,
+) -> None:
+    model, design = long.model, long.design
+    decay, weighing = find_decay(calendar, design, windows) if calendar.rate else (None, windows)
+    first_level = first_levels(model, design, weighing)
+    drops = noise = Ranges(first_level).forced_drops(model, design.backend)
+    if errors is not None:
+        noise = rounding_of_windows(errors, design, weighing, decay)
+        noise = noise if drops is None else noise + drops
+    if options_of(model).keeps_factors:
+        solution = solve_windows(model, design, windows, weighing, decay, noise)
+        arrays = {name: array[windows.of_results] for name, array in solution.arrays().items()}
+        arrays |= diagnose_windows(design, windows, solution)
+        places = _as_slice(fits, design.backend)
+        for name, array in results.arrays().items():
+            array[places] = arrays[name]
+    else:
+        _slide(model, design, windows, noise, fits, results)
+    flag_named_baselines(model, design, weighing, fits, results)
+    if drops is not None and first_level is not None:
+        results.extras["forecast"][fits[below_baseline(model, design, windows, first_level)]] = (
+            np.nan
+        )
+
+
+def _as_slice(fits: Array, backend: Backend) -> Array | slice:
+    """Rows are copied to a slice several times as fast."""
+    if backend.sorts_quickly or not (fits[1:] == fits[:-1] + 1).all():
+        return fits
+    return slice(fits[0], fits[-1] + 1)
+
+
+def _slide(
+    model: Model,
+    design: Design,
+    windows: Windows,
+    noise: Array | None,
+    fits: Array,
+    results: Solution,
+) -> None:
+    """Fit every row's window in one kernel, which never stores a factor."""
+    backend, terms, window = design.backend, design.n_terms, options_of(model).window
+    xp, longest = backend.xp, longest_run(terms)
+    runs = windows.runs(min(window or longest, longest), options_of(model).span is None)
+    pivots = windows.edges[runs]
+    series_end = windows.series[xp.searchsorted(windows.series, runs[:-1], side="right")]
     # Runs whose results lie side by side share an item, as in a panel that is sorted by date.
     tiles = Tiles.between(pivots, xp.argsort(fits[pivots[:-1]]), backend)
-    first_level = _first_levels(model, design, windows)
-    drops = Ranges(first_level).forced_drops(model, backend)
+    middles = Merger(design).middles(windows, runs)
+    kept = (results.extras[name] for name in (*_SUMS_OF_SQUARES, *_DIAGNOSTICS))
+    couplings = results.extras.get("couplings", xp.empty((0, 0)))
     replace(design, given_tiles=tiles).launch(
         roll_windows,
         terms,
         design.constant,
         factor_width(terms),
-        longest_run(terms),
+        longest,
+        PAIR if backend.lanes == 1 else _BLOCK_ROWS,
         model.has_intercept,
         model.min_obs,
         backend.to_device(model.storage_rounding),
-        xp.empty((0, terms + 1)) if drops is None else drops,
-        Runs(windows.edges, windows.start, windows.runs, series_end, windows.middles(design), fits),
+        xp.empty((0, terms + 1)) if noise is None else noise,
+        Runs(windows.edges, windows.start, runs, series_end, middles, fits),
         Solved(*(getattr(results, name) for name in Solved._fields)),
-        Rolled(results.factors, results.n_rows, *(results.extras[n] for n in Rolling.extras)),
+        Rolled._make([results.factors, results.n_rows, *kept, couplings]),
     )
-    if drops is not None and first_level is not None:
-        unforeseen = fits[_below_baseline(model, batch, windows, first_level)]
-        results.extras["forecast"][unforeseen] = np.nan
-
-
-def _first_levels(model: Model, design: Design, windows: Windows) -> Array | None:
-    """The lowest code of each contrasted category among each window's usable rows."""
-    if not model.contrasted:
-        return None
-    xp, usable = design.backend.xp, design.columns.usable()
-    lowest = xp.full((len(windows), len(model.contrasted)), np.inf)
-    before = xp.zeros(len(usable) + 1, np.int64)
-    for at, category in enumerate(model.contrasted):
-        codes = design.batch.whole.variables[category.variable]
-        for code in reversed(range(len(category.levels))):
-            before[1:] = xp.cumsum(usable & (codes == code))
-            xp.copyto(lowest[:, at], code, where=before[windows.edges[1:]] > before[windows.start])
-    return lowest
-
-
-def _below_baseline(model: Model, batch: Batch, windows: Windows, first_level: Array) -> Array:
-    """The rows with a level below the previous window's baseline, which it cannot forecast."""
-    xp = batch.backend.xp
-    before = first_level[xp.maximum(group_of_rows(windows.edges, batch.backend) - 1, 0)]
-    codes = xp.stack([batch.whole.variables[each.variable] for each in model.contrasted], axis=1)
-    return (codes < before).any(axis=1)

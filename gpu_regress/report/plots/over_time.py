@@ -65,5 +65,6 @@ def rolling(
         canvas.zero_line(vertical=False)
     else:
         canvas.nothing("No window has an estimate")
-    x_label = printable(results.model.spec.order or "row of the group")
+    counted = "window" if "input_row" in results.fitted.solution.extras else "row"
+    x_label = printable(results.model.spec.order or f"{counted} of the group")
     canvas.finish(title, x_label, printable(results.model.terms[term]))

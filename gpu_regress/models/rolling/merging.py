@@ -1,0 +1,129 @@
+"""The factors of windows, from those of leaves: the stretches of rows between their bounds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gpu_regress.backends import Array, items_for
+from gpu_regress.data.design import Batch, Design
+from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.kernels.accumulate import NEWEST, accumulate_factors
+from gpu_regress.models.factoring import factor
+from gpu_regress.models.rolling.windows import Windows, longest_run, spread, union
+
+_BRANCHES = 8  # of each node of the tree from which long ranges of leaves are merged
+
+
+class Decay(NamedTuple):
+    clock: Array  # each row's time
+    latest: Array  # for each row, the time of the last usable row up to it
+    rate: float  # a weight falls by the factor e in each 1 / `rate` of time
+
+
+@dataclass(frozen=True)
+class Merger:
+    design: Design
+    decay: Decay | None = None
+
+    def leaves(self, cuts: Array) -> Array:
+        design, decay = self.design, self.decay
+        backend, columns = design.backend, design.columns
+        xp, batch = backend.xp, Batch.of(design.batch.whole.variables, cuts, backend)
+        if decay is None:
+            return factor(design.with_columns(columns, batch=batch, given_tiles=None))
+        newest = decay.latest[cuts[1:] - 1]
+        if len(newest) < batch.n_rows:
+            rows, share = slice(int(cuts[0]), int(cuts[-1])), xp.zeros(batch.n_rows)
+            age = xp.maximum(spread(newest, cuts, backend) - decay.clock[rows], 0.0)
+            share[rows] = xp.exp(-decay.rate * age)
+            repeats = columns.frequency
+            columns = columns._replace(frequency=share if repeats is None else share * repeats)
+        factors = factor(design.with_columns(columns, batch=batch, given_tiles=None))
+        factors[:, NEWEST] = newest
+        return factors
+
+    def absorb(
+        self,
+        totals: Array,
+        nodes: Array,
+        first: Array,
+        count: Array,
+        *,
+        targets: Array | None = None,
+        direction: int = 1,
+        running: Array | None = None,
+    ) -> None:
+        """Run `accumulate_factors`. By default each total is a target."""
+        design, backend, xp = self.design, self.design.backend, self.design.backend.xp
+        busy = xp.flatnonzero(count > 0)
+        if len(busy) == 0:
+            return
+        spans = (busy if targets is None else targets[busy], nodes, first[busy], count[busy])
+        rate = 0.0 if self.decay is None else self.decay.rate
+        options = (direction, rate, xp.empty((0, 0)) if running is None else running)
+        arguments = (totals, *spans, *options, design.n_terms + 1, design.constant)
+        backend.launch(accumulate_factors, items_for(len(busy), backend), *arguments)
+
+    def ranges(self, nodes: Array, low: Array, high: Array, roots: Array) -> Array:
+        """The factor of the nodes from each `low` to its `high`.
+
+        Each series has a tree of its own from one of the `roots`, so that the order of merging
+        depends on nothing else. A range takes the ragged ends at each level, and goes up.
+        """
+        backend, xp = self.design.backend, self.design.backend.xp
+        totals, targets = xp.zeros((len(low), nodes.shape[1])), xp.arange(len(low))
+        tree = xp.searchsorted(roots[:-1], low, side="right") - 1
+        while True:
+            root, goes_up = roots[tree], high - low >= 2 * _BRANCHES
+            above_low, above_high = -((root - low) // _BRANCHES), (high - root) // _BRANCHES
+            inner_low = xp.where(goes_up, root + above_low * _BRANCHES, high)
+            inner_high = xp.where(goes_up, root + above_high * _BRANCHES, high)
+            self.absorb(totals, nodes, low, inner_low - low, targets=targets)
+            self.absorb(totals, nodes, inner_high, high - inner_high, targets=targets)
+            if not bool(goes_up.any()):
+                return totals
+            above_roots = edges_of(xp.diff(roots) // _BRANCHES, backend)
+            own = group_of_rows(above_roots, backend)
+            first = roots[own] + (xp.arange(len(own)) - above_roots[own]) * _BRANCHES
+            above = xp.zeros((len(own), nodes.shape[1]))
+            self.absorb(above, nodes, first, xp.full(len(own), _BRANCHES, np.int64))
+            nodes, roots, targets, tree = above, above_roots, targets[goes_up], tree[goes_up]
+            low, high = roots[tree] + above_low[goes_up], roots[tree] + above_high[goes_up]
+
+    def middles(self, windows: Windows, runs: Array) -> Array:
+        """The factor of the rows from each run's last start to its first window's own rows."""
+        xp, pivots, starts = windows.backend.xp, windows.edges[runs], windows.start[runs[1:] - 1]
+        cuts = union(pivots, starts, windows.backend)
+        bounds = (starts, pivots[:-1], windows.edges[windows.series])
+        return self.ranges(self.leaves(cuts), *(xp.searchsorted(cuts, each) for each in bounds))
+
+    def windows(self, windows: Windows) -> Array:
+        """The factor of each window. Here a run's pivot is where its first window stops."""
+        backend, xp = windows.backend, windows.backend.xp
+        cuts, low, high = _cuts(windows)
+        leaves, runs = self.leaves(cuts), windows.runs(longest_run(self.design.n_terms))
+        first, last, n_leaves = runs[:-1], runs[1:] - 1, len(leaves)
+        roots = xp.concatenate([low[windows.series[:-1]], high[-1:]])
+        middles = self.ranges(leaves, low[last], high[first], roots)
+
+        running = xp.empty((n_leaves + len(middles), leaves.shape[1]))
+        running[n_leaves:] = middles
+        count = low[last] - low[first]
+        self.absorb(middles, leaves, low[last] - 1, count, direction=-1, running=running)
+        run = group_of_rows(runs, backend)
+        factors = running.take(xp.where(low == low[last][run], n_leaves + run, low), axis=0)
+
+        nothing = xp.zeros(middles.shape)
+        self.absorb(nothing, leaves, high[first], high[last] - high[first], running=running)
+        self.absorb(factors, running, high - 1, (high > high[first][run]).astype(np.int64))
+        return factors
+
+
+def _cuts(windows: Windows) -> tuple[Array, Array, Array]:
+    """The bounds of the leaves, and the places among them of each window's start and stop."""
+    xp = windows.backend.xp
+    if isinstance(windows.of_results, slice) and windows.ends is None:
+        return windows.edges, windows.start, windows.stop
+    cuts = union(windows.start, windows.stop, windows.backend)
+    return cuts, xp.searchsorted(cuts, windows.start), xp.searchsorted(cuts, windows.stop)
