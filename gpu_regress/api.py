@@ -235,6 +235,10 @@ def rolling(
     order: str | None = None,
     window: int | None = None,
     span: float | str | timedelta | None = None,
+    every: float | str | timedelta | None = None,
+    halflife: float | str | timedelta | None = None,
+    cov: Cov = "classical",
+    lags: int | None = None,
     by: Names = None,
     along: Names = None,
     weights: str | None = None,
@@ -257,6 +261,9 @@ def rolling(
         window: how many rows a window has, usable or not.
         span: how far back a window reaches: a duration such as "30d" or "3mo", or a number in
             the units of `order` (days for dates).
+        every: fit only at each group's last row of each such period, as in "1mo".
+        halflife: the age at which a row's weight has halved; in rows if there is no `order`.
+        cov: "classical", "HC0" to "HC3", or "HAC" with `lags`, on each window.
         min_obs: by default `window`, or else one more than the number of terms.
 
     Example:

@@ -34,6 +34,8 @@ FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "lasso": (gr.penalized, {"penalty": 0.1}),
     "cross-validated lasso": (gr.penalized, {"penalty": "cv"}),
     "rolling": (gr.rolling, {"window": 30}),
+    "rolling with decay, at ends": (gr.rolling, {"halflife": 30, "every": 20}),
+    "rolling with HC1, at ends": (gr.rolling, {"window": 100, "every": 20, "cov": "HC1"}),
 }
 SHAPES = ((100_000, 100, 3), (1, 10_000_000, 3), (200, 5000, 49))
 

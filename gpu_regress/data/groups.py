@@ -46,7 +46,7 @@ def group_rows(
     names, columns = list(keys), list(keys.values())
     if _has_runs(columns, backend):
         offsets = _run_offsets(columns, backend)
-        heads = [_take(column, offsets[:-1], backend) for column in columns]
+        heads = [take_rows(column, offsets[:-1], backend) for column in columns]
         if len(heads) == 1 and not is_arrow(heads[0]) and _rises(heads[0]):
             labels = backend_of(heads[0]).to_host(heads[0])
             labels = labels + labels.dtype.type(0)  # adding 0 turns -0.0 into 0.0
@@ -122,7 +122,7 @@ def _run_offsets(columns: list[Values], backend: Backend) -> Array:
     return xp.concatenate([xp.zeros(1, np.int64), *starts, xp.full(1, n_rows, np.int64)])
 
 
-def _take(column: Values, rows: Array, backend: Backend) -> Values:
+def take_rows(column: Values, rows: Array, backend: Backend) -> Values:
     """Some rows, whose numbers rise."""
     if not is_arrow(column):
         return column[rows if isinstance(column, backend.xp.ndarray) else backend.to_host(rows)]

@@ -6,6 +6,7 @@ from gpu_regress.errors import RegressError
 from gpu_regress.execution.memory import free_bytes
 from gpu_regress.execution.resources import Resources
 from gpu_regress.formula.parse import Formula
+from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.spec import Spec
 
 _SAFE_SHARE = 0.6  # of the free memory
@@ -31,8 +32,9 @@ class Budget:
         working = _COPIES * max(stored, 8) + 8
         if formula.lagged:  # finding each row's place in its series, and the lags themselves
             working += 64 + 8 * _COPIES * len(formula.lagged)
-        if spec.estimator.per_window:  # a result for each row, and the tables made from it
-            working += 16 * len(formula.responses) * (2 * len(formula.terms) + 10)
+        if isinstance(spec.estimator, WindowEstimator) and spec.estimator.every is None:
+            values = spec.estimator.values_per_window(len(formula.terms))
+            working += 16 * len(formula.responses) * values  # results, and the tables made of them
         elif not spec.estimator.cost.streams:  # copies of the design
             working += 24 * (len(formula.terms) + len(formula.instruments) + 4)
         return cls(resources.memory or safe_bytes(), max(stored, 8), working, not formula.lagged)

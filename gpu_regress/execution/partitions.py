@@ -1,7 +1,7 @@
 """What every partition of a job must agree on, and the fit of one that is at hand."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -82,8 +82,10 @@ class Part(NamedTuple):
 
 
 def windows_in_order(windows: pa.Table, like: Fitted) -> Fitted:
-    """From `Part.windows` that cover a run of the input's rows."""
+    """From `Part.windows` of a run of the input's rows."""
     rows = windows[ROW].to_numpy()
+    if rows.max() - rows.min() >= len(rows):
+        return from_rows(windows.take(np.argsort(rows)), like)
     order = np.empty_like(rows)
     order[rows - rows.min()] = np.arange(len(rows))
     return from_rows(windows.take(order), like)
@@ -107,7 +109,13 @@ class Plan:
         """Whole groups, each with its rows in input order."""
         frame, levels = self.frame(table), self.labels.levels
         fitted = fit_frame(self.resources, self.spec, self.formula, frame, levels, long)
-        return Part(fitted, table[ROW] if self.spec.estimator.per_window else None)
+        if not self.spec.estimator.per_window:
+            return Part(fitted)
+        rows = fitted.of_input(table[ROW])
+        if "input_row" in fitted.solution.extras:  # so far it counts the partition's rows
+            in_input = rows.to_numpy().repeat(fitted.model.n_responses)
+            fitted = replace(fitted, solution=fitted.solution.adding(input_row=in_input))
+        return Part(fitted, rows)
 
 
 def numbered(table: pa.Table, first_row: int) -> pa.Table:

@@ -100,7 +100,8 @@ class MemorySource:
             fitted = fit_frame(self.resources, spec, formula, frame)
         flavor = frame.flavor(spec.key_columns)
         if spec.estimator.per_window and frame.index is not None:
-            flavor = WindowFlavor(flavor.library, flavor.key_types, flavor.unordered, frame.index)
+            index = fitted.of_input(frame.index)
+            flavor = WindowFlavor(flavor.library, flavor.key_types, flavor.unordered, index)
         return fitted, flavor
 
     def row_tables(

@@ -10,6 +10,7 @@ import pyarrow as pa
 from gpu_regress.formula.coding import code_terms
 from gpu_regress.formula.parse import Formula
 from gpu_regress.formula.saved import restore_factor
+from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.model import Model
 from gpu_regress.models.registry import spec_of
@@ -69,7 +70,8 @@ def check_solution(model: Model, solution: Solution) -> None:
     shapes |= dict.fromkeys(("own_sigma", "moderated_df"), ())
     shapes["moments"] = (len(model.group_nodes), model.state_size)
     shapes["first_level"] = (len(model.contrasted),)
-    if not model.spec.estimator.per_window:
+    shapes["couplings"], estimator = (p * (p - 1) // 2,), model.spec.estimator
+    if not isinstance(estimator, WindowEstimator) or estimator.keeps_factors:
         shapes["factors"] = (factor_width(p),)
     for name, array in solution.arrays().items():
         if array.shape[1:] != shapes.get(name, array.shape[1:]):

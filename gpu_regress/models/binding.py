@@ -34,13 +34,12 @@ from gpu_regress.models.model import (
     GIVEN_FREQUENCY,
     OFFSET,
     ORDER,
-    REACH,
     WEIGHTS,
     Model,
     effect_variable,
 )
 from gpu_regress.models.option_columns import ranks, weights_in
-from gpu_regress.models.times import ordering, ranks_and_reach
+from gpu_regress.models.times import ordering
 from gpu_regress.spec import Spec, Use
 
 
@@ -149,12 +148,8 @@ def _read_fitting_options(
         variables[variable] = ranks(name, frame[name], backend)
     for name in spec.uses[Use.FOLD]:
         variables[FOLD] = ranks(name, frame[name], backend)
-    span = spec.estimator.span if isinstance(spec.estimator, WindowEstimator) else None
-    if spec.order is not None and span is not None:
-        variables[ORDER], variables[REACH] = ranks_and_reach(
-            spec.order, frame[spec.order], span, backend
-        )
-    elif spec.order is not None:
+    has_calendar = isinstance(spec.estimator, WindowEstimator) and spec.estimator.has_calendar
+    if spec.order is not None and not has_calendar:
         read = ranks if model.first_rules else ordering  # 0.1.0 allowed unordered categories
         variables[ORDER] = read(spec.order, frame[spec.order], backend)
     # A missing value drops its row even where no design column would show it.

@@ -14,7 +14,7 @@ from gpu_regress.inference.cov_types import CLASSICAL, Covariance
 from gpu_regress.spec import Options
 
 if TYPE_CHECKING:
-    from gpu_regress.backends import Array, Backend
+    from gpu_regress.backends import Array
     from gpu_regress.data.design import Batch
     from gpu_regress.data.frames import Frame
     from gpu_regress.data.values import Values
@@ -188,24 +188,31 @@ class Estimator(Options, ABC):
 
 
 class WindowEstimator(Estimator):
-    """A model with a fit for each row. Results are many, so batches write them in place.
+    """A model with a fit for each row, or for those that `every` chooses.
 
-    Its diagnostics are its extras "fitted", "residual" and "forecast".
+    Results are many, so `execution/rolling.py` has them written in place. Its diagnostics are its
+    extras "fitted", "residual" and "forecast". With `every`, "input_row" says whose they are.
     """
 
     per_window = True
-    window: int | None  # how many rows a window has
-    span: float | str | None  # or how far back it reaches; with neither, it expands
+    every: float | str | None
+
+    @property
+    @abstractmethod
+    def has_calendar(self) -> bool:
+        """Whether it measures time, and so reads `order` itself."""
+
+    @property
+    @abstractmethod
+    def keeps_factors(self) -> bool:
+        """Whether a solution has whole factors, or only their counts."""
 
     @abstractmethod
-    def room(self, model: Model, n_rows: int, backend: Backend) -> Solution:
-        """Results for `fit_into` to fill in."""
+    def values_per_window(self, n_terms: int) -> int: ...
 
     @abstractmethod
-    def fit_into(self, model: Model, batch: Batch, place: Array, results: Solution) -> None:
-        """Put the fits that end at each of the batch's rows at that row's `place` in `results`."""
+    def inverse(self, stats: Statistics) -> Array:
+        """What `inverse_factors` would give, where the factors are not kept."""
 
     def fit(self, model: Model, batch: Batch) -> Solution:
-        results = self.room(model, batch.n_rows, batch.backend)
-        self.fit_into(model, batch, batch.backend.xp.arange(batch.n_rows), results)
-        return results
+        raise NotImplementedError

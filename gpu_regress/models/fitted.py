@@ -1,11 +1,12 @@
 """A model with its solution and its keys."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
+from gpu_regress.backends import backend_of
 from gpu_regress.models.model import Model
 from gpu_regress.models.solution import Solution
 from gpu_regress.spec import Spec
@@ -28,6 +29,13 @@ class Fitted:
         assert {*self.solution.extras} <= {*self.model.spec.estimator.extras}, "undeclared extras"
         if self.keys is None:
             del vars(self)["keys"]
+
+    def of_input(self, per_row: Any, first_row: int = 0) -> Any:
+        """From an entry for each row of the input, those of the rows that have a window."""
+        rows = self.solution.extras.get("input_row")
+        if rows is None:
+            return per_row
+        return per_row.take(backend_of(rows).to_host(rows[:: self.model.n_responses]) - first_row)
 
     def __getattr__(self, name: Literal["keys"]) -> pa.Table:  # type: ignore[misc]
         """Make a stack's keys on first use: a fit that is only read as arrays needs none."""

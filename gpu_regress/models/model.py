@@ -15,6 +15,7 @@ from gpu_regress.formula.expression import Factor, Node
 from gpu_regress.formula.learning import State
 from gpu_regress.formula.parse import lags_in
 from gpu_regress.inference.cov_types import Covariance
+from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.factoring import factor_width
 from gpu_regress.models.instruments import code_instruments
 from gpu_regress.spec import Spec, Use
@@ -24,7 +25,6 @@ WEIGHTS, FREQUENCY, ORDER, OFFSET = "\0weights", "\0frequency", "\0order", "\0of
 FOLD = "\0fold"
 CLUSTERS = {side: f"\0cluster {at}" for at, side in enumerate(CLUSTER_SIDES)}
 GIVEN_FREQUENCY = "\0given frequency"  # FREQUENCY is also 0 where a label is missing
-REACH = "\0reach"  # the least ORDER that is within a row's span
 SIDE_VARIABLES: dict[Side, str] = {**CLUSTERS, Use.ORDER: ORDER, Use.OFFSET: OFFSET}
 SIDE_VARIABLES[Use.FOLD] = FOLD
 
@@ -136,8 +136,8 @@ class Model:
     def bytes_per_group(self) -> int:
         """The results of one group, or of one window."""
         n_terms = len(self.columns) + len(self.instruments)
-        if self.spec.estimator.per_window:
-            return 8 * self.n_responses * (2 * n_terms + 12)
+        if isinstance(self.spec.estimator, WindowEstimator):
+            return 8 * self.n_responses * self.spec.estimator.values_per_window(n_terms)
         cost = self.spec.estimator.cost
         squares = cost.factors * factor_width(n_terms) + cost.matrices * n_terms**2
         return 8 * self.n_responses * (squares + 2 * n_terms + 8)

@@ -148,7 +148,7 @@ def inference_df(model: Model, solution: Solution) -> Array:
     """The degrees of freedom of t statistics and intervals."""
     if solution.moderated_df is not None:
         return solution.moderated_df
-    df = (solution.n_obs - solution.rank).astype(np.float64)
+    df = (solution.extras.get("effective_obs", solution.n_obs) - solution.rank).astype(np.float64)
     if model.spec.estimator.fixed_dispersion:
         return df * 0.0 + np.inf
     return model.covariance.df(df, solution.n_clusters)

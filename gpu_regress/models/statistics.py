@@ -11,6 +11,7 @@ from gpu_regress.inference import goodness, ones
 from gpu_regress.inference.covariance import covariances, inverse_factors
 from gpu_regress.inference.distributions import f_p_values, t_p_values
 from gpu_regress.kernels.packed import OBSERVATIONS
+from gpu_regress.models.estimator import WindowEstimator
 from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import inference_df
 from gpu_regress.models.remarks import Remark
@@ -90,6 +91,9 @@ class Statistics:
 
     @_lazy
     def inverse(self) -> Array:
+        estimator = self.model.spec.estimator
+        if isinstance(estimator, WindowEstimator) and not estimator.keeps_factors:
+            return estimator.inverse(self)
         return inverse_factors(
             self.solution.factors, self.n_terms, self.model.constant, self.backend
         )

@@ -117,7 +117,8 @@ class Results:
         """The fit's key as text, or the first columns of it."""
         labels = self.key_labels(fit)[:n_columns]
         if self.per_window and self.model.spec.order is None and n_columns is None:
-            labels.append(f"row {fit // self.model.n_responses}")
+            rows = self.fitted.solution.extras.get("input_row")
+            labels.append(f"row {fit // self.model.n_responses if rows is None else rows[fit]}")
         return ", ".join(labels) or "all rows"
 
     def series_name(self, fit: int) -> str:

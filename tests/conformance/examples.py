@@ -49,5 +49,7 @@ EXAMPLES = {
     "rolling": {
         "window": Example("real", options={"order": "t", "window": 12, "min_obs": 8}),
         "span": Example("real", options={"order": "t", "span": 20.5, "weights": "w"}),
+        "ends": Example("real", options={"order": "t", "span": 30, "every": 7, "cov": "HC2"}),
+        "decay": Example("real", options={"order": "t", "halflife": 15, "min_obs": 8}),
     },
 }

@@ -11,7 +11,7 @@ NEEDS_LOCAL_MEMORY = {
     ("approach_maxima", 30): 128,  # never launched: a card gives no head start to a wide fit
     ("shrink_estimates", 2): 192,  # its matrix, whose columns the active set chooses at run time
     ("measure_fold_errors", 2): 216,  # the same, with one more row
-    ("roll_windows", 30): 700,  # the addresses and extents of its many arrays in the workspace
+    ("roll_windows", 30): 900,  # the addresses and extents of its many arrays in the workspace
 }
 
 
@@ -32,7 +32,7 @@ def test_kernel_compiles_and_keeps_out_of_local_memory(name, terms, weights, arc
         ("factor_tiles_in_teams", 12, 128, 0),
         ("factor_tiles_in_teams", 50, 128, 0),
         ("factor_tiles_in_teams", 300, 128, 64),
-        ("roll_windows", 4, 240, 0),
+        ("roll_windows", 4, 255, 0),
         ("solve_factors", 6, 255, 0),
         ("solve_factors", 9, 255, 200),
     ],

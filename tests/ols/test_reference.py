@@ -74,6 +74,8 @@ def test_models_agree_with_r(reference, backend, case):
     for method, arguments in case["steps"].items():
         new = {"new": pd.read_csv(folder / arguments["new"])} if "new" in arguments else {}
         result = getattr(result, method)(**arguments | new)
+    if case["model"] == "rolling":  # R's tables leave out the windows below `min_obs`
+        result = result[result.status != "too_few_rows"]
     if "row" in case["on"]:
         result = result.assign(row=np.arange(len(result)))
     expected = read(folder, case["expected"])

@@ -50,10 +50,11 @@ class _Census(NamedTuple):
 
 @dataclass(frozen=True)
 class ClusterWindows:
-    """A rolling fit that stays on the workers: a `Fitted` for each piece that has rows."""
+    """A rolling fit that stays on the workers: a `Fitted` for each piece that has windows."""
 
     parts: list[Delayed]
     pieces: list[int]
+    starts: list[int]  # the first row of each
     like: Fitted  # one row of it
 
 
@@ -132,12 +133,15 @@ def fit_pieces(
         parts = (part.fitted for each in dask.compute(*fits) for part in each)
         return join_groups(parts, resources.host)
     fits = kept(fits)
-    samples = [sample for sample in dask.compute(*for_each(_sample, fits)) if sample]
+    found = dask.compute(*for_each(partial(_sample, starts), fits))
+    samples = [sample for sample, _ in found if sample]
+    with_windows = sorted(set().union(*(pieces for _, pieces in found)))
+    filled, starts = [filled[at] for at in with_windows], starts[with_windows]
     backends = ", ".join(sorted({sample.backend for sample in samples}))
     like = replace(samples[0], backend=backends)
     routed = for_each(partial(_route_windows, starts), fits)
     ordered = for_each(partial(windows_in_order, like=like), exchange(routed, len(filled)))
-    return ClusterWindows(kept(ordered), filled, like)
+    return ClusterWindows(kept(ordered), filled, starts.tolist(), like)
 
 
 def _prepare(schema: pa.Schema, table: pa.Table, first_row: int) -> pa.Table:
@@ -187,8 +191,11 @@ def _fit_heavy(plan: Plan, tables: OneAtATime, n_rows: int) -> list[Part]:
         return list(fit_partitions(plan, tables, n_rows, Path(folder)))
 
 
-def _sample(parts: list[Part]) -> Fitted | None:
-    return take_keys(parts[0].fitted, np.arange(1)) if parts else None
+def _sample(starts: np.ndarray, parts: list[Part]) -> tuple[Fitted | None, set[int]]:
+    """One window, and the pieces of the input that the windows belong to."""
+    pieces = (np.searchsorted(starts, np.asarray(part.rows), "right") - 1 for part in parts)
+    filled = {at for each in pieces for at in np.flatnonzero(np.bincount(each)).tolist()}
+    return take_keys(parts[0].fitted, np.arange(1)) if parts else None, filled
 
 
 def _route_windows(starts: np.ndarray, parts: list[Part]) -> list[tuple[int, pa.Table]]:

@@ -133,9 +133,11 @@ def _row_table(
 
 
 def _framed(
-    make: Callable[[Any], pa.Table], flavor: Flavor, n_responses: int, part: Any, index: Any
+    make: Callable[[Any], pa.Table], flavor: Flavor, part: Any, index: Any, first_row: int
 ) -> Any:
-    return flavor.frame(make(part), None if index is None else index.repeat(n_responses))
+    if index is not None:
+        index = part.of_input(index, first_row).repeat(part.model.n_responses)
+    return flavor.frame(make(part), index)
 
 
 @dataclass(frozen=True)
@@ -146,10 +148,10 @@ class _FrameWindows(ClusterWindows):
         return concatenate(dask.compute(*self.parts))
 
     def frame(self, make: Callable[[Fitted], pa.Table], flavor: Flavor, indexed: bool) -> Any:
-        framed = partial(_framed, make, flavor, self.like.model.n_responses)
-        meta, indexes = framed(self.like, None).iloc[:0], [None] * len(self.parts)
+        framed = partial(_framed, make, flavor)
+        meta, indexes = framed(self.like, None, 0).iloc[:0], [None] * len(self.parts)
         if indexed:
             meta, every = meta.set_axis(self.data._meta.index), self.data.index.to_delayed()
             indexes = [every[at] for at in self.pieces]
-        parts = for_each(framed, self.parts, indexes)
+        parts = for_each(framed, self.parts, indexes, self.starts)
         return dd.from_delayed(parts, meta=meta, verify_meta=False)
