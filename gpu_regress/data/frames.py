@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import narwhals as nw
@@ -10,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import as_array, is_on_device
+from gpu_regress.data import wide
 from gpu_regress.data.periods import PandasType
 from gpu_regress.data.values import (
     Values,
     from_arrow,
     from_sequence,
-    short_float_type,
     to_arrow,
-    to_numbers,
     widened,
 )
 from gpu_regress.data.variables import Variables
@@ -127,14 +127,7 @@ class Frame:
             return None
         if self.read_matrix and (matrix := self.read_matrix(names)) is not None:
             return matrix
-        columns = list(map(self.read, names))
-        if any(map(is_on_device, columns)) or not all(map(_holds_numbers, columns)):
-            return None
-        precisions = {each.dtype if isinstance(each, np.ndarray) else each.type for each in columns}
-        if len(precisions) > 1 and len({*map(short_float_type, columns)}) > 1:
-            return None
-        stored = [each if isinstance(each, np.ndarray) else to_numbers(each) for each in columns]
-        return np.array(stored, short_float_type(columns[0]) or np.float64).T
+        return wide.from_values(list(map(self.read, names)))
 
     def showing(self, columns: Mapping[str, Values]) -> "Frame":
         """A view with some more columns, or with other values in some."""
@@ -147,11 +140,6 @@ class Frame:
     def flavor(self, keys: Collection[str]) -> Flavor:
         types = {key: self.native_type(key) for key in keys} if self.native_type else {}
         return Flavor(self.library, types, tuple(filter(self.is_unordered, keys)))
-
-
-def _holds_numbers(values: Values) -> bool:
-    kind = getattr(values, "type", None)
-    return kind is None or pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
 def as_frame(data: Any) -> Frame:
@@ -189,6 +177,7 @@ def from_table(table: pa.Table, library: str) -> Frame:
         library,
         native_type if library == "pyarrow" else None,
         is_unordered=lambda name: name in unordered_categories(table.schema),
+        read_matrix=partial(wide.from_table, table),
     )
 
 
@@ -258,13 +247,7 @@ def _from_pandas(data: Any) -> Frame:
 
     def read_matrix(wanted: Sequence[str]) -> np.ndarray | None:
         places = np.array([position.get(name, -1) for name in wanted])
-        if places.min() < 0:
-            return None
-        is_run = (np.diff(places) == 1).all()
-        some = data.iloc[:, places[0] : places[-1] + 1] if is_run else data.take(places, axis=1)
-        kind, *others = set(some.dtypes.tolist())
-        is_plain = isinstance(kind, np.dtype) and kind.kind in "biuf" and kind.isnative
-        return some.to_numpy() if is_plain and kind.itemsize <= 8 and not others else None
+        return wide.from_pandas(data, places) if places.min() >= 0 else None
 
     return Frame(
         names + levels,
@@ -294,13 +277,14 @@ def _from_polars(data: Any) -> Frame:
     def read(name: str) -> Values:
         return _from_polars_series(name, data[name])
 
-    def read_matrix(wanted: Sequence[str]) -> np.ndarray | None:
-        some = data[list(wanted)]
-        kind, *others = set(some.dtypes)
-        return some.to_numpy() if str(kind) in ("Float32", "Float64") and not others else None
-
-    names, n_rows = data.columns, data.height
-    return Frame(names, n_rows, read, "polars", lambda n: data[n].dtype, read_matrix=read_matrix)
+    return Frame(
+        data.columns,
+        data.height,
+        read,
+        "polars",
+        lambda name: data[name].dtype,
+        read_matrix=partial(wide.from_polars, data),
+    )
 
 
 def as_column(name: str, given: Any) -> Values:
@@ -337,7 +321,8 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
             raise RegressError(
                 f"Column {name!r} has {length:,} rows, but {first!r} has {lengths[first]:,}."
             )
-    indexed = [name for name, c in columns.items() if nw.dependencies.is_pandas_series(c)]
+    others = (name for name, c in columns.items() if not isinstance(c, np.ndarray))
+    indexed = [name for name in others if nw.dependencies.is_pandas_series(columns[name])]
     for name in indexed[1:]:
         if not columns[name].index.equals(columns[indexed[0]].index):
             raise RegressError(
@@ -349,4 +334,5 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
         lengths.get(first, 0),
         lambda name: as_column(name, columns[name]),
         is_unordered=lambda name: _is_unordered(columns[name]),
+        read_matrix=lambda names: wide.from_arrays([columns[name] for name in names]),
     )

@@ -39,7 +39,7 @@ class ColumnTable:
     ) -> None:
         self._columns, self._n_rows = columns, n_rows
         self._backend, self._first_row = backend, first_row
-        entries: list[Sequence[int]] = []
+        entries: list[Any] = []  # one column's, or a matrix of several
         for values, codes, level in columns:
             entry = [*self._locate(values), *self._locate(codes), level]
             if values is None or values.ndim == 1:
@@ -47,8 +47,9 @@ class ColumnTable:
                 continue
             several = np.tile(entry, (values.shape[1], 1))
             several[:, ADDRESS] += np.arange(values.shape[1]) * values.strides[1]
-            entries.extend(several.tolist())
-        self.entries = np.array(entries, np.int64).reshape(-1, COLUMN_FIELDS)
+            entries.append(several)
+        stack = np.vstack if any(isinstance(each, np.ndarray) for each in entries) else np.array
+        self.entries = stack(entries, dtype=np.int64).reshape(-1, COLUMN_FIELDS)
 
     def _locate(self, array: Array | None) -> tuple[int, int, int]:
         if array is None:

@@ -110,7 +110,7 @@ def _shares_design(cube: Cube, spec: Spec, formula: Formula) -> bool:
     left = response.node.columns
     return (
         spec.estimator.is_plain_least_squares
-        and not getattr(formula, "lagged", None)
+        and not formula.lagged
         and all(points.isdisjoint(cube.variables[name].dims) for name in right)
         and all(name not in right and cube.variables[name].dtype.kind in "biuf" for name in left)
     )

@@ -134,7 +134,7 @@ def test_memory_bounds_a_matrix_of_responses(options):
     assert peak_bytes(lambda: gr.lstsq(x, y, memory="4MB", backend="cpu", **options)) < 4e6
 
 
-@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow", "dict"])
+@pytest.mark.parametrize("library", ["pandas", "apart", "polars", "pyarrow", "dict"])
 @pytest.mark.parametrize("types", [["f8"], ["f4"], ["i1", "f8"], ["f4", "f8"]])
 def test_a_wide_frame_equals_its_columns_alone(library, types, tmp_path):
     data, rng = panel(), np.random.default_rng(1)
@@ -146,7 +146,8 @@ def test_a_wide_frame_equals_its_columns_alone(library, types, tmp_path):
         module = pytest.importorskip(library)
         given = module.from_pandas(data) if library == "polars" else module.table(data)
     else:
-        given = data if library == "pandas" else dict(data)
+        arrays = {name: data[name].to_numpy().copy() for name in data}
+        given = {"pandas": data, "dict": arrays, "apart": pd.DataFrame(arrays, copy=False)}[library]
     fit = gr.ols("~ x + c", given, responses=names, by="g", weights="w")
     few = gr.ols("~ x + c", data, responses=names[-5:], by="g", weights="w")
     close(fit.estimate.reshape(4, 70, -1)[:, -5:], few.estimate.reshape(4, 5, -1))
