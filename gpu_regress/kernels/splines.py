@@ -40,7 +40,7 @@ def evaluate_splines(
     knots: FloatMatrix,
     reflections: FloatMatrix,
     basis: FloatMatrix,
-    value: Annotated[Floats, Scratch("degree + 1")],
+    value: Annotated[FloatMatrix, Scratch(1, "degree + 1")],
 ) -> None:
     """For a run of `length` rows: the last B-splines, as many as `basis` has room for.
 
@@ -65,28 +65,28 @@ def evaluate_splines(
         for j in range(degree + 1, n_splines):
             first += int((knots[g, j] <= at) & (knots[g, j] < high))
         for i in range(degree + 1):
-            value[i] = 0.0
+            value[0, i] = 0.0
         if is_natural and at < low:
-            value[1] = degree * (at - low) / (knots[g, degree + 1] - low)
-            value[0] = 1.0 - value[1]
+            value[0, 1] = degree * (at - low) / (knots[g, degree + 1] - low)
+            value[0, 0] = 1.0 - value[0, 1]
         elif is_natural and at > high:
-            value[degree - 1] = degree * (high - at) / (high - knots[g, first + degree])
-            value[degree] = 1.0 - value[degree - 1]
+            value[0, degree - 1] = degree * (high - at) / (high - knots[g, first + degree])
+            value[0, degree] = 1.0 - value[0, degree - 1]
         else:
-            value[0] = 1.0
+            value[0, 0] = 1.0
             for order in range(1, degree + 1):
                 carried = 0.0
                 for i in range(order):
                     right = knots[g, first + degree + i + 1]
                     left = knots[g, first + degree + i + 1 - order]
-                    share = value[i] / (right - left)
-                    value[i] = carried + (right - at) * share
+                    share = value[0, i] / (right - left)
+                    value[0, i] = carried + (right - at) * share
                     carried = (at - left) * share
-                value[order] = carried
+                value[0, order] = carried
         if is_natural:
             taken = 0.0
             for i in range(degree + 1):
-                taken += reflections[2 * g + TAKEN, first + i] * value[i]
+                taken += reflections[2 * g + TAKEN, first + i] * value[0, i]
             for j in range(basis.shape[0]):
                 basis[j, row] = 0.0 - taken * reflections[2 * g + GIVEN, skipped + j]
         else:
@@ -94,4 +94,4 @@ def evaluate_splines(
                 basis[j, row] = 0.0
         for i in range(degree + 1):
             if first + i >= skipped:
-                basis[first + i - skipped, row] += value[i]
+                basis[first + i - skipped, row] += value[0, i]
