@@ -158,3 +158,20 @@ def test_a_row_far_on_the_wrong_side_keeps_its_pull(backend, case, row):
     absorbed, dummies = both(response, data, ["firm", "year"], backend, **options)
     assert absorbed.status[0] == "ok"
     agree(absorbed, dummies)
+
+
+@pytest.mark.parametrize("effects", [["firm"], ["firm", "year"]])
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "gaussian"])
+def test_effects_alone(backend, family, effects):
+    data = firms()
+    data.loc[(data.firm == 3) & (data.g == 1), "count"] = 0
+    absorbed, dummies = both("count", data, effects, backend, terms="1", family=family)
+    assert absorbed.status.tolist() == dummies.status.tolist()
+    same_table(absorbed.metrics(), dummies.metrics(), rtol=1e-6)
+    close(absorbed.predict().fitted, dummies.predict().fitted, rtol=1e-7, atol=1e-9)
+
+
+def test_an_interacted_effect_has_a_level_for_each_combination(backend):
+    data, options = firms(), {"by": "g", "family": "poisson", "backend": backend}
+    data["cell"] = 4 * data.firm + data.year
+    same_fit(*(gr.glm("count ~ x", data, absorb=name, **options) for name in ("firm:year", "cell")))

@@ -138,12 +138,10 @@ def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array 
 def _keep_identified(state: Newton, reduced: Array, design: Design, solution: Solution) -> None:
     """Of fits that lost separated rows, leave only the estimates that the other rows identify."""
     xp, flags = state.xp, solution.flags
-    at = xp.flatnonzero(reduced)
-    if len(at) == 0:
-        return
-    lost = (state.dropped & ~state.collinear)[at]
-    unidentified = unidentified_terms(design, solution.factors[at], lost)
-    solution.estimate[at] = xp.where(unidentified, np.nan, solution.estimate[at])
+    lost = state.dropped & ~state.collinear & reduced[:, None]
+    if len(at := xp.flatnonzero(lost.any(axis=1))):
+        unidentified = unidentified_terms(design, solution.factors[at], lost[at])
+        solution.estimate[at] = xp.where(unidentified, np.nan, solution.estimate[at])
     failed = flags & FAILED
     nothing = reduced & xp.isnan(solution.estimate).all(axis=1) & (failed & ~TOO_FEW_ROWS == 0)
     if design.n_terms == 0:  # the effects alone

@@ -173,14 +173,12 @@ class Newton(Iteration):
         """Give the fits in the driver the working data that their errors are to come from."""
         fits = self.has_begun & (self.flags == 0)
         is_newtons = self._ends_observed or self.family.is_canonical  # the step from that data
-        if bool(fits.any()) and not (
-            is_newtons and self.largest_residual == reweigh.LARGEST_RESIDUAL
-        ):
-            if not is_newtons:
-                self.solve(fits, self.forced_drops)
-            self.xp.copyto(
-                self.totals, self.reweigh(fits, reweigh.JUMP).totals, where=fits[:, None]
-            )
+        is_ready = is_newtons and self.largest_residual == reweigh.LARGEST_RESIDUAL
+        if is_ready or not bool(fits.any()):
+            return
+        if not is_newtons:
+            self.solve(fits, self.forced_drops)
+        self.xp.copyto(self.totals, self.reweigh(fits, reweigh.JUMP).totals, where=fits[:, None])
 
     def conclude(self) -> Solution:
         """A head start leaves its last factor, so its rows are written out only if needed."""
