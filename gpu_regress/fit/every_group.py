@@ -1,6 +1,6 @@
 """New rows that have none of the keys stand for a row in every group."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,16 +43,14 @@ def in_every_group(frame: Frame, fitted: Fitted, flavor: Flavor) -> Frame:
             "keys, or fewer rows."
         )
 
-    def read(name: str) -> Values:
-        if name in keys.column_names:
-            return from_arrow(keys[name].take(np.tile(np.arange(n_groups), frame.n_rows)))
+    def repeated(name: str) -> Values:
         column = without_views(pa.table({name: to_arrow(frame[name])}))[0]
         return from_arrow(column.take(np.arange(frame.n_rows).repeat(n_groups)))
 
-    def key_flavor(names: Any) -> Flavor:
-        own = frame.flavor([name for name in names if name in frame])
-        types = flavor.key_types if flavor.library == frame.library else {}
-        return replace(own, key_types={**types, **own.key_types})
+    def read(name: str) -> Values:
+        if name not in keys.column_names:
+            return repeated(name)
+        return from_arrow(keys[name].take(np.tile(np.arange(n_groups), frame.n_rows)))
 
     return _Repeated(
         [*keys.column_names, *frame.names],
@@ -61,21 +59,28 @@ def in_every_group(frame: Frame, fitted: Fitted, flavor: Flavor) -> Frame:
         frame.library,
         index=None if frame.index is None else frame.index.repeat(n_groups),
         describe_row=lambda row: frame.describe_row(row // n_groups),
-        flavor_of=key_flavor,
+        is_unordered=lambda name: name in frame and frame.is_unordered(name),
+        derived={name: repeated(name) for name in frame.derived},
+        given=frame,
+        key_types=flavor.key_types if flavor.library == frame.library else {},
     )
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Repeated(Frame):
-    flavor_of: Any = None
+    """Its keys have the types that they had in the fit, and the other columns their own."""
 
-    def flavor(self, keys: Any) -> Flavor:
-        return self.flavor_of(keys)
+    given: Frame
+    key_types: Mapping[str, Any]
+
+    def flavor(self, keys: Collection[str]) -> Flavor:
+        own = self.given.flavor([name for name in keys if name in self.given])
+        return replace(own, key_types={**self.key_types, **own.key_types})
 
 
 def _whole(frame: Frame, _: Resources) -> pa.Table:
     columns = {name: to_arrow(frame[name]) for name in frame.names}
-    return pa.table({"\0row": np.zeros(frame.n_rows, bool), **columns})
+    return pa.table(columns or {"": np.zeros(frame.n_rows, bool)})  # a table needs one to have rows
 
 
 def for_every_group(new: Source, fitted: Fitted, flavor: Flavor, keep: Sequence[str]) -> Source:
