@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import Backend
+from gpu_regress.backends.choice import move
 from gpu_regress.data.codes import encode_together
 from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
-from gpu_regress.data.groups import group_rows
+from gpu_regress.data.groups import Groups, group_rows
 from gpu_regress.data.labels import plain, row_positions
 from gpu_regress.data.values import is_categorical, to_arrow, to_numbers
 from gpu_regress.data.variables import Variables
@@ -28,10 +29,11 @@ from gpu_regress.fit.assembly import table
 from gpu_regress.fit.tables import Tables
 from gpu_regress.inference.distributions import f_p_values
 from gpu_regress.models.fitted import Fitted
-from gpu_regress.models.model import Model
+from gpu_regress.models.lagging import with_lags
+from gpu_regress.models.model import FREQUENCY, WEIGHTS, Model
 from gpu_regress.models.moments import find_moments, merge_moments
 
-_GROUP, _MOMENTS = "\0group", "\0moments"
+_GROUP, _MOMENTS, _RESIDUAL = "\0group", "\0moments", "\0residual"
 
 
 def _variables(model: Model) -> list[str]:
@@ -39,6 +41,25 @@ def _variables(model: Model) -> list[str]:
     return [
         name for name in dict.fromkeys([*model.spec.absorb, *used]) if name not in model.spec.by
     ]
+
+
+def _moments_of_residuals(cells: Groups, host: Backend) -> np.ndarray:
+    """For each cell and response."""
+    rows, offsets = cells.variables, cells.offsets
+    residual, weights = rows[_RESIDUAL], rows.get(WEIGHTS)
+    n_rows, k = residual.shape
+    if weights is None or weights.ndim == 1:
+        found = find_moments(Batch.of(rows, offsets, host), residual, weights, rows.get(FREQUENCY))
+        return found.reshape(len(cells), k, -1)
+    # Responses that have their own weights go one after another.
+    offsets = np.append(offsets[:-1] + n_rows * np.arange(k)[:, None], n_rows * k)
+    residual = residual.T.reshape(-1, 1)
+    batch = Batch.of(Variables.of({_RESIDUAL: residual}), offsets, host)
+    return (
+        find_moments(batch, residual, weights.T.ravel(), None)
+        .reshape(k, len(cells), -1)
+        .swapaxes(0, 1)
+    )
 
 
 @dataclass(frozen=True)
@@ -53,17 +74,17 @@ class _Cells:
             return pa.table({})
         if isinstance(frame, FileFrame):
             fitted = with_text_keys(fitted, lambda name: is_categorical(frame[name]))
-        options = {"weights": model.spec.weights, "frequency": model.spec.frequency}
-        columns = {n: to_numbers(to_arrow(frame[c])) for n, c in options.items() if c is not None}
-        columns["residual"] = compute_rows(resources, fitted, frame, None)["residual"]
+        with host.active():
+            frame = with_lags(model.spec, model.coding.formula.lagged, frame, host)
+        options = {WEIGHTS: model.spec.weights, FREQUENCY: model.spec.frequency}
+        given = {name: to_numbers(frame[each]) for name, each in options.items() if each}
+        columns = {name: move(values, host) for name, values in given.items()}
+        columns[_RESIDUAL] = compute_rows(resources, fitted, frame, None)["residual"]
         keys = {name: to_arrow(frame[name]) for name in (*model.spec.by, *_variables(model))}
         cells = group_rows(Variables.of(columns), keys, host)
-        rows, batch = cells.variables, Batch.of(cells.variables, cells.offsets, host)
         with host.active():
-            moments = find_moments(batch, rows["residual"], *map(rows.get, options))
-        moments = moments.reshape(len(cells), -1)[
-            slice(None) if cells.order is None else cells.order
-        ]
+            moments = _moments_of_residuals(cells, host)
+        moments = moments if cells.order is None else moments[cells.order]
         assert cells.keys is not None
         group = np.zeros(len(cells), np.int64)
         if model.spec.by:

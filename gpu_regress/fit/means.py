@@ -47,11 +47,11 @@ def _check_column(model: Model, column: Any) -> None:
             f"means() compares the levels of a column in the formula, but {column!r} is in "
             f"`{option}`. Move it to the formula, as C({column})."
         )
-    known = dict.fromkeys(name for factor in factors for name in factor.node.columns)
+    known = dict.fromkeys(name for factor in factors for name in factor.node.sources)
     if not (isinstance(column, str) and column in known):
         raise unknown("column among the formula's terms called", column, known)
     for factor in model.coding.categories:
-        if column in factor.node.columns and {*factor.node.columns} != {column}:
+        if column in factor.node.sources and {*factor.node.sources} != {column}:
             raise RegressError(
                 f"means() cannot set {column!r} within the category {factor.name}, which has "
                 "other columns too. Make that category a column."
@@ -61,7 +61,7 @@ def _check_column(model: Model, column: Any) -> None:
 def _levels(fitted: Fitted, column: str, rows: FittedRows) -> tuple[pa.Array, int]:
     """The column's levels, and which is the baseline."""
     for factor, category in fitted.model.coding.categories.items():
-        if factor.column == column:
+        if factor.column is not None and factor.node.sources == [column]:
             return category.levels, category.codes.index(0)
     parts = [part for part in rows.source.row_tables(fitted, _Distinct(column), True) if len(part)]
     found = [part[0].combine_chunks() for part in parts] or [pa.array([0.0])]
@@ -76,12 +76,14 @@ def _levels(fitted: Fitted, column: str, rows: FittedRows) -> tuple[pa.Array, in
 
 def _predictions(model: Model, column: str, levels: pa.Array, host: Backend) -> Predictions:
     """At each level, and last as the rows are if there are absorbed effects to average over."""
-    frame, categories = from_table(pa.table({column: levels}), "pyarrow"), model.coding.categories
-    numeric = [factor for factor in model.coding.formula.factors if factor not in categories]
-    nodes = [node for each in numeric for node in each.node.walk() if column in node.columns]
+    formula, categories = model.coding.formula, model.coding.categories
+    lags = [name for name, lag in formula.lagged.items() if lag.source == column]
+    frame = from_table(pa.table(dict.fromkeys([column, *lags], levels)), "pyarrow")
+    numeric = [factor for factor in formula.factors if factor not in categories]
+    nodes = [node for each in numeric for node in each.node.walk() if column in node.sources]
     variables = numeric_variables([node for node in nodes if not node.arguments], frame, host)
     for factor, category in categories.items():
-        if column in factor.node.columns:
+        if column in factor.node.sources:
             variables[category.variable] = see_levels(factor, frame, host).recode(category)
     values = {name: to_numbers(each) for name, each in variables.items()}
     settings = [{n: float(each[at]) for n, each in values.items()} for at in range(len(levels))]

@@ -14,6 +14,7 @@ from gpu_regress.fit.assembly import table
 from gpu_regress.formula.inputs import numeric_variables
 from gpu_regress.models.binding import read_variables
 from gpu_regress.models.fitted import Fitted
+from gpu_regress.models.lagging import with_lags
 from gpu_regress.models.model import FREQUENCY, WEIGHTS, Model
 from gpu_regress.models.moments import COUNT, MEAN, NORM, ROOT_WEIGHT, find_moments, merge_moments
 from gpu_regress.models.option_columns import weights_in
@@ -21,10 +22,13 @@ from gpu_regress.models.per_row import BatchRows
 
 
 def _response_columns(model: Model) -> list[str]:
-    return [name for each in model.coding.formula.responses for name in each.node.columns]
+    """What the responses are worked out from."""
+    formula = model.coding.formula
+    sources = [name for each in formula.responses for name in each.node.sources]
+    return [*sources, *(model.spec.lag_columns if formula.lagged else ())]
 
 
-def observed_responses(rows: BatchRows) -> Array:
+def _observed_responses(rows: BatchRows) -> Array:
     """(rows, responses), with no offset taken from them."""
     model, moments, xp = rows.model, rows.solution.moments, rows.batch.backend.xp
     moments = None if moments is None else moments[:: model.n_responses]
@@ -45,6 +49,7 @@ class _Errors:
     def read(self, model: Model, frame: Frame, backend: Backend) -> Mapping[str, Values]:
         spec, formula = model.spec, model.coding.formula
         spec.estimator.check_frame(formula, frame)
+        frame = with_lags(spec, formula.lagged, frame, backend)
         variables = read_variables(model, frame, backend, with_response=False)
         variables |= numeric_variables([each.node for each in formula.responses], frame, backend)
         if spec.frequency is not None and spec.frequency in frame:
@@ -53,7 +58,7 @@ class _Errors:
 
     def add_up(self, rows: BatchRows) -> Array:
         batch, xp = rows.batch, rows.batch.backend.xp
-        observed = observed_responses(rows)
+        observed = _observed_responses(rows)
         errors = xp.abs(observed - rows.model.spec.estimator.predict(rows, 0.95)["fitted"])
         weights = [batch.whole.variables.get(name) for name in (WEIGHTS, FREQUENCY)]
         both = (errors, xp.where(xp.isnan(errors), np.nan, observed))
