@@ -39,7 +39,9 @@ _GROUP, _MOMENTS, _RESIDUAL = "\0group", "\0moments", "\0residual"
 def _variables(model: Model) -> list[str]:
     used = [name for factor in model.coding.formula.factors for name in factor.node.columns]
     return [
-        name for name in dict.fromkeys([*model.spec.absorb, *used]) if name not in model.spec.by
+        name
+        for name in dict.fromkeys([*model.spec.absorbed_columns, *used])
+        if name not in model.spec.by
     ]
 
 

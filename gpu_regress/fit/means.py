@@ -40,8 +40,8 @@ class _Distinct:
 
 
 def _check_column(model: Model, column: Any) -> None:
-    factors = model.coding.formula.factors
-    if column in (*model.spec.by, *model.spec.absorb):
+    factors = model.coding.formula.predictors
+    if column in (*model.spec.by, *model.spec.absorbed_columns):
         option = "by" if column in model.spec.by else "absorb"
         raise RegressError(
             f"means() compares the levels of a column in the formula, but {column!r} is in "

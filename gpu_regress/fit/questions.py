@@ -11,6 +11,7 @@ from gpu_regress.execution.sources import Source
 from gpu_regress.fit.lack_of_fit import lack_of_fit_table
 from gpu_regress.fit.means import means_table
 from gpu_regress.fit.scoring import score_table
+from gpu_regress.fit.shrinking import shrink_table
 from gpu_regress.fit.tables import Tables
 from gpu_regress.inference.adjust import Adjustment
 from gpu_regress.inference.distributions import check_level
@@ -117,8 +118,8 @@ class Questions:
         This is empirical Bayes: the noisier an estimate is, the further it moves.
         """
         self._require("shrink")
-        table = self._tables.make("shrink", column_names("within", within), check_level(level))
-        return self._flavor.frame(table)
+        asked = (column_names("within", within), check_level(level))
+        return self._flavor.frame(shrink_table(self._fitted, self._tables, *asked))
 
     def moderated(self) -> Self:
         """This fit with limma's variances, which borrow strength from all groups and responses."""

@@ -226,6 +226,8 @@ def test_mistakes():
         fit.shrink(["g", "family"])
     with refused("alone"):
         gr.ols(FORMULA, data).shrink()
+    with refused("alone"):
+        gr.ols("y + y2 ~ x", data, by="g").shrink("g")
     with refused("`level`"):
         fit.shrink(level=95)
     with refused("at least 3"):

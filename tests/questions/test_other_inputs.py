@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpu_regress as gr
-from tests.helpers import close, panel, same_table
+from tests.helpers import close, panel, refused, same_table, with_holes
 
 
 def over_rows(fit, new, column):
@@ -82,3 +82,31 @@ def test_a_cube_answers_as_its_rows_do():
     same_table(fit.moderated().shrink(), plain.moderated().shrink())
     close(fit.moderated().to_xarray().std_error, plain.moderated().std_error)
     close(fit.moderated().residuals, fit.residuals)
+
+
+def test_instruments(backend):
+    data = with_holes(panel([90]), ["v"]).assign(x=lambda d: d.x + d.w + d.v.fillna(0))
+    fit, whole = (
+        gr.iv("y ~ d + z:d + c + [x ~ w + v]", rows, cov="HC1", backend=backend)
+        for rows in (data, data.dropna())
+    )
+    same_table(fit.means("d"), whole.means("d"))
+    close(
+        fit.means("c", True).p_value, fit.coefficients().query("term.str.startswith('c')").p_value
+    )
+    table = fit.anova(type=2).set_index("term")
+    close(table.p_value["x"], fit.test("x = 0").p_value[0])
+    close(table.p_value["c"], fit.test("c[T.b] = c[T.c] = 0").p_value[0])
+    assert fit.score(data.drop(columns=["w", "v"])).n_obs[0] == 90
+    with refused("no column.*'w'"):
+        fit.means("w")
+
+
+def test_effects_alone(backend):
+    data = panel([50, 60, 70, 80])
+    fit = gr.ols("y ~ 1", data, by="g", absorb=["c:d", "firm"], backend=backend)
+    dummies = gr.ols("y ~ c:d + C(firm)", data, by="g", backend=backend)
+    same_table(fit.score(data), dummies.score(data))
+    same_table(fit.lack_of_fit(), dummies.lack_of_fit())
+    close(fit.moderated().metrics().sigma, dummies.moderated().metrics().sigma)
+    assert len(fit.anova(type=2)) == len(fit.shrink()) == 0
