@@ -8,8 +8,7 @@ import pyarrow as pa
 
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.arrays import free_name
-from gpu_regress.data.codes import encode_together
-from gpu_regress.errors import RegressError, unknown
+from gpu_regress.errors import RegressError
 from gpu_regress.fit.assembly import labels, table, without_views
 from gpu_regress.formula.surface import find_surface
 from gpu_regress.inference import goodness, optimum
@@ -17,10 +16,8 @@ from gpu_regress.inference.adjust import Adjustment, adjust_p_values
 from gpu_regress.inference.constraints import read_constraints
 from gpu_regress.inference.distributions import f_p_values, t_multipliers, t_p_values
 from gpu_regress.inference.fama_macbeth import arrange, average_over_periods, places_in_time
-from gpu_regress.inference.shrinkage import shrink_estimates
 from gpu_regress.inference.term_tests import term_sums
 from gpu_regress.inference.wald import Alternative, delta_errors, one_sided, wald_test
-from gpu_regress.kernels.solve import EXACT_FIT
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import changed_baselines
@@ -245,46 +242,12 @@ class Tables:
             columns[free_name(f"{variable.name}_se", list(columns))] = std_error[:, at]
         return table(self.keys, columns | closing)
 
-    def _comparable(self) -> np.ndarray:
+    def comparable(self) -> np.ndarray:
         """Which estimates exist, and mean the same as that term does in the other fits."""
         comparable = ~np.isnan(self._host(self._solution.estimate))
         for changed, affected in changed_baselines(self._model, self._solution):
             comparable &= ~(self._host(changed)[:, None] & affected)
         return comparable
-
-    def shrink(self, within: tuple[str, ...], level: float) -> pa.Table:
-        model, solution, keys, cpu = self._model, self._solution, self._fitted.keys, self.stats.cpu
-        for name in within:
-            if name not in self.keys.column_names:
-                note = "`within` takes some of the columns in `by`."
-                raise unknown("key", name, self.keys.column_names, note)
-        if len(solution) == 1 or {*within} == {*self.keys.column_names}:
-            raise RegressError(
-                "shrink() pulls each group towards others, but here each would be alone. "
-                "Fit several groups with `by`, and name only some of their keys in `within`."
-            )
-        raw, std_error = map(self._host, (solution.estimate, solution.std_error))
-        std_error = np.where(self._comparable(), std_error, np.nan)
-        informs = (std_error > 0) & (self._host(solution.flags) & EXACT_FIT == 0)[:, None]
-        pool, shared = None, [name for name in within if name in keys.column_names]
-        if shared:
-            pool = encode_together(shared, [keys[name] for name in shared], cpu).from_zero()
-        # Each response has its own priors, unless the responses are the only groups.
-        shape = (len(keys) or len(solution), -1)
-        values, errors, informs = (each.reshape(shape) for each in (raw, std_error, informs))
-        shrunk = shrink_estimates(values, errors, informs, pool, cpu)
-        reach = shrunk.std_error * t_multipliers(level, np.array([np.inf]))
-        columns = {
-            "term": self._terms(model.terms, len(raw)),
-            "estimate": shrunk.estimate,
-            "std_error": shrunk.std_error,
-            "conf_low": shrunk.estimate - reach,
-            "conf_high": np.add(shrunk.estimate, reach, out=reach),
-            "raw_estimate": raw,
-            "prior_mean": shrunk.prior_mean,
-            "prior_sd": shrunk.prior_sd,
-        }
-        return table(self.keys, columns, len(model.terms))
 
     def fama_macbeth(self, lags: int, time: str, is_unordered: bool) -> pa.Table:
         model, stats, keys = self._model, self.stats, self._fitted.keys
@@ -296,7 +259,7 @@ class Tables:
 
         estimate = self._host(self._solution.estimate)
         has_period = np.repeat(keys[time].is_valid().to_numpy(), k)
-        usable = (has_period & (self._host(stats.df_resid) > 0))[:, None] & self._comparable()
+        usable = (has_period & (self._host(stats.df_resid) > 0))[:, None] & self.comparable()
         average, r_squared = (
             average_over_periods(np.where(usable, each, np.nan).reshape(len(keys), -1), series, n)
             for each, n in ((estimate, lags), (self._host(stats.r_squared)[:, None], 0))

@@ -70,7 +70,7 @@ class Case:
         if "c" not in self.example.terms.split():
             asked.discard("means")
         estimator = fit._model.spec.estimator
-        if len(fit) < 3:  # too few to pool
+        if len(fit._fitted.keys) < 3:  # too few to pool
             asked -= {"moderated", "shrink"}
         if estimator.covariance.is_robust:
             asked.discard("moderated")
