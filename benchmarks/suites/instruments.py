@@ -12,7 +12,7 @@ from benchmarks.harness import Bench, Entry
 AT_MOST = 3  # times as long as the simpler fit
 INSTRUMENTED, SAME_COLUMNS = "y ~ x + [p ~ z1 + z2]", "y ~ x + z1 + z2 + p"
 TERMS = ["Intercept", "x", "p"]
-PEERS_GROUPS = 50
+PEERS_GROUPS = 200
 
 
 def run(bench: Bench) -> None:
@@ -76,5 +76,5 @@ def _clusters(bench: Bench) -> None:
         ours = Entry("two-way", partial(fit, cluster=["firm", "year"]))
         one_way = Entry("our one-way", partial(fit, cluster="firm"), None)
         bench.compare(f"{case}, beside one-way", ours, one_way, target=1 / AT_MOST)
-        if by is None:
+        if name == next(iter(panels)):  # it takes pyfixest some seconds
             bench.compare(case, ours, _peer("y ~ x + p", [data], {"CRV1": "firm+year"}))

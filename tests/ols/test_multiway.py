@@ -166,6 +166,18 @@ def test_a_glm(backend, cluster):
     close(fit.vcov[0], repaired(clustered(scores, data[cluster], 2)[0]), rtol=1e-7)
 
 
+def test_arrays_take_a_last_axis_of_clusters(backend):
+    data = crossed([70, 70]).sort_values("g").assign(name=lambda data: data.firm.astype(str))
+    expected = gr.ols("y ~ x + z", data, by="g", cluster=["firm", "year"]).vcov
+    x, labels = data[["x", "z"]], data[["name", "year"]]
+    options = {"intercept": True, "backend": backend}
+    close(gr.lstsq(x, data.y, groups=data.g, cluster=labels, **options).vcov, expected)
+    x, y, labels = (
+        data[n].to_numpy().reshape(2, 70, -1) for n in (["x", "z"], "y", ["firm", "year"])
+    )
+    close(gr.lstsq(x, y[..., 0], cluster=labels, **options).vcov, expected)
+
+
 def test_mistakes():
     with refused("names 'firm' twice"):
         gr.ols("y ~ x", crossed(), cluster=["firm", "firm"])
