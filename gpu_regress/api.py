@@ -290,6 +290,14 @@ def load(path: Any) -> Fit:
     return Fit(*load_model(path))
 
 
+def _cluster_arrays(cluster: Any, n_row_axes: int) -> dict[str, Any]:
+    """By name. A further, last axis has a place for each way of clustering."""
+    if len(shape := getattr(cluster, "shape", ())) != n_row_axes + 1 or 0 in shape:
+        return {} if cluster is None else {arrays.CLUSTER: cluster}
+    table, rows = getattr(cluster, "iloc", cluster), [slice(None)] * n_row_axes
+    return {f"{arrays.CLUSTER} {at + 1}": table[*rows, at] for at in range(shape[-1])}
+
+
 @_naming_wrong_options
 def lstsq(
     X: Any,  # noqa: N803
@@ -311,8 +319,8 @@ def lstsq(
 
     The shapes are `X (groups, n, p)` with `y (groups, n)`; `X (rows, p)` with `y (rows,)` and
     `groups (rows,)`, labels in any order; or `X (n, p)` with many responses `y (n, k)`.
-    `weights` and `cluster` have a value for each row; `weights` may also have the shape of `y`.
-    The other options are those of `ols`.
+    `weights` and `cluster` have a value for each row; `weights` may also have the shape of `y`,
+    and `cluster` a last axis of up to three columns. The other options are those of `ols`.
 
     A column of ones in `X` is the intercept, as in statsmodels. pandas inputs give their names to
     the terms and the responses, and must share one index.
@@ -334,11 +342,12 @@ def lstsq(
         raise RegressError("`X` has no columns.")
     if y is None:
         raise RegressError("`y` must be an array of responses.")
+    clusters = _cluster_arrays(cluster, x.ndim - 1)
     given = {
         arrays.RESPONSE: y,
         arrays.GROUP: groups,
         arrays.WEIGHTS: weights,
-        arrays.CLUSTER: cluster,
+        **clusters,
     }
     called = {name: arrays.free_name(name, terms) for name in given}
     # A stack's `y` has a column for each row, not for each response.
@@ -355,7 +364,7 @@ def lstsq(
         weights=None if weights is None else called[arrays.WEIGHTS],
         min_obs=min_obs,
         cov=cov,
-        cluster=None if cluster is None else called[arrays.CLUSTER],
+        cluster=[called[name] for name in clusters],
         lags=lags,
     )
     products = tuple((Factor.of_column(name),) for name in terms)
