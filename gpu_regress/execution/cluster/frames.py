@@ -100,7 +100,7 @@ class DaskSource:
         flavor, k = self._flavor([*model.spec.by, *also]), model.n_responses
 
         def framed(part: Any, lags: pa.Table | None) -> Any:
-            return _framed(partial(make, lags=lags), flavor, k, part, part.index)
+            return flavor.frame(make(part, lags), part.index.repeat(k))
 
         parts = for_each(framed, rows.to_delayed(), self._lags(fitted, with_response, also))
         meta = framed(rows._meta, None)
