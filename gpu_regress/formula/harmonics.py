@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from gpu_regress.backends import Array, Backend
 from gpu_regress.errors import RegressError
-from gpu_regress.formula.learning import State, Transform
+from gpu_regress.formula.learning import State, Transform, row_items
+from gpu_regress.kernels.harmonics import evaluate_harmonics
 from gpu_regress.spec import real_number, whole_number
 
 _MOST_FREQUENCIES = 500
-_PHASE_ROUNDING = 4 * np.pi * float(np.finfo(float).eps)  # in radians, for each turn
 
 
 @dataclass(frozen=True)
@@ -33,18 +31,6 @@ class Harmonic(Transform):
         return [f"{wave}{k}" for k in range(1, self.n + 1) for wave in ("sin", "cos")]
 
     def apply(self, x: Array, state: State, backend: Backend) -> Array:
-        xp = backend.xp
-        # The remainder is exact, so whole times repeat exactly, however large they are.
-        angle = xp.fmod(x, self.period) * (2 * np.pi / self.period)
-        turns = xp.abs(x) / self.period
-        if self.period % 1 == 0:
-            turns[xp.rint(x) == x] = 0.0
-        rounding = (turns + 1) * _PHASE_ROUNDING
-        waves = xp.empty((2 * self.n, len(x)))
-        for at, wave in enumerate(waves):
-            k = at // 2 + 1
-            (xp.cos if at % 2 else xp.sin)(k * angle, out=wave)
-            # Sampled twice a cycle, a sine is all zeros, and its rounding must not be fitted.
-            xp.copyto(wave, 0.0, where=xp.abs(wave) <= k * rounding)
-        xp.copyto(waves, np.inf, where=xp.isinf(x))
+        waves, x = backend.xp.empty((2 * self.n, len(x))), backend.xp.ascontiguousarray(x)
+        backend.launch(evaluate_harmonics, *row_items(len(x), backend), self.period, x, waves)
         return waves

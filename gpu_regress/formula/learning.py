@@ -10,7 +10,7 @@ import numpy as np
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Columns, Design, Piece
 
-_CPU_ROWS = 256  # in one item of a kernel that works row by row
+_CPU_ROWS = 1024  # in one item of a kernel that works row by row
 
 
 class State(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import numpy as np
 
-from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
+from gpu_regress.kernels.examples import N_GROUPS, Problem
 from gpu_regress.kernels.language import (
     INFINITY,
     FloatMatrix,
@@ -27,6 +27,7 @@ from gpu_regress.kernels.language import (
     where,
 )
 from gpu_regress.kernels.packed import gather, scatter
+from gpu_regress.kernels.row_runs import count_in_group, example_rows, load_rows, store_rows
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     FIT,
@@ -106,34 +107,28 @@ def sum_polynomial_squares(
     scatter(totals, cursor, FIT, 1, moment)
 
 
-def example_rows(problem: Problem, n_columns: int) -> Example:
-    """For a kernel that turns each row's x into some columns."""
-    x = problem.normal(problem.n_rows)
-    x[5], x[9] = np.nan, np.inf
-    return {
-        "length": -(-problem.n_rows // N_GROUPS),
-        "x": x,
-        "group": np.repeat(np.arange(N_GROUPS), np.diff(problem.edges)),
-        "basis": np.zeros((n_columns, problem.n_rows)),
-    }
-
-
 @checked_on(lambda problem: example_rows(problem, 3) | {"states": _example_states(problem)})
 @kernel
 def evaluate_polynomials(
     item: int, length: int, x: Floats, group: Ints, states: FloatMatrix, basis: FloatMatrix
 ) -> None:
-    """For a run of `length` rows: the polynomials from degree 1, each with squares adding to 1."""
-    for row in range(item * length, min((item + 1) * length, x.shape[0])):
-        g = group[row]
-        u = (x[row] - states[g, CENTRE]) / states[g, UNIT]
-        before, own, norm = 0.0, 1.0, 1.0
+    """The polynomials from degree 1, each with squares that add up to 1 in its group."""
+    row, stop = item * length, min((item + 1) * length, x.shape[0])
+    while row < stop:
+        g, n = group[row], count_in_group(group, row, stop)
+        at = load_rows(x, row, n)
+        u = (at - states[g, CENTRE]) / states[g, UNIT]
+        per_root_count, norm = 1.0 / states[g, ROOT_COUNT], 1.0
+        before = 0.0
+        own = 1.0
         for j in range(basis.shape[0]):
             following = (u - states[g, root_at(j)]) * own - norm * before
             norm = states[g, norm_at(j + 1)]
             before = own
-            own = following / norm
-            value = own / states[g, ROOT_COUNT]
-            if j > states[g, REACHED] or (j == states[g, REACHED] and abs(own) <= states[g, FLOOR]):
-                value = 0.0
-            basis[j, row] = value if abs(u) < INFINITY else abs(u)
+            own = following * (1.0 / norm)
+            value = own * per_root_count
+            if j >= states[g, REACHED]:
+                floor = states[g, FLOOR] if j == states[g, REACHED] else INFINITY
+                value = where(abs(own) > floor, value, 0.0)
+            store_rows(basis, j, row, n, at, value)
+        row += n

@@ -6,18 +6,22 @@ import numpy as np
 
 from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.language import (
-    INFINITY,
     FloatMatrix,
     Floats,
     Ints,
+    LaneMatrix,
+    Lanes,
     Scratch,
     Size,
+    any_lane,
     checked_on,
     kernel,
+    where,
 )
-from gpu_regress.kernels.polynomials import example_rows
+from gpu_regress.kernels.row_runs import count_in_group, example_rows, load_rows, store_rows
 
 TAKEN, GIVEN = range(2)  # the rows of each group's reflection
+VALUE, BELOW, ABOVE = range(3)  # the rows of `near`: its B-splines, and knots from the nearest
 
 
 def _example(problem: Problem) -> Example:
@@ -27,6 +31,52 @@ def _example(problem: Problem) -> Example:
     knots = knots[:, np.clip(np.arange(2 * degree + 4) - degree, 0, 3)]
     reflections = problem.normal(2 * N_GROUPS, degree + 3)
     return example_rows(problem, degree) | {"knots": knots, "reflections": reflections}
+
+
+def find_interval(knots: FloatMatrix, g: int, degree: int, at: Lanes, near: LaneMatrix) -> Lanes:
+    """The first B-spline that is not zero here. `near` gets the `degree` knots on each side."""
+    n_splines, first = knots.shape[1] - degree - 1, 0.0
+    for j in range(degree + 1, n_splines):
+        if knots[g, j] < knots[g, n_splines]:
+            first += where(at >= knots[g, j], 1.0, 0.0)
+    for i in range(degree):
+        below = knots[g, degree - i]
+        above = knots[g, degree + 1 + i]
+        for j in range(1, n_splines - degree):
+            below = where(first == j, knots[g, j + degree - i], below)
+            above = where(first == j, knots[g, j + degree + 1 + i], above)
+        near[BELOW, i], near[ABOVE, i] = below, above
+    return first
+
+
+def raise_degree(degree: int, at: Lanes, near: LaneMatrix) -> None:
+    near[VALUE, 0] = 1.0
+    for order in range(1, degree + 1):
+        carried = 0.0
+        for i in range(order):
+            below, above = near[BELOW, order - 1 - i], near[ABOVE, i]
+            share = near[VALUE, i] / (above - below)
+            near[VALUE, i] = carried + (above - at) * share
+            carried = (at - below) * share
+        near[VALUE, order] = carried
+
+
+def go_straight(degree: int, at: Lanes, near: LaneMatrix) -> None:
+    """Beyond a boundary, only the two outermost B-splines have a value or a slope."""
+    below, above = near[BELOW, 0], near[ABOVE, 0]
+    if any_lane((at < below) | (at > above)):
+        inner = degree * where(at < below, at - below, above - at) / (above - below)
+        for i in range(degree + 1):
+            left = 1.0 - inner if i == 0 else (inner if i == 1 else 0.0)
+            right = 1.0 - inner if i == degree else (inner if i == degree - 1 else 0.0)
+            near[VALUE, i] = where(at < below, left, where(at > above, right, near[VALUE, i]))
+
+
+def spline(j: int, first: Lanes, degree: int, near: LaneMatrix) -> Lanes:
+    value = 0.0
+    for i in range(degree + 1):
+        value = where(first == j - i, near[VALUE, i], value)
+    return value
 
 
 @checked_on(_example, degree=3)
@@ -40,9 +90,9 @@ def evaluate_splines(
     knots: FloatMatrix,
     reflections: FloatMatrix,
     basis: FloatMatrix,
-    value: Annotated[FloatMatrix, Scratch(1, "degree + 1")],
+    near: Annotated[LaneMatrix, Scratch(3, "degree + 1")],
 ) -> None:
-    """For a run of `length` rows: the last B-splines, as many as `basis` has room for.
+    """The last B-splines, as many as `basis` has room for.
 
     A group's `knots` rise, and have each boundary `degree + 1` times. Any more of the upper one are
     spare, and give columns of zeros. Beyond the boundaries the last polynomial piece goes on.
@@ -52,46 +102,22 @@ def evaluate_splines(
     """
     n_splines = knots.shape[1] - degree - 1
     skipped, is_natural = n_splines - basis.shape[0], reflections.shape[0] > 0
-    for row in range(item * length, min((item + 1) * length, x.shape[0])):
-        g, at = group[row], x[row]
-        low, high = knots[g, degree], knots[g, n_splines]
-        if not (abs(at) < INFINITY and low < high):
-            for j in range(basis.shape[0]):
-                basis[j, row] = 0.0 if abs(at) < INFINITY else abs(at)
-            if abs(at) < INFINITY:  # any other value than a constant's own cannot be predicted
-                basis[0, row] = at - low
-            continue
-        first = 0  # of the B-splines that are not zero here
-        for j in range(degree + 1, n_splines):
-            first += int((knots[g, j] <= at) & (knots[g, j] < high))
-        for i in range(degree + 1):
-            value[0, i] = 0.0
-        if is_natural and at < low:
-            value[0, 1] = degree * (at - low) / (knots[g, degree + 1] - low)
-            value[0, 0] = 1.0 - value[0, 1]
-        elif is_natural and at > high:
-            value[0, degree - 1] = degree * (high - at) / (high - knots[g, first + degree])
-            value[0, degree] = 1.0 - value[0, degree - 1]
-        else:
-            value[0, 0] = 1.0
-            for order in range(1, degree + 1):
-                carried = 0.0
-                for i in range(order):
-                    right = knots[g, first + degree + i + 1]
-                    left = knots[g, first + degree + i + 1 - order]
-                    share = value[0, i] / (right - left)
-                    value[0, i] = carried + (right - at) * share
-                    carried = (at - left) * share
-                value[0, order] = carried
+    row, stop = item * length, min((item + 1) * length, x.shape[0])
+    while row < stop:
+        g, n = group[row], count_in_group(group, row, stop)
+        at = load_rows(x, row, n)
+        first = find_interval(knots, g, degree, at, near)
+        raise_degree(degree, at, near)
+        taken = 0.0
         if is_natural:
-            taken = 0.0
-            for i in range(degree + 1):
-                taken += reflections[2 * g + TAKEN, first + i] * value[0, i]
-            for j in range(basis.shape[0]):
-                basis[j, row] = 0.0 - taken * reflections[2 * g + GIVEN, skipped + j]
-        else:
-            for j in range(basis.shape[0]):
-                basis[j, row] = 0.0
-        for i in range(degree + 1):
-            if first + i >= skipped:
-                basis[first + i - skipped, row] += value[0, i]
+            go_straight(degree, at, near)
+            for j in range(n_splines):
+                taken += reflections[2 * g + TAKEN, j] * spline(j, first, degree, near)
+        for j in range(basis.shape[0]):
+            value = spline(skipped + j, first, degree, near)
+            if is_natural:
+                value -= taken * reflections[2 * g + GIVEN, skipped + j]
+            if knots[g, degree] == knots[g, n_splines]:  # a constant: only its value is predicted
+                value = at - knots[g, degree] if j == 0 else 0.0
+            store_rows(basis, j, row, n, at, value)
+        row += n
