@@ -8,6 +8,7 @@ from typing import Any
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.expression import Factor, Lag
 from gpu_regress.formula.factor_parser import parse_factor
+from gpu_regress.formula.named_columns import NamedColumns
 
 MOST_TERMS = 2_000
 _MOST_PRODUCTS = 50_000  # that expanding the operators may try, repeats included
@@ -17,7 +18,7 @@ _MOST_INTERACTING = 10
 
 @dataclass(frozen=True)
 class Formula:
-    responses: tuple[Factor, ...]
+    responses: Sequence[Factor]
     terms: tuple[tuple[Factor, ...], ...]  # each the product of its factors
     intercept: bool
     ones_are_intercept: bool = False  # as in `lstsq`, in each fit that has such a term
@@ -42,7 +43,8 @@ class Formula:
 
     @cached_property
     def lagged(self) -> dict[str, Lag]:
-        return lags_in([*self.responses, *self.factors])
+        written = () if isinstance(self.responses, NamedColumns) else self.responses
+        return lags_in([*written, *self.factors])
 
 
 def lags_in(factors: Iterable[Factor]) -> dict[str, Lag]:
@@ -63,9 +65,8 @@ def parse_formula(
     if bool(left) == bool(responses):
         problem = "has a response, so leave out `responses`" if left else "has no response"
         raise RegressError(f"The formula {text!r} {problem}. Write it as 'y ~ x'.")
-    left = left or tuple(Factor.of_column(name) for name in responses)
     if "." in right:
-        taken = {name for response in left for name in response.node.sources}
+        taken = {*responses, *(name for response in left for name in response.node.sources)}
         rest = [t for name in others if name not in taken for t in ("+", Factor.of_column(name))]
         if not rest:
             raise RegressError(f"No column is left for the '.' in the formula {text!r}.")
@@ -76,10 +77,10 @@ def parse_formula(
     if not (terms or intercept):
         raise RegressError(f"The formula {text!r} has no terms.")
     alone = {term[0].node for term in terms if len(term) == 1}
-    for response in left:
-        if response.node in alone:
-            raise RegressError(f"{response.name!r} is on both sides of the formula.")
-    return Formula(left, terms, intercept)
+    bare = {node.value for node in alone if node.operation == "column"}.intersection(responses)
+    for name in (*sorted(bare), *(each.name for each in left if each.node in alone)):
+        raise RegressError(f"{name!r} is on both sides of the formula.")
+    return Formula(left or NamedColumns(tuple(responses)), terms, intercept)
 
 
 def _mistake(text: str, problem: object) -> RegressError:
