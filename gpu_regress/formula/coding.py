@@ -94,6 +94,8 @@ def code_terms(formula: Formula, levels: Mapping[Factor, pa.Array]) -> Coding:
     """List the design's columns, coding as a category each factor that has `levels`."""
     factors = formula.factors
     categories = {factor: Category(factor, levels[factor]) for factor in levels}
+    if not levels and all(len(term) == 1 and term[0].column for term in formula.terms):
+        return _code_columns(formula)
     place = {factor: at for at, factor in enumerate(factors)}
     terms = tuple(tuple(place[factor] for factor in term) for term in formula.terms)
     products = _full_rank_products(terms, formula.intercept, frozenset(map(place.get, levels)))
@@ -129,6 +131,16 @@ def code_terms(formula: Formula, levels: Mapping[Factor, pa.Array]) -> Coding:
     return Coding(formula, categories, columns, constant)
 
 
+def _code_columns(formula: Formula) -> Coding:
+    """The quick way, for terms that are each a column of numbers."""
+    columns = [DesignColumn("Intercept", -1)] if formula.intercept else []
+    columns += [DesignColumn(term[0].name, at, term) for at, term in enumerate(formula.terms)]
+    if len(columns) > MOST_TERMS:
+        raise too_many_terms(len(columns))
+    _check_names(columns)
+    return Coding(formula, {}, columns, int(formula.intercept))
+
+
 def _check_names(columns: Sequence[DesignColumn]) -> None:
     names = [column.name for column in columns]
     if not names:
@@ -143,20 +155,29 @@ def _full_rank_products(
     terms: tuple[tuple[int, ...], ...], intercept: bool, categorical: frozenset[int]
 ) -> list[tuple[int, Product]]:
     """Ask formulaic which factors of each term must leave out a level."""
-    if not categorical:
-        return [(term, tuple((at, False) for at in parts)) for term, parts in enumerate(terms)]
+    # A term that has a factor that meets no category changes nothing, and asking is slow.
+    involved = {at for parts in terms if not categorical.isdisjoint(parts) for at in parts}
+    asked = [term for term, parts in enumerate(terms) if involved.issuperset(parts)]
+    plain = [
+        (term, tuple((at, False) for at in parts))
+        for term, parts in enumerate(terms)
+        if not involved.issuperset(parts)
+    ]
+    if not asked:
+        return plain
     import formulaic
     import pandas as pd
 
     empty = {
         f"f{at}": pd.Categorical([], ["a", "b"]) if at in categorical else pd.array([], "float64")
-        for at in {at for term in terms for at in term}
+        for at in involved
     }
-    source = [":".join(f"f{at}" for at in term) for term in terms]
+    source = [":".join(f"f{at}" for at in terms[term]) for term in asked]
     formula = formulaic.Formula(["1"] * intercept + source, _ordering="none")
     structure = formula.get_model_matrix(pd.DataFrame(empty), context={}).model_spec.structure
-    return [
+    answered = [
         (term, tuple((int(part.factor.expr[1:]), part.reduced) for part in scoped.factors))
-        for term, coded in enumerate(structure[intercept:])
+        for term, coded in zip(asked, structure[intercept:], strict=True)
         for scoped in coded.scoped_terms
     ]
+    return sorted([*plain, *answered], key=lambda each: each[0])

@@ -73,10 +73,13 @@ class Node:
             yield from argument.walk()
         yield self
 
-    @cached_property
+    @property
     def transform(self) -> Transform | None:
-        kind = TRANSFORMS.get(self.operation)
-        return None if kind is None else kind(*(self.value or ()))
+        return self._transform if self.operation in TRANSFORMS else None
+
+    @cached_property
+    def _transform(self) -> Transform:
+        return TRANSFORMS[self.operation](*(self.value or ()))
 
     @property
     def learner(self) -> "Node | None":
@@ -96,7 +99,9 @@ class Node:
 
     @property
     def leaves(self) -> list["Node"]:
-        return [node for node in self.walk() if node.operation in LEAVES]
+        if self.operation in LEAVES:
+            return [self]
+        return [leaf for argument in self.arguments for leaf in argument.leaves]
 
     @property
     def columns(self) -> list[str]:
@@ -136,6 +141,9 @@ class Factor:
     category: bool = False  # written as C(...)
     baseline: Any = None
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # which is far quicker than hashing the tree
+
     @classmethod
     def of_column(cls, name: str) -> "Factor":
         return cls(name, Node("column", value=name))
@@ -145,13 +153,14 @@ class Factor:
         """The column's name, if the factor is nothing more. It may be a lagged one."""
         return self.node.value if self.node.operation == "column" else None
 
-    @cached_property
+    @property
     def parts(self) -> tuple["Factor", ...]:
         """Each column of a basis, or else the factor itself."""
-        labels = self.node.transform.labels if self.node.transform else []
+        if self.node.transform is None:
+            return (self,)
         return tuple(
             Factor(f"{self.name}[{label}]", Node("part", (self.node,), at))
-            for at, label in enumerate(labels)
+            for at, label in enumerate(self.node.transform.labels)
         ) or (self,)
 
 

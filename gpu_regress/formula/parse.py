@@ -9,7 +9,9 @@ from gpu_regress.errors import RegressError
 from gpu_regress.formula.expression import Factor, Lag
 from gpu_regress.formula.factor_parser import parse_factor
 from gpu_regress.formula.named_columns import NamedColumns
+from gpu_regress.formula.sums import Token, intercept_of_sum, is_added, plain_tokens, shorten
 
+Term = tuple[Factor, ...]
 MOST_TERMS = 2_000
 _MOST_PRODUCTS = 50_000  # that expanding the operators may try, repeats included
 _MOST_CHARACTERS = 200_000
@@ -61,19 +63,18 @@ def parse_formula(
     """
     if len(text) > _MOST_CHARACTERS:
         raise RegressError(f"A formula can have at most {_MOST_CHARACTERS:,} characters.")
-    left, right = _sides(text, has_pi="pi" in others or "pi" in named)
+    has_pi = "pi" in others or "pi" in named
+    left, right = _sides(text, has_pi)
     if bool(left) == bool(responses):
         problem = "has a response, so leave out `responses`" if left else "has no response"
         raise RegressError(f"The formula {text!r} {problem}. Write it as 'y ~ x'.")
-    if "." in right:
+    dot: tuple[str, ...] = ()
+    if any(isinstance(token, str) and token == "." for token in right):
         taken = {*responses, *(name for response in left for name in response.node.sources)}
-        rest = [t for name in others if name not in taken for t in ("+", Factor.of_column(name))]
-        if not rest:
+        dot = tuple(name for name in others if name not in taken)
+        if not dot:
             raise RegressError(f"No column is left for the '.' in the formula {text!r}.")
-        right = tuple(
-            t for token in right for t in (["(", *rest[1:], ")"] if token == "." else [token])
-        )
-    terms, intercept = _expand(text, right)
+    terms, intercept = _terms(text, has_pi, dot)
     if not (terms or intercept):
         raise RegressError(f"The formula {text!r} has no terms.")
     alone = {term[0].node for term in terms if len(term) == 1}
@@ -88,13 +89,11 @@ def _mistake(text: str, problem: object) -> RegressError:
     return RegressError(f"Cannot read the formula {shown!r}: {str(problem).splitlines()[0]}")
 
 
-@lru_cache(maxsize=256)
-def _sides(text: str, has_pi: bool) -> tuple[tuple[Factor, ...], tuple[Factor | str, ...]]:
-    """The responses, and the tokens of the right side."""
+def _tokens(text: str, has_pi: bool) -> list[Token]:
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos.tokenize import tokenize
 
-    tokens: list[Factor | str] = []
+    tokens: list[Token] = []
     try:
         for token in tokenize(text):
             kind = token.kind.value if token.kind else ""
@@ -110,6 +109,13 @@ def _sides(text: str, has_pi: bool) -> tuple[tuple[Factor, ...], tuple[Factor | 
         raise _mistake(text, error) from None
     except (RecursionError, MemoryError):
         raise _mistake(text, "an expression in it is nested too deeply.") from None
+    return tokens
+
+
+@lru_cache(maxsize=256)
+def _sides(text: str, has_pi: bool) -> tuple[tuple[Factor, ...], tuple[Token, ...]]:
+    """The responses, and the tokens of the right side."""
+    tokens = plain_tokens(text) or _tokens(text, has_pi)
     if tokens.count("~") != 1:
         raise _mistake(text, "it needs one '~' between the response and the terms, as in 'y ~ x'.")
     left, right = tokens[: tokens.index("~")], tokens[tokens.index("~") + 1 :]
@@ -128,9 +134,29 @@ def _sides(text: str, has_pi: bool) -> tuple[tuple[Factor, ...], tuple[Factor | 
 
 
 @lru_cache(maxsize=256)
-def _expand(
-    text: str, tokens: tuple[Factor | str, ...]
-) -> tuple[tuple[tuple[Factor, ...], ...], bool]:
+def _terms(text: str, has_pi: bool, dot: tuple[str, ...]) -> tuple[tuple[Term, ...], bool]:
+    """The terms of the right side, and whether it has an intercept."""
+    written = _sides(text, has_pi)[1]
+    added: list[Token] = [token for name in dot for token in ("+", Factor.of_column(name))][1:]
+    tokens: list[Token] = []
+    for at, token in enumerate(written):
+        if token != ".":
+            tokens.append(token)
+        else:
+            tokens += added if is_added(written, at) else ["(", *added, ")"]
+        if len(tokens) > _MOST_CHARACTERS:
+            raise _mistake(text, f"it expands to too many terms; the limit is {MOST_TERMS:,}.")
+    short, runs = shorten(tokens)
+    terms: list[Term] = [(first,) for first in runs]
+    if (intercept := intercept_of_sum(short)) is None:
+        terms, intercept = _expand(text, short)
+    terms = [each for term in terms for each in (zip(runs[term[0]]) if term[0] in runs else [term])]
+    if len(terms) > MOST_TERMS:
+        raise too_many_terms(len(terms))
+    return tuple(terms), intercept
+
+
+def _expand(text: str, tokens: Sequence[Token]) -> tuple[list[Term], bool]:
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
@@ -154,12 +180,10 @@ def _expand(
     except RecursionError:
         raise _mistake(text, "it is nested too deeply.") from None
     names = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in expanded]
-    if len(names) > MOST_TERMS:
-        raise too_many_terms(len(names))
     if any(len(term) > _MOST_INTERACTING for term in names):
         raise _mistake(text, f"at most {_MOST_INTERACTING} factors can interact.")
     terms = sorted((tuple(factors[name] for name in term) for term in names if term), key=len)
-    return tuple(terms), [] in names
+    return terms, [] in names
 
 
 def too_many_terms(count: int) -> RegressError:

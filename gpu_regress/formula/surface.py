@@ -29,6 +29,8 @@ def _powers(node: Node) -> list[Node]:
 
 def find_surface(coding: Coding) -> Surface | None:
     """The surface, if the numeric terms are all of degree 1 or 2 and one is a square."""
+    if all(len(term) == 1 and term[0].column for term in coding.formula.terms):
+        return None  # at once, since there may be thousands
     products = {}
     for column in coding.columns:
         if column.numeric and column.indicators:

@@ -26,6 +26,10 @@ LIKE_FORMULAIC = [
     "0 + x + 1",
     "x + c - 1",
     "x + x + z - z",
+    "x + z + 0",
+    "w + t + x:z + v + f + c + x",
+    "w + v + (x + z + t):d + f + firm - v",
+    "w + v - t + f + x:z + x:z:c",
     "C(firm) + x",
     "C(c, contr.treatment('b')) * x",
     "I(x**2) + I(x*z) + I(1/v) + I(-x + 2*z)",
@@ -137,6 +141,15 @@ def test_a_dot_is_every_column_without_another_role():
     assert gr.ols("log(v) ~ . - z", data, by="g", weights="w").terms == ["Intercept", "y", "x"]
 
 
+@pytest.mark.parametrize(
+    "terms", ["x + . - z", ".:x + v", "0 + .", "x:z - .", "(. + x):z", ". + x:z - 1", "v + .**2"]
+)
+def test_a_dot_is_a_sum_in_parentheses(terms):
+    data = panel()[["y", "x", "z", "v", "w"]]
+    spelt = terms.replace(".", "(x + z + v + w)")
+    assert gr.ols(f"y ~ {terms}", data).terms == list(formulaic.model_matrix(spelt, data).columns)
+
+
 def test_a_dot_leaves_out_the_pandas_index():
     data = pd.DataFrame(D0, index=pd.Index([7, 3, 9, 1], name="id"))
     assert gr.ols("y ~ .", data).terms == ["Intercept", "x"]
@@ -183,7 +196,7 @@ def test_a_dot_leaves_out_the_pandas_index():
         ("y ~ log(x", "Cannot read|cannot use"),
         ("y ~ `x", "Cannot read"),
         ("y ~ ()", "Cannot read|no terms"),
-        ("y ~ [x ~ z]", "Cannot read"),
+        ("y ~ [x ~ z]", "Use the model iv"),
         ("y ~ " + "(" * 3000 + "x" + ")" * 3000 + "+" + "log(" * 3000 + "x" + ")" * 3000, "x|deep"),
         ("y ~ " + "*".join(f"I(x + {n})" for n in range(40)), "too many terms"),
     ],
