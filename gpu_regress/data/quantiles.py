@@ -18,10 +18,10 @@ _HELD_ROWS = 512  # a CPU reads a tile that is no longer only once
 
 
 class Neighbours(NamedTuple):
-    """The order statistics on either side of each fit's quantile; the same if it is one of them."""
+    """For each fit: the last value up to its quantile, the least larger one, and the quantile."""
 
     lower: Array
-    upper: Array
+    following: Array
     quantile: Array
 
 
@@ -45,10 +45,9 @@ def neighbours(design: Design, probability: float) -> Neighbours:
     position, through = brackets[:, selection.POSITION], brackets[:, selection.THROUGH]
     lower, share = xp.where(through > 0, brackets[:, selection.HIGH], np.nan), position % 1
     is_between = (share > 0) & (through > 0) & (through <= position)
-    upper = xp.where(is_between, brackets[:, selection.NEXT], lower)
-    return Neighbours(
-        lower, upper, xp.where(is_between, (1 - share) * lower + share * upper, lower)
-    )
+    following = brackets[:, selection.NEXT]
+    between = (1 - share) * lower + share * following
+    return Neighbours(lower, following, xp.where(is_between, between, lower))
 
 
 def _closed_brackets(design: Design, probability: float) -> Array:

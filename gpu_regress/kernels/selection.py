@@ -57,12 +57,42 @@ LARGEST, SMALLEST = 1e308, 5e-324
 SLOW_SHARE = 0.7  # of a bracket's values: a pivot that leaves more has gained little
 
 
-def open_bracket(probability: float, bracket: LaneMatrix) -> None:
-    """From the first pass, which finds the range and the count."""
-    bracket[0, LOW], bracket[0, HIGH] = bracket[0, OVER], -bracket[0, NEGATED_UNDER]
-    bracket[0, NEXT], bracket[0, HALVES] = INFINITY, 0.0
-    bracket[0, BEFORE], bracket[0, THROUGH] = 0.0, bracket[0, COUNT]
-    bracket[0, POSITION] = 1.0 + (bracket[0, COUNT] - 1.0) * probability
+def tally(
+    weighted: int,
+    values: LaneMatrix,
+    j: int,
+    weights: LaneMatrix,
+    k: int,
+    n: int,
+    pivot: Lanes,
+    floor: Lanes,
+) -> tuple[Lanes, Lanes, Lanes]:
+    """The largest of `values[j]` up to the pivot, the least over the floor, and a count.
+
+    That is the sum of `weights[k]` up to the pivot. NaN is skipped; all else is over a NaN floor.
+    """
+    under, over, count = -INFINITY, INFINITY, 0.0
+    for i in range(min(n, values.shape[1])):
+        value = values[j, i]
+        under = max(under, where(value <= pivot, value, -INFINITY))
+        over = min(over, where(value <= floor, INFINITY, value))
+        count += where(value <= pivot, weights[k, i] if weighted else 1.0, 0.0)
+    return under, over, count
+
+
+def open_bracket(
+    low: Lanes, high: Lanes, count: Lanes, probability: float, bracket: LaneMatrix
+) -> None:
+    bracket[0, LOW], bracket[0, HIGH], bracket[0, NEXT] = low, high, INFINITY
+    bracket[0, BEFORE], bracket[0, THROUGH], bracket[0, HALVES] = 0.0, count, 0.0
+    bracket[0, POSITION] = 1.0 + (count - 1.0) * probability
+
+
+def any_open(bracket: LaneMatrix) -> bool:
+    """Set IS_OPEN. A bracket is closed once HIGH is the wanted value."""
+    is_open = (bracket[0, THROUGH] > bracket[0, POSITION]) & (bracket[0, LOW] < bracket[0, HIGH])
+    bracket[0, IS_OPEN] = where(is_open, 1.0, 0.0)
+    return any_lane(is_open)
 
 
 def narrow_bracket(bracket: LaneMatrix) -> None:
@@ -89,6 +119,31 @@ def next_pivot(bracket: LaneMatrix) -> Lanes:
     pivot = where(bracket[0, HALVES] > 0.0, middle, low * (1.0 - share) + high * share)
     is_inside = (pivot >= bracket[0, LOW]) & (pivot < bracket[0, HIGH])
     return where(is_inside & (ahead >= 2.0), pivot, bracket[0, LOW])
+
+
+def median_size(
+    weighted: int,
+    sizes: LaneMatrix,
+    j: int,
+    weight: LaneMatrix,
+    n: int,
+    count: Lanes,
+    largest: Lanes,
+    guess: Lanes,
+    bracket: LaneMatrix,
+) -> Lanes:
+    """The median of `sizes[j]`, which holds a whole group. A good guess finds it in one pass."""
+    open_bracket(0.0, largest, count, 0.5, bracket)
+    is_first = True
+    while any_open(bracket):
+        pivot = next_pivot(bracket)
+        if is_first:
+            pivot, is_first = where(guess < largest, guess, pivot), False
+        under, over, found = tally(weighted, sizes, j, weight, FREQUENCY, n, pivot, pivot)
+        bracket[0, NEGATED_UNDER], bracket[0, OVER], bracket[0, COUNT] = -under, over, found
+        narrow_bracket(bracket)
+    is_between = bracket[0, THROUGH] < bracket[0, POSITION]
+    return where(is_between, 0.5 * bracket[0, HIGH] + 0.5 * bracket[0, NEXT], bracket[0, HIGH])
 
 
 def _example(problem: Problem) -> Example:
@@ -122,16 +177,14 @@ def narrow_brackets(
         bracket[0, at] = gather(brackets, cursor, FIT, at) if first_pass > 0 else 1.0
     passes = first_pass
     while is_whole > 0 or passes == first_pass:
-        pivot, floor = INFINITY, NAN  # every value is under the one, and over the other
+        pivot, floor = INFINITY, NAN
         if passes > 0:
-            if passes == 1:
-                open_bracket(probability, bracket)
+            if passes == 1:  # the first pass finds the range and the count
+                low, high = bracket[0, OVER], -bracket[0, NEGATED_UNDER]
+                open_bracket(low, high, bracket[0, COUNT], probability, bracket)
             else:
                 narrow_bracket(bracket)
-            is_open = bracket[0, THROUGH] > bracket[0, POSITION]
-            is_open &= bracket[0, LOW] < bracket[0, HIGH]
-            bracket[0, IS_OPEN] = where(is_open, 1.0, 0.0)
-            if not any_in_step(any_lane(is_open)):
+            if not any_in_step(any_open(bracket)):
                 break
             pivot = floor = next_pivot(bracket)
         under, over, count, done = -INFINITY, INFINITY, 0.0, 0
@@ -141,11 +194,10 @@ def narrow_brackets(
                 read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
                 for i in range(min(n, height)):
                     block[terms, i] = where(weight[ROOT_WEIGHT, i] > 0.0, block[terms, i], NAN)
-            for i in range(min(n, height)):
-                value = block[terms, i]
-                under = max(under, where(value <= pivot, value, -INFINITY))
-                over = min(over, where(value <= floor, INFINITY, value))
-                count += where(value <= pivot, weight[FREQUENCY, i] if rows.weighted else 1.0, 0.0)
+            most, least, more = tally(
+                rows.weighted, block, terms, weight, FREQUENCY, n, pivot, floor
+            )
+            under, over, count = max(under, most), min(over, least), count + more
             done += height
         bracket[0, NEGATED_UNDER], bracket[0, OVER], bracket[0, COUNT] = -under, over, count
         passes += 1

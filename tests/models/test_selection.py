@@ -77,7 +77,9 @@ def test_a_group_may_be_read_in_pieces():
         return (Variables.of({"x": x[start:stop]}) for start, stop in spans)
 
     batch = Batch(host(), np.array([0, len(x)]), len(x), read, piece_rows=5000)
-    np.testing.assert_allclose(quantiles(batch, sample, PROBABILITIES), expected(x, [len(x)]))
+    with host().active():
+        found = quantiles(batch, sample, PROBABILITIES)
+    np.testing.assert_allclose(found, expected(x, [len(x)]))
 
 
 def test_each_response_of_the_wanted_groups_has_its_own():
