@@ -1,0 +1,50 @@
+"""Solving each group's linear programme: short groups in one kernel, and long ones pass by pass."""
+
+import numpy as np
+
+from gpu_regress.backends import Array, items_for
+from gpu_regress.kernels import simplex, vertices
+from gpu_regress.models.orthonormal import Orthonormal
+
+
+def best_vertices(problem: Orthonormal, columns: Array, kept: Array, probability: float) -> Array:
+    """The coefficients of orthonormal terms, which `columns` has above the response."""
+    xp, design = problem.xp, problem.design_of(columns)
+    frequency = design.columns.frequency
+    programme = simplex.Programme(
+        columns,
+        xp.empty(0) if frequency is None else xp.ascontiguousarray(frequency, np.float64),
+        xp.ascontiguousarray(design.batch.offsets),
+        xp.ascontiguousarray(kept, np.float64),
+        problem.typical.reshape(-1, 1),
+        xp.ascontiguousarray(problem.n_obs).reshape(-1, 1),
+        probability,
+        xp.zeros(kept.shape),
+    )
+    short, height, long = problem.by_length(problem.active)
+    design.only(short).launch(vertices.solve_short_programmes, design.n_terms, height, programme)
+    if bool(long.any()):
+        _solve_long(problem, programme, long)
+    return programme.coefficients
+
+
+def _solve_long(problem: Orthonormal, programme: simplex.Programme, fits: Array) -> None:
+    xp, columns = problem.xp, programme.columns
+    terms, residuals = len(columns) - 1, columns[-1:].copy()
+    design = problem.design_of([*(columns[j] for j in range(terms)), residuals[0]])
+    bases = xp.empty((design.n_fits, (terms + simplex.BASIS_ROWS) * terms))
+    facts = xp.zeros((design.n_fits, simplex.N_FACTS))
+    totals, backend = design.per_tile(simplex.SCORES + terms), design.backend
+
+    def steer(at: Array, is_first: bool, merged: Array) -> None:
+        arguments = (at, terms, is_first, programme, merged, bases, facts)
+        backend.launch(vertices.steer_long_programmes, items_for(len(at), backend), *arguments)
+
+    steer(xp.flatnonzero(fits), True, totals)
+    while len(at := xp.flatnonzero(fits)):
+        some = design.only(fits)
+        while bool((facts[at, simplex.PHASE] <= simplex.SEARCHING).all()):
+            arrays = (programme, bases, facts, residuals, totals)
+            some.launch(vertices.pass_long_programmes, terms, design.block_rows, *arrays)
+            steer(at, False, design.merge_totals(totals, n_minima=simplex.GAIN))
+        fits = fits & (facts[:, simplex.PHASE] <= simplex.SEARCHING)
