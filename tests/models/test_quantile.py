@@ -159,3 +159,13 @@ def test_each_response_and_quantile_is_a_fit_of_its_own(tmp_path):
 def test_a_wrong_quantile_is_refused(q):
     with pytest.raises(gr.RegressError, match="`q`"):
         gr.quantile("y ~ x", table([9]), q=q)
+
+
+def test_a_regressor_takes_one_quantile():
+    from gpu_regress.sklearn import GroupedRegressor
+
+    rows = table([30, 41])
+    found = GroupedRegressor("x", by="g", model="quantile").fit(rows, rows.y).predict(rows)
+    assert_allclose(found, gr.quantile("y ~ x", rows, by="g").fitted)
+    with pytest.raises(gr.RegressError, match="one quantile"):
+        GroupedRegressor("x", model="quantile", options={"q": [0.1, 0.9]}).fit(rows, rows.y)
