@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Any
 from gpu_regress.errors import RegressError
 
 if TYPE_CHECKING:
-    from gpu_regress.api import Fit, glm, iv, load, lstsq, ols, penalized, rolling, scan
+    from gpu_regress.api import (
+        Fit,
+        glm,
+        iv,
+        load,
+        lstsq,
+        ols,
+        penalized,
+        quantile,
+        robust,
+        rolling,
+        scan,
+    )
     from gpu_regress.data.files.options import Files
 
 __version__ = "0.1.0"
@@ -21,6 +33,8 @@ __all__ = [
     "lstsq",
     "ols",
     "penalized",
+    "quantile",
+    "robust",
     "rolling",
     "scan",
 ]

@@ -17,6 +17,7 @@ from gpu_regress.formula.parse import MOST_TERMS, Formula, too_many_terms
 from gpu_regress.inference.cov_types import Cov
 from gpu_regress.models.glm.families import FamilyName, LinkName
 from gpu_regress.models.registry import MODELS, spec_of
+from gpu_regress.models.robust import Loss
 from gpu_regress.spec import column_names
 
 Names: TypeAlias = str | Sequence[str] | None
@@ -180,6 +181,75 @@ def glm(
         [[0.6931, 0.6931]]
     """
     return _fit("glm", **locals())
+
+
+@_naming_wrong_options
+def robust(
+    formula: str,
+    data: Any,
+    *,
+    loss: Loss = "huber",
+    order: str | None = None,
+    by: Names = None,
+    along: Names = None,
+    weights: str | None = None,
+    frequency: str | None = None,
+    min_obs: int | None = None,
+    responses: Names = None,
+    panel: str | None = None,
+    step: Step = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+    temp_dir: Any = None,
+) -> Fit:
+    """Fit a regression that resists outliers to each group, as R's `MASS::rlm` does.
+
+    `diagnostics()` gives each row's `weight`. The other options are those of `ols`.
+
+    Args:
+        loss: "huber" limits the pull of a far row, and "bisquare" ignores it altogether.
+
+    Example:
+        >>> fit = robust("y ~ 1", {"y": [1, 2, 3, 4, 5, 1000]}, loss="bisquare")
+        >>> fit.estimate.round(4).tolist()
+        [[3.0]]
+    """
+    return _fit("robust", **locals())
+
+
+@_naming_wrong_options
+def quantile(
+    formula: str,
+    data: Any,
+    *,
+    q: float | Sequence[float] = 0.5,
+    order: str | None = None,
+    by: Names = None,
+    along: Names = None,
+    weights: str | None = None,
+    frequency: str | None = None,
+    min_obs: int | None = None,
+    responses: Names = None,
+    panel: str | None = None,
+    step: Step = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory: Memory = None,
+    temp_dir: Any = None,
+) -> Fit:
+    """Fit regression quantiles to each group, as R's `quantreg::rq` does, with se="ker".
+
+    Args:
+        q: a quantile between 0 and 1, or a list of them. Tables have the key `quantile`.
+        weights: a column that multiplies each row's loss. The other options are those of `ols`.
+
+    Example:
+        >>> fit = quantile("y ~ 1", {"y": [1, 2, 3, 4, 1000]}, q=[0.3, 0.5])
+        >>> fit.estimate.round(6).tolist()
+        [[2.0], [3.0]]
+    """
+    return _fit("quantile", **locals())
 
 
 @_naming_wrong_options

@@ -107,7 +107,7 @@ class GroupedRegressor(RegressorMixin, BaseEstimator):
             options["weights"] = _unused_name("sample_weight", frame)
             rows = _with_column(rows, options["weights"], "sample_weight", sample_weight)
         fit = model(f"{response} ~ {self._right_side()}", rows.to_native(), by=self.by, **options)
-        if fit.keys.nlevels > len([self.by] if isinstance(self.by, str) else self.by or [None]):
+        if np.size(options.get("q", 0)) > 1:
             raise RegressError("A regressor predicts one number for each row: give one quantile.")
         self.fit_, self._weights = fit, options.get("weights")
         self.feature_names_in_ = np.array(frame.columns, object)

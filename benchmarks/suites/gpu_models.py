@@ -31,6 +31,8 @@ FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "Poisson": (gr.glm, {"family": "poisson"}),
     "negative binomial": (gr.glm, {"family": "negative_binomial"}),
     "Poisson with two effects": (gr.glm, {"family": "poisson", "absorb": ["unit", "period"]}),
+    "Huber": (gr.robust, {}),
+    "median": (gr.quantile, {}),
     "lasso": (gr.penalized, {"penalty": 0.1}),
     "cross-validated lasso": (gr.penalized, {"penalty": "cv"}),
     "rolling": (gr.rolling, {"window": 30}),

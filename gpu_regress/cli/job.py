@@ -187,7 +187,8 @@ class Job(Settings):
                 "--moderated pools residual variances, so it needs classical errors."
             )
         for name in self.within or ():
-            if name not in (*spec.by, "response"):
+            variants = spec.estimator.variants
+            if name not in (*spec.by, "response", variants and variants.key):
                 raise RegressError(f"--within takes some of the --by columns, not {name!r}.")
 
     def mend_output(self) -> None:

@@ -7,12 +7,27 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.data.arrays import free_name
+from gpu_regress.models.model import Model
 
 
 def labels(names: Sequence[str], codes: np.ndarray) -> pa.Array:
     """A text column from codes; a negative code is missing."""
     missing = codes < 0 if codes.dtype.kind == "i" and codes.min(initial=0) < 0 else None
     return pa.array(names, pa.large_string()).take(pa.array(codes, mask=missing))
+
+
+def response_column(model: Model, n_keys: int) -> dict[str, pa.Array]:
+    """`Model.inner_keys`, for a table with a row for each key and response."""
+    if not model.inner_keys:
+        return {}
+    columns, codes = {}, np.tile(np.arange(model.n_responses), n_keys)
+    if model.responses_are_numbered:
+        columns["response"] = pa.array(codes)
+    elif model.keyed_by_response:
+        columns["response"] = labels([each.name for each in model.coding.formula.responses], codes)
+    if variants := model.spec.estimator.variants:
+        columns[variants.key] = pa.array(np.array(variants.values)[codes % model.n_variants])
+    return columns
 
 
 def _column(values: Any) -> Any:

@@ -67,6 +67,7 @@ class Presenting:
         *,
         key: Any = ...,
         response: str | int | None = None,
+        q: float | None = None,
         x: str | None = None,
         y: str | None = None,
         level: float = 0.95,
@@ -79,10 +80,12 @@ class Presenting:
 
         Args:
             kind: across groups, "distribution", "caterpillar" or "volcano"; of one group,
-                "scatter", "residuals", "qq", "contour" or "rolling". By default, what suits.
+                "scatter", "residuals", "qq", "contour", "rolling" or "quantiles". By default,
+                what suits.
             term: the coefficient to draw; by default the first after the intercept.
             key: the group to draw, as for `summary`.
             response: which of several responses; by default the first.
+            q: which of a quantile fit's quantiles; by default the nearest to the median.
             x: the column along the bottom of a scatter or a contour.
             y: the variable up the side of a contour.
             level: of intervals and bands.
@@ -95,7 +98,7 @@ class Presenting:
         from gpu_regress.report.plots.dispatch import PlotRequest, plot
 
         rows = None if data is None else self._rows(data)
-        request = PlotRequest(kind, term, key, response, x, y, level, jitter, means, rows)
+        request = PlotRequest(kind, term, key, response, q, x, y, level, jitter, means, rows)
         return plot(self._results(), request, self._source, ax)
 
     def report(self, path: Any, *, data: Any = None) -> Path:

@@ -13,8 +13,7 @@ from gpu_regress.execution.in_memory import compute_rows
 from gpu_regress.execution.rereading import with_text_keys
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import FileFrame
-from gpu_regress.fit.assembly import labels, table
-from gpu_regress.fit.tables import response_column
+from gpu_regress.fit.assembly import labels, response_column, table
 from gpu_regress.models import per_row
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.spec import Spec
@@ -36,8 +35,10 @@ class RowTable:
         columns: dict[str, Any] = compute_rows(resources, fitted, frame, self.level)
         if "pred_low" in columns:
             _warn_of_missing_weights(fitted.model.spec, frame)
-        if self.level is None and "loo_residual" not in columns:
-            columns["loo_residual"] = np.full(columns["residual"].shape, np.nan)
+        if self.level is None:
+            for name in (*fitted.model.spec.estimator.more_diagnostics, "loo_residual"):
+                if name not in columns:
+                    columns[name] = np.full(columns["residual"].shape, np.nan)
         if "status" in columns:
             columns["status"] = labels(per_row.ROW_STATUSES, columns["status"].ravel())
         return response_column(fitted.model, frame.n_rows) | columns

@@ -9,7 +9,7 @@ import pyarrow as pa
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.arrays import free_name
 from gpu_regress.errors import RegressError
-from gpu_regress.fit.assembly import labels, table, without_views
+from gpu_regress.fit.assembly import labels, response_column, table, without_views
 from gpu_regress.formula.surface import find_surface
 from gpu_regress.inference import goodness, optimum
 from gpu_regress.inference.adjust import Adjustment, adjust_p_values
@@ -19,23 +19,12 @@ from gpu_regress.inference.fama_macbeth import arrange, average_over_periods, pl
 from gpu_regress.inference.term_tests import term_sums
 from gpu_regress.inference.wald import Alternative, delta_errors, one_sided, wald_test
 from gpu_regress.models.fitted import Fitted
-from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import changed_baselines
 from gpu_regress.models.statistics import Statistics
 from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.spec import one_of
 
 _CURVATURE_LEVEL = 0.95
-
-
-def response_column(model: Model, n_keys: int) -> dict[str, pa.Array]:
-    """The `response` key, for a table with a row for each key and response; or nothing."""
-    if not model.keyed_by_response:
-        return {}
-    codes = np.tile(np.arange(model.n_responses), n_keys)
-    if model.responses_are_numbered:
-        return {"response": pa.array(codes)}
-    return {"response": labels([each.name for each in model.coding.formula.responses], codes)}
 
 
 class Tables:

@@ -50,6 +50,9 @@ def formula_of(spec: Spec, column_names: Sequence[str]) -> Formula:
     formula = spec.estimator.read_formula(parse, spec.formula, spec.responses, others)
     check_lags(spec, formula)
     spec.estimator.check_formula(formula)
+    if variants := spec.estimator.variants:
+        repeated = tuple(each for each in formula.responses for _ in variants.values)
+        formula = replace(formula, responses=repeated)
     return replace(formula, intercept=True) if spec.absorb else formula
 
 

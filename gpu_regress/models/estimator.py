@@ -67,6 +67,17 @@ class Goodness(NamedTuple):
     column: str  # the statistic or extra that closes the wide table
 
 
+class Variants(NamedTuple):
+    """The values of an option, each of which gives every response a fit of its own.
+
+    The formula repeats each response that often, so a variant is treated as one more response.
+    """
+
+    key: str  # the column that labels them in tables
+    option: str
+    values: tuple[float, ...]
+
+
 R_SQUARED = Goodness("R-squared", lambda stats: stats["r_squared"], "r_squared")
 
 
@@ -77,6 +88,7 @@ class Estimator(Options, ABC):
     methods: ClassVar[frozenset[Method]] = frozenset()  # any other is refused
     statuses: ClassVar[tuple[str, ...]]  # the keys of `STATUSES` that a fit can have
     extras: ClassVar[tuple[str, ...]] = ()  # the arrays that it may add to a `Solution`
+    more_diagnostics: ClassVar[tuple[str, ...]] = ()  # the columns that `diagnose` adds
     goodness: ClassVar[Goodness]
     per_window: ClassVar[bool] = False  # a fit for the window that ends at each row
     is_linear: ClassVar[bool]  # the response is the linear predictor plus noise
@@ -140,6 +152,10 @@ class Estimator(Options, ABC):
     def uses_order(self) -> bool:
         """Whether `order` has a use even if the formula has no lags."""
         return self.per_window or self.covariance.takes("order")
+
+    @property
+    def variants(self) -> Variants | None:
+        return None
 
     @property
     def in_title(self) -> tuple[str, ...]:

@@ -68,8 +68,21 @@ class Model:
         return 0 if self.spec.absorb else self.coding.constant
 
     @property
+    def n_variants(self) -> int:
+        """How many neighbours among the `n_responses` are one response, under `Variants`."""
+        variants = self.spec.estimator.variants
+        return len(variants.values) if variants else 1
+
+    @property
     def keyed_by_response(self) -> bool:
-        return self.n_responses > 1 or self.responses_are_numbered or bool(self.spec.responses)
+        several = self.n_responses > self.n_variants
+        return several or self.responses_are_numbered or bool(self.spec.responses)
+
+    @property
+    def inner_keys(self) -> list[str]:
+        """The columns that tell one group's fits apart."""
+        variants = self.spec.estimator.variants
+        return ["response"] * self.keyed_by_response + ([variants.key] if variants else [])
 
     def columns_needed(self, with_response: bool) -> list[str]:
         """What a frame must have for diagnostics or, without the response, for prediction."""

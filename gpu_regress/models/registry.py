@@ -8,12 +8,14 @@ from gpu_regress.models.glm import Glm
 from gpu_regress.models.iv import Iv
 from gpu_regress.models.ols import Ols
 from gpu_regress.models.penalized import Penalized
+from gpu_regress.models.quantile import Quantile
+from gpu_regress.models.robust import Robust
 from gpu_regress.models.rolling import Rolling
 from gpu_regress.spec import Spec, one_of
 
 # The first is the command line's default.
 MODELS: dict[str, type[Estimator]] = {
-    model.name: model for model in (Ols, Iv, Glm, Penalized, Rolling)
+    model.name: model for model in (Ols, Iv, Glm, Robust, Quantile, Penalized, Rolling)
 }
 
 

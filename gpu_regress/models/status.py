@@ -8,6 +8,7 @@ from gpu_regress.kernels import solve
 
 PARTLY_SEPARATED = 2 * solve.NEEDS_REFINEMENT  # no kernel sets it, and saved flags keep their bits
 NOT_IDENTIFIED, WEAK_INSTRUMENTS = 2 * PARTLY_SEPARATED, 4 * PARTLY_SEPARATED
+ZERO_SCALE = 8 * PARTLY_SEPARATED
 
 
 class Status(NamedTuple):
@@ -51,6 +52,11 @@ STATUSES = {
         solve.SATURATED,
         "No degrees of freedom for the (robust) errors: estimates, but no inference.",
         "Use fewer terms or set min_obs. Robust errors need two clusters, or no leverage of 1.",
+    ),
+    "zero_scale": Status(
+        ZERO_SCALE,
+        "Half of the rows or more lie exactly on the fit: estimates, but no inference.",
+        "Look for a response with few distinct values, or for a group with few rows to a term.",
     ),
     "baseline_absent": Status(
         solve.BASELINE_ABSENT,

@@ -20,6 +20,7 @@ _LAST_OPTIONS = ("min_obs", "cov", "cluster", "lags")
 _UNLISTED_METRICS = ("rank", "log_likelihood", "bic", "status")
 _METRIC_LABELS = {  # any other goes by its column's name
     "n_obs": "observations",
+    "pseudo_r_squared": "pseudo R-squared",
     "n_dropped": "rows dropped",
     "df_resid": "residual df",
     "r_squared": "R-squared",
@@ -82,10 +83,10 @@ def extent(results: Results) -> str:
     model, by = results.model, printable(", ".join(results.model.spec.by))
     noun = "window" if results.per_window else "group"
     groups = counted(len(results) // model.n_responses, noun) + f" by {by}" * bool(by)
-    if not model.keyed_by_response:
-        return groups
-    responses = counted(model.n_responses, "response")
-    return f"{groups}, {responses}" if by or results.per_window else responses
+    inner = [counted(model.n_responses // model.n_variants, "response")] * model.keyed_by_response
+    if variants := results.estimator.variants:
+        inner.append(counted(model.n_variants, variants.key))
+    return ", ".join([groups] * bool(by or results.per_window or not inner) + inner)
 
 
 def row_counts(results: Results) -> dict[str, str]:
@@ -223,7 +224,7 @@ def regression(results: Results, fit: int, most_terms: int | None = None) -> Reg
         [
             (_METRIC_LABELS.get(name, name), shown(name, value))
             for name, value in metrics.items()
-            if value is not None and name not in _UNLISTED_METRICS
+            if value is not None and name not in (*_UNLISTED_METRICS, *results.model.inner_keys)
         ],
         remarks(results, fit),
     )

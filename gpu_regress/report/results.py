@@ -20,7 +20,7 @@ from gpu_regress.models.status import STATUS_NAMES
 from gpu_regress.report.wording import label, printable
 
 OK = STATUS_NAMES.index("ok")
-_MOST_RESPONSES_APART = 6
+_MOST_RESPONSES_APART, _MOST_VARIANTS_APART = 6, 20
 
 
 def on_host(array: Array) -> np.ndarray:
@@ -92,9 +92,9 @@ class Results:
         """What one fit is called."""
         if self.per_window:
             return "window"
-        if not self.model.keyed_by_response:
+        if not self.model.keyed_by_response and self.model.n_responses == 1:
             return "group"
-        return "fit" if self.model.spec.by else "response"
+        return "fit" if self.model.spec.by or self.estimator.variants else "response"
 
     @property
     def remarks(self) -> dict[Remark, np.ndarray]:
@@ -141,14 +141,24 @@ class Results:
     def responses_apart(self) -> list[int | None]:
         """The responses to summarise one by one, or `[None]` to pool them if there are many."""
         k = self.model.n_responses
-        return [*range(k)] if 1 < k <= _MOST_RESPONSES_APART and len(self) > k else [None]
+        most = _MOST_VARIANTS_APART if self.model.n_variants > 1 else _MOST_RESPONSES_APART
+        return [*range(k)] if 1 < k <= most and len(self) > k else [None]
+
+    def variants_of(self, fit: int) -> np.ndarray:
+        """The fits of the same group and response, such as one for each quantile."""
+        return fit - fit % self.model.n_variants + np.arange(self.model.n_variants)
 
     def of_response(self, response: int | None) -> slice:
         """The fits of a response, or all the fits for `None`."""
         return slice(response or 0, None, 1 if response is None else self.model.n_responses)
 
     def qualified(self, name: str, response: int | None) -> str:
-        return name if response is None else f"{self.response_name(response)}: {name}"
+        if response is None:
+            return name
+        labels = [self.response_name(response)] * self.model.keyed_by_response
+        if variants := self.estimator.variants:
+            labels.append(f"{variants.option}={variants.values[response % len(variants.values)]:g}")
+        return f"{', '.join(labels)}: {name}"
 
     def coefficient(self, term: int, response: int | None) -> Coefficient:
         name = self.qualified(printable(self.model.terms[term]), response)
@@ -185,6 +195,9 @@ class Results:
         if model.spec.order and not self.per_window:  # only the standard errors needed it
             estimator = replace(estimator, order=None)
         no_lags: Any = {"panel": None, "step": None}  # its rows come with their lags worked out
+        if variants := estimator.variants:
+            own = variants.values[response % model.n_variants]
+            estimator = replace(estimator, **{variants.option: own})
         single = replace(
             model,
             spec=replace(model.spec, by=(), responses=(), estimator=estimator, **no_lags),

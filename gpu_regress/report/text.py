@@ -100,7 +100,9 @@ def group_summary(results: Results, key: Any) -> str:
     fits = find_fits(results, key)
     fits = latest_windows(results, fits) if results.per_window else fits
     tables = [[_regression(results, fit)] for fit in fits[:_MOST_TABLES].tolist()]
-    more = content.left_out(len(fits) - _MOST_TABLES, "response")
+    more = content.left_out(
+        len(fits) - _MOST_TABLES, "fit" if results.estimator.variants else "response"
+    )
     return _paragraphs(_heading(results), *tables, _wrap(more))
 
 

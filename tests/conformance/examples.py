@@ -40,6 +40,16 @@ EXAMPLES = {
         ),
         "gamma": Example("amount", options={"family": "gamma", "link": "log", "frequency": "f"}),
     },
+    "robust": {
+        "huber": Example("real", "x + z + c", {"weights": "w"}),
+        "bisquare": Example("real", "x + z + I(x**2) + I(z**2)", {"loss": "bisquare"}),
+        "repeated": Example("amount", "center(x) + z", {"frequency": "f"}),
+    },
+    "quantile": {
+        "several": Example("real", "x + z + c", {"q": [0.25, 0.5]}),
+        "weighted": Example("amount", "x + z + I(x**2) + I(z**2)", {"weights": "w"}),
+        "tied": Example("count", "center(x) + z", {"q": 0.6, "frequency": "f"}),
+    },
     "penalized": {
         "elastic net": Example("real", "scale(x) + z + c", {"penalty": 0.05, "l1_ratio": 0.5}),
         "cross-validated": Example("real", options={"penalty": "cv", "folds": 4, "order": "t"}),

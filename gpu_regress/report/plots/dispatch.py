@@ -14,7 +14,7 @@ from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.inference.distributions import check_level
 from gpu_regress.report.group import Group
 from gpu_regress.report.key_lookup import find_fits, find_response, find_term
-from gpu_regress.report.plots import across, contour, over_time, residuals, scatter
+from gpu_regress.report.plots import across, contour, over_time, residuals, scatter, variants
 from gpu_regress.report.plots.canvas import Canvas
 from gpu_regress.report.results import Results
 from gpu_regress.report.rows import read_groups
@@ -26,7 +26,9 @@ _SIZE, _TALL = (6.4, 4.2), (6.4, 6.2)
 _NAMED_IF_TALL = range(20, 31)
 _ACROSS = ("distribution", "caterpillar", "volcano")
 _OVER_TIME = "rolling"
-# What each kind takes, besides `response`.
+_OVER_VARIANTS = "quantiles"
+_MOST_LINES = 11
+# What each kind takes, besides `response` and `q`.
 _OPTIONS = {
     "distribution": ("term",),
     "caterpillar": ("term", "level"),
@@ -36,6 +38,7 @@ _OPTIONS = {
     "qq": ("key", "data"),
     "contour": ("key", "x", "y", "data"),
     _OVER_TIME: ("term", "key", "level"),
+    _OVER_VARIANTS: ("term", "key", "level"),
 }
 
 
@@ -45,6 +48,7 @@ class PlotRequest:
     term: str | None = None
     key: Any = ...
     response: str | int | None = None
+    q: float | None = None
     x: str | None = None
     y: str | None = None
     level: float = 0.95
@@ -58,7 +62,8 @@ def _default_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
         return _OVER_TIME
     if not results.model.terms and (len(results) == 1 or request.key is not ...):
         return "residuals"
-    one_fit = len(results) == 1 or (request.response is not None and not results.model.spec.by)
+    one_fit = len(results) == results.model.n_variants
+    one_fit |= request.response is not None and not results.model.spec.by
     if request.key is ... and not (one_fit and request.term is None and results.can_draw_rows):
         return "caterpillar"
     if contour.surface_of(results) and not (request.jitter or request.means):
@@ -75,10 +80,11 @@ def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
     for field in fields(request):
         value = getattr(request, field.name)
         unset = value is field.default or (field.name == "level" and value == field.default)
-        if not unset and field.name not in ("kind", "response", *_OPTIONS[kind]):
+        if not unset and field.name not in ("kind", "response", "q", *_OPTIONS[kind]):
             raise RegressError(f"`{field.name}` does not apply to a {kind} plot.")
     name = results.estimator.name
     suits = results.per_window if kind == _OVER_TIME else results.can_draw_rows
+    suits = bool(results.estimator.variants) if kind == _OVER_VARIANTS else suits
     if not (suits or kind in _ACROSS):
         raise RegressError(f"A {kind} plot has no meaning for a {name} fit.")
     if not results.model.terms and kind not in ("residuals", "qq"):
@@ -88,6 +94,17 @@ def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
     if kind == "volcano" and not results.estimator.has_inference:
         raise RegressError(f"A {name} fit has no p-values, so it has no volcano plot.")
     return kind
+
+
+def _variant(results: Results, q: float | None) -> int:
+    """Its place among a response's fits."""
+    found = results.estimator.variants
+    if found is None and q is not None:
+        raise RegressError(f"`q` does not apply to a {results.estimator.name} fit.")
+    values = found.values if found else (0.5,)
+    if q is not None and q not in values:
+        raise RegressError(f"`q` must be one that was fitted: {', '.join(map(str, values))}.")
+    return int(np.abs(np.subtract(values, 0.5 if q is None else q)).argmin())
 
 
 def _one_fit(results: Results, request: PlotRequest, response: int | None, kind: str) -> int:
@@ -102,10 +119,14 @@ def _one_fit(results: Results, request: PlotRequest, response: int | None, kind:
         raise RegressError(
             f"A {kind} plot shows one group, so it needs a `key`, such as {example}."
         )
-    fits = fits if response is None else fits[fits % k == response]
+    times, variant = results.model.n_variants, _variant(results, request.q)
+    fits = fits if response is None else fits[fits % k // times == response // times]
     if len(fits) == 0:
         raise RegressError("`key` and `response` name different responses.")
-    return int(fits[0])
+    wanted = fits[fits % times == variant]
+    if len(wanted) == 0 and request.q is not None:
+        raise RegressError("`key` and `q` name different quantiles.")
+    return int((wanted if len(wanted) else fits)[0])
 
 
 def _prepare(
@@ -115,6 +136,8 @@ def _prepare(
     term, level = find_term(results, request.term), check_level(request.level)
     if kind in _ACROSS:
         chosen = results.responses_apart[0] if response is None else response
+        if (variant := _variant(results, request.q)) or results.model.n_variants > 1:
+            chosen = (chosen or 0) + variant
         options = {"level": level} if kind == "caterpillar" else {}
         coefficient = results.coefficient(term, chosen)
         return partial(getattr(across, kind), results=results, coefficient=coefficient, **options)
@@ -122,9 +145,15 @@ def _prepare(
     if kind == _OVER_TIME:
         title = results.series_name(fit)
         return lambda canvas: over_time.rolling(canvas, results, fit, term, title, level)
+    if kind == _OVER_VARIANTS:
+        title = results.name(fit, results.keys.num_columns - 1)
+        return lambda canvas: variants.against_variants(canvas, results, fit, term, title, level)
     title = results.name(fit) if results.keys.num_columns else results.formula
     if not results.keys.num_columns and len(title) > _LONGEST_FORMULA:
         title = results.response_name(0)
+    if results.estimator.variants:
+        group_name = results.name(fit, len(results.model.spec.by))
+        title = results.qualified(group_name, fit % results.model.n_responses)
     group = read_groups(results, source, [fit], _MOST_ROWS)[0] if source else None
     draw = _of_group(results, request, kind, fit, group)
 
@@ -148,7 +177,13 @@ def _of_group(
         )
     if kind == "scatter":
         marks = {name: getattr(request, name) for name in ("x", "level", "jitter", "means")}
-        return partial(scatter.scatter, group=group, **marks)
+        beside = results.variants_of(fit).tolist()
+        beside = [each for each in beside[:: -(-len(beside) // _MOST_LINES)] if each != fit]
+        others = {
+            results.key_labels(each)[-1]: Group(results.alone(each), group.rows, "", False)
+            for each in beside
+        }
+        return partial(scatter.scatter, group=group, others=others, **marks)
     draw = residuals.against_fitted if kind == "residuals" else residuals.normal_quantiles
     return partial(draw, group=group)
 

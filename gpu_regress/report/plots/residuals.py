@@ -4,7 +4,9 @@ import numpy as np
 from scipy import special
 
 from gpu_regress.report.group import Group
-from gpu_regress.report.plots.canvas import GREY, Canvas
+from gpu_regress.report.plots.canvas import GREY, VERMILION, Canvas
+
+_LOW_WEIGHT = 0.5
 
 
 def begin(canvas: Canvas, group: Group) -> bool:
@@ -21,6 +23,13 @@ def marker_sizes(group: Group) -> np.ndarray:
     return np.clip(group.weights / group.weights.mean(), 0.2, 8)
 
 
+def mark_outliers(canvas: Canvas, group: Group, x: np.ndarray, y: np.ndarray) -> None:
+    """Ring the rows to which a robust fit gave little weight."""
+    if "weight" in group.diagnostics and (low := group.diagnostics["weight"] < _LOW_WEIGHT).any():
+        ring = {"color": None, "facecolors": "none", "edgecolors": VERMILION, "linewidths": 1}
+        canvas.points(x[low], y[low], 3.0, label=f"weight below {_LOW_WEIGHT}", **ring)
+
+
 def against_fitted(canvas: Canvas, group: Group, title: str) -> None:
     """Unless the model is linear, raw residuals spread with the mean, so they are standardised."""
     scaled = not group.estimator.is_linear
@@ -28,6 +37,7 @@ def against_fitted(canvas: Canvas, group: Group, title: str) -> None:
         residual = group.diagnostics["rstandard" if scaled else "residual"]
         if np.isfinite(residual).any():
             canvas.points(group.diagnostics["fitted"], residual, marker_sizes(group))
+            mark_outliers(canvas, group, group.diagnostics["fitted"], residual)
             canvas.ax.axhline(0, color=GREY, linewidth=0.8)
         else:
             canvas.nothing("No residuals")

@@ -1,5 +1,6 @@
 """One group's rows, with the fitted line and its bands."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from gpu_regress.formula.expression import Factor
 from gpu_regress.report.group import Group
 from gpu_regress.report.plots.across import interval_name
 from gpu_regress.report.plots.canvas import BLUE, GREY, SKY, VERMILION, Canvas
-from gpu_regress.report.plots.residuals import begin, marker_sizes
+from gpu_regress.report.plots.residuals import begin, mark_outliers, marker_sizes
 from gpu_regress.report.wording import label, printable
 
 _GRID_POINTS = 60
@@ -102,6 +103,18 @@ def _line(
     ax.use_sticky_edges = False
 
 
+def _other_lines(
+    canvas: Canvas, axis: Axis, name: str, others: Mapping[str, Group], joined: bool
+) -> None:
+    """The same rows' other fits, each named at its end."""
+    style = {} if joined else {"linestyle": "", "marker": "_", "markersize": 18}
+    for text, other in others.items():
+        line = other.predict({name: axis.grid}, 0.95)["fitted"]
+        canvas.ax.plot(axis.of_grid, line, color=BLUE, linewidth=0.8, zorder=3, **style)
+        place = {"xytext": (3 if joined else 11, 0), "textcoords": "offset points", "va": "center"}
+        canvas.ax.annotate(text, (axis.of_grid[-1], line[-1]), color=BLUE, size="small", **place)
+
+
 def _against_fitted(canvas: Canvas, group: Group, title: str) -> None:
     """Draw observed against fitted values, where no single column can serve as x."""
     fitted = group.diagnostics["fitted"]
@@ -122,6 +135,7 @@ def scatter(
     level: float = 0.95,
     jitter: bool = False,
     means: bool = False,
+    others: Mapping[str, Group] | None = None,
 ) -> None:
     """Draw the rows and the line. With other variables, the points are partial residuals."""
     name = choose_column(group, x)
@@ -139,8 +153,9 @@ def scatter(
     y, spec = group.observed, group.model.spec
     if np.isfinite(fitted).any():
         _line(canvas, axis, group.predict({name: axis.grid}, level), level, joined)
-        others = {*group.variables, *spec.absorbed_columns, *filter(None, [spec.offset])} - {name}
-        if any(group.count_values(other) > 1 for other in others):
+        _other_lines(canvas, axis, name, others or {}, joined)
+        rest = {*group.variables, *spec.absorbed_columns, *filter(None, [spec.offset])} - {name}
+        if any(group.count_values(other) > 1 for other in rest):
             if group.estimator.is_linear:
                 y = y - fitted + along
                 canvas.note("adjusted for the other variables")
@@ -153,6 +168,7 @@ def scatter(
         places, heights = _jittered(places, 0), _jittered(y, 1, np.ptp(y) / 25)
         canvas.note("jittered")
     canvas.points(places, heights, marker_sizes(group), color="#4B5563")
+    mark_outliers(canvas, group, places, heights)
     if means:
         _means(canvas, group, axis, y)
     canvas.finish(title, printable(axis.name), group.response)
