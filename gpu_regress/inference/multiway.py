@@ -18,7 +18,7 @@ from gpu_regress.kernels.eigenvalues import root_positive_parts
 from gpu_regress.spec import Use
 
 _ROUNDING = 1e-13  # of the meat's largest entry: a variance no further below 0 is not negative
-_WIDEST_BY_TABLE = 16  # with more terms, sorting the rows again costs little beside their products
+_WIDEST_BY_TABLE = 32  # with more terms, sorting the rows again costs little beside their products
 
 # What `sum_score_products` gives for a design and its fits. It may be given room for the scores.
 SumProducts = Callable[[Design, Array | slice, Array | None], Array]

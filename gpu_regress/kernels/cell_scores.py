@@ -15,6 +15,7 @@ from gpu_regress.kernels.language import (
     IntTable,
     checked_on,
     fma,
+    inlined,
     isnan,
     kernel,
     load,
@@ -31,46 +32,48 @@ class CellTables(NamedTuple):
     totals: FloatMatrix  # of the cells that wait to be multiplied, one after the other
 
 
+@inlined
 def add_cell_products(
     totals: FloatMatrix, item: int, count: int, terms: int, products: FloatMatrix, at: int
 ) -> None:
     """Add the products of an item's first `count` totals to the upper triangle in a row."""
     for part in range((count + BUFFER - 1) // BUFFER):
-        start = part * BUFFER
-        length = min(count - start, BUFFER)
+        start, stop = part * BUFFER * terms, min((part + 1) * BUFFER, count) * terms
         for j in range(terms):
-            for k in range(j, terms):
+            k = j
+            while k + 4 <= terms:  # four sums at a time do not wait for each other
+                first = second = third = fourth = 0.0
+                place = start
+                while place < stop:
+                    left = totals[item, place + j]
+                    first = fma(left, totals[item, place + k], first)
+                    second = fma(left, totals[item, place + k + 1], second)
+                    third = fma(left, totals[item, place + k + 2], third)
+                    fourth = fma(left, totals[item, place + k + 3], fourth)
+                    place += terms
+                products[at, j * terms + k] += first
+                products[at, j * terms + k + 1] += second
+                products[at, j * terms + k + 2] += third
+                products[at, j * terms + k + 3] += fourth
+                k += 4
+            while k < terms:
                 even = odd = 0.0
-                place = start * terms
-                for _ in range(length // 2):
+                place = start
+                while place + terms < stop:
                     even = fma(totals[item, place + j], totals[item, place + k], even)
                     place += terms
                     odd = fma(totals[item, place + j], totals[item, place + k], odd)
                     place += terms
-                if length % 2 == 1:
+                if place < stop:
                     even = fma(totals[item, place + j], totals[item, place + k], even)
                 products[at, j * terms + k] += even + odd
+                k += 1
 
 
-def _example(problem: Problem) -> Example:
-    terms, codes, scores = problem.terms, problem.codes(), problem.normal(problem.n_rows, 1)
-    scores[5] = np.nan
-    return {
-        "offsets": problem.edges,
-        "shares": np.arange(0, N_GROUPS + 1, 2),
-        "keys": [InPlace(np.arange(problem.n_rows) // 9), InPlace(codes + 7)],
-        "lows": np.array([7]),
-        "scores": scores * problem.normal(terms),
-        "slot": np.zeros((N_GROUPS, 3)),
-        "totals": np.zeros((N_GROUPS, (3 + BUFFER) * terms)),
-        "products": np.zeros((2 * N_GROUPS, terms * terms + 1)),
-    }
-
-
-@checked_on(_example)
-@kernel
-def sum_cell_products(
+@inlined
+def total_cells(
     item: int,
+    terms: int,
     offsets: Ints,
     shares: Ints,
     keys: IntTable,
@@ -79,13 +82,7 @@ def sum_cell_products(
     tables: CellTables,
     products: FloatMatrix,
 ) -> None:
-    """Add to `products[kind * n_fits + fit]` the products of a fit's cells, then their number.
-
-    Kind 2c has the cells of column c + 1 of `keys`, whose codes start at `lows[c]`. Kind 2c + 1
-    divides them by the runs of column 0. An item has one kind and one share of the fits.
-    `scores` has each response's rows in turn, and starts an unusable row with NaN.
-    """
-    n_kinds, terms, n_rows = 2 * lows.shape[0], scores.shape[1], offsets[offsets.shape[0] - 1]
+    n_kinds, n_rows = 2 * lows.shape[0], offsets[offsets.shape[0] - 1]
     kind, n_responses = item % n_kinds, scores.shape[0] // n_rows
     column, low, in_runs = kind // 2 + 1, lows[kind // 2], kind % 2 == 1
     address, stride, storage = keys[column, ADDRESS], keys[column, STRIDE], keys[column, STORAGE]
@@ -122,3 +119,47 @@ def sum_cell_products(
             for k in range(j):
                 products[at, j * terms + k] = products[at, k * terms + j]
         products[at, terms * terms] = n_cells - before_fit
+
+
+def _example(problem: Problem) -> Example:
+    terms, codes, scores = problem.terms, problem.codes(), problem.normal(problem.n_rows, 1)
+    scores[5] = np.nan
+    return {
+        "offsets": problem.edges,
+        "shares": np.arange(0, N_GROUPS + 1, 2),
+        "keys": [InPlace(np.arange(problem.n_rows) // 9), InPlace(codes + 7)],
+        "lows": np.array([7]),
+        "scores": scores * problem.normal(terms),
+        "slot": np.zeros((N_GROUPS, 3)),
+        "totals": np.zeros((N_GROUPS, (3 + BUFFER) * terms)),
+        "products": np.zeros((2 * N_GROUPS, terms * terms + 1)),
+    }
+
+
+@checked_on(_example)
+@kernel
+def sum_cell_products(
+    item: int,
+    offsets: Ints,
+    shares: Ints,
+    keys: IntTable,
+    lows: Ints,
+    scores: FloatMatrix,
+    tables: CellTables,
+    products: FloatMatrix,
+) -> None:
+    """Add to `products[kind * n_fits + fit]` the products of a fit's cells, then their number.
+
+    Kind 2c has the cells of column c + 1 of `keys`, whose codes start at `lows[c]`. Kind 2c + 1
+    divides them by the runs of column 0. An item has one kind and one share of the fits.
+    `scores` has each response's rows in turn, and starts an unusable row with NaN.
+    """
+    terms = scores.shape[1]
+    if terms == 2:  # such short loops take twice as long unless the compiler knows their length
+        total_cells(item, 2, offsets, shares, keys, lows, scores, tables, products)
+    elif terms == 3:
+        total_cells(item, 3, offsets, shares, keys, lows, scores, tables, products)
+    elif terms == 4:
+        total_cells(item, 4, offsets, shares, keys, lows, scores, tables, products)
+    else:
+        total_cells(item, terms, offsets, shares, keys, lows, scores, tables, products)
