@@ -362,7 +362,8 @@ def load(path: Any) -> Fit:
 
 def _cluster_arrays(cluster: Any, n_row_axes: int) -> dict[str, Any]:
     """By name. A further, last axis has a place for each way of clustering."""
-    if len(shape := getattr(cluster, "shape", ())) != n_row_axes + 1 or 0 in shape:
+    shape = list(getattr(cluster, "shape", ()))
+    if len(shape) != n_row_axes + 1 or 0 in shape:
         return {} if cluster is None else {arrays.CLUSTER: cluster}
     table, rows = getattr(cluster, "iloc", cluster), [slice(None)] * n_row_axes
     return {f"{arrays.CLUSTER} {at + 1}": table[*rows, at] for at in range(shape[-1])}
