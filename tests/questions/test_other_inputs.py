@@ -110,3 +110,31 @@ def test_effects_alone(backend):
     same_table(fit.lack_of_fit(), dummies.lack_of_fit())
     close(fit.moderated().metrics().sigma, dummies.moderated().metrics().sigma)
     assert len(fit.anova(type=2)) == len(fit.shrink()) == 0
+
+
+@pytest.mark.parametrize("model", [gr.robust, gr.quantile])
+def test_robust_and_quantile_fits(backend, model):
+    data = panel([90, 80, 70])
+    fit = model("y ~ c + x * z", data, by="g", backend=backend)
+    terms, coefficients = fit.anova(type=2), fit.coefficients()
+    close(terms.p_value[::4], fit.test("c[T.b] = c[T.c] = 0").p_value)
+    close(terms.p_value[3::4], coefficients.p_value[5::6])
+    contrasts = coefficients[coefficients.term.str.startswith("c")]
+    columns = ["estimate", "std_error", "p_value"]
+    same_table(fit.means("c", difference=True)[columns], contrasts[columns])
+    close(fit.score(data).mae, fit.diagnostics().residual.abs().groupby(data.g).mean())
+
+
+@pytest.mark.parametrize(("formula", "by"), [("y ~ x", "g"), ("y + y2 + z + v ~ x", None)])
+def test_each_quantile_is_shrunk_by_itself(formula, by):
+    table = gr.quantile(formula, panel(), by=by, q=[0.3, 0.6]).shrink()
+    for q, rows in table.groupby("quantile"):
+        same_table(rows, gr.quantile(formula, panel(), by=by, q=[q]).shrink())
+
+
+def test_windows_take_nonlinear_and_one_sided_tests(backend):
+    data = panel([30]).sort_values("t")
+    windows = gr.rolling("y ~ x + z", data, order="t", window=20, cov="HC1", backend=backend)
+    last = gr.ols("y ~ x + z", data[-20:], cov="HC1", backend=backend)
+    found, expected = (each.test("x / z = 1", alternative="less") for each in (windows, last))
+    same_table(found.drop(columns="t")[-1:], expected)
