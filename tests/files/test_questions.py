@@ -84,6 +84,15 @@ def test_each_question_has_its_job_key(cli, files, expected, tmp_path, monkeypat
     assert "skipped" not in cli("run", "../jobs.toml", "--resume").stdout
 
 
+def test_windows_keep_columns(cli, files, panel):
+    command = ["fit", "data.parquet", "y ~ x", "--by=region", "--order=day", "--window=50"]
+    command += ["--diagnostics", "--keep=w", "--memory=1500kB"]
+    cli(*command, "-o", "out")
+    expected = gr.rolling("y ~ x", panel, by="region", order="day", window=50).diagnostics(keep="w")
+    assert_same(pd.read_parquet("out/diagnostics.parquet"), expected)
+    assert_same(cli.table(*command), expected)
+
+
 def test_predicting_in_every_group(cli, files):
     cli("fit", "data.parquet", "y ~ x", "--by", "region", "-o", "out")
     Path("grid.csv").write_text("case,x\nlow,0\nhigh,2\n")

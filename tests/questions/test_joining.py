@@ -53,12 +53,27 @@ def test_kept_columns_follow_the_keys(hold):
         fit.diagnostics(keep="absent")
 
 
+@pytest.mark.parametrize("every", [None, 7])
+def test_windows_keep_columns_too(hold, every):
+    options = {"by": "g", "order": "t", "window": 9, "every": every}
+    fit = gr.rolling("y + y2 ~ x", given := hold(DATA), **options)
+    if hasattr(given, "npartitions"):
+        with refused("Join"):
+            fit.diagnostics(keep="id")
+        return
+    table = to_pandas(fit.diagnostics(keep=["id", "t", "fitted"]))
+    plain = to_pandas(fit.diagnostics())
+    assert list(table.columns[:6]) == ["g", "t", "id", "fitted", "response", "fitted_"]
+    assert list(table.id) == list(plain.merge(DATA, on=["g", "t"], how="left").id)
+    pd.testing.assert_series_equal(table.forecast, plain.forecast)
+
+
 def test_kept_columns_have_their_own_types():
     data = DATA.astype({"c": "category", "firm": "Int32"}).set_index("id")
     data = data.assign(month=data.when.dt.to_period("M"))
     keep = ["c", "firm", "when", "month"]
-    table = gr.ols("y ~ x", data, by="g").diagnostics(keep=[*keep, "id"])
-    pd.testing.assert_frame_equal(table[keep], data[keep])
+    for fit in (gr.ols("y ~ x", data, by="g"), gr.rolling("y ~ x", data, window=5)):
+        pd.testing.assert_frame_equal(fit.diagnostics(keep=[*keep, "id"])[keep], data[keep])
 
 
 def test_a_prefix_keeps_the_users_own_columns():
