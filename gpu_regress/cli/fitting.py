@@ -251,12 +251,13 @@ def _table(
 
 
 def _reads_rows(job: Job, table: str) -> bool:
-    return table in (*ROW_READERS, "score") and not job.spec().estimator.per_window
+    has_its_own = job.spec().estimator.per_window and not job.keep
+    return table in (*ROW_READERS, "score") and not has_its_own
 
 
 def _from_rows(job: Job, table: str, source: FileSource, fitted: Fitted) -> Iterable[pa.Table]:
     """The parts of a table that needs rows as well as fits."""
-    if table != "diagnostics":
+    if table != "diagnostics" or fitted.model.spec.estimator.per_window:
         return [getattr(Fit(fitted, Flavor("pyarrow"), source), table)(**job.tables()[table])]
     keep = column_names("keep", job.keep)
     return FittedRows(source, True).row_tables(fitted, RowTable(fitted, keep=keep), True, keep)
@@ -294,7 +295,7 @@ def _print(job: Job, source: FileSource, say: Messages) -> Tally:
 def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     spec, tables = job.spec(), job.tables()
     parts = _fit_parts(job, source)
-    if spec.estimator.per_window and not (job.report or job.file_format == "xlsx"):
+    if spec.estimator.per_window and not (job.report or job.keep or job.file_format == "xlsx"):
         return source.near_rows(partial(_write_fits, job, parts, Flavor(), tables, folder))
     fitted = _whole(job, parts)
     of_rows = [name for name in tables if _reads_rows(job, name)]

@@ -180,8 +180,6 @@ class Job(Settings):
                 raise RegressError(f"{flag(name)} goes with {flag(main)}.")
         if self.type not in (None, 1, 2):
             raise RegressError(f"--type must be 1 (sequential) or 2, not {self.type}.")
-        if self.keep and spec.estimator.per_window:
-            raise RegressError("--keep does not apply to windows. Join by the keys and --order.")
         if self.moderated and spec.estimator.covariance.is_robust:
             raise RegressError(
                 "--moderated pools residual variances, so it needs classical errors."
@@ -221,7 +219,7 @@ class Job(Settings):
             "shrink": {"within": self.within, "level": self.level},
             "optimum": {},
             "fama_macbeth": {"lags": self.options.get("lags", 0), "time": self.time},
-            "diagnostics": {},
+            "diagnostics": {"keep": self.keep},
         }
         return {n: given for n, given in tables.items() if n not in _OWN_FILE or self._asks_for(n)}
 

@@ -18,6 +18,7 @@ from gpu_regress.fit.as_arrays import AsArrays, read_only
 from gpu_regress.fit.cube_source import open_data, with_keys
 from gpu_regress.fit.datasets import windows_dataset
 from gpu_regress.fit.every_group import for_every_group, lacks_keys
+from gpu_regress.fit.keeping import window_diagnostics
 from gpu_regress.fit.presenting import Presenting, tabulate
 from gpu_regress.fit.questions import Questions
 from gpu_regress.fit.rows import RowTable
@@ -283,16 +284,24 @@ class Fit(AsArrays, Questions, Presenting):
         self._require("diagnostics")
         kept = column_names("keep", keep)
         if self._model.spec.estimator.per_window:
-            if data is not None or kept:
-                raise RegressError(
-                    "A rolling fit keeps its diagnostics, so pass no data and no `keep`. "
-                    "Join its table to the input by the keys and `order`."
-                )
+            if data is not None:
+                raise RegressError("A rolling fit keeps its diagnostics, so pass no data.")
+            if kept:
+                return self._windows_keeping(kept)
             if isinstance(self._flavor, CubeFlavor):
                 return windows_dataset(self._fitted, self._tables, self._flavor)
             return self._frame("window_diagnostics")
         source = self._input("diagnostics()", data)
         return source.row_frame(self._fitted, RowTable(self._fitted, keep=kept), True, kept)
+
+    def _windows_keeping(self, kept: Sequence[str]) -> Any:
+        is_table = isinstance(self._held, Fitted) and not isinstance(self._flavor, CubeFlavor)
+        if self._source is None or not is_table:
+            raise RegressError(
+                "`keep` needs a rolling fit's own input, as a file or a frame in memory. "
+                "Join its diagnostics to the data by the keys and `order` instead."
+            )
+        return window_diagnostics(self._fitted, self._tables, self._flavor, self._source, kept)
 
     def save(self, path: Any) -> None:
         """Write the model to a folder, as Parquet and JSON, for `gpu_regress.load`."""

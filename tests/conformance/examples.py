@@ -33,7 +33,9 @@ EXAMPLES = {
     },
     "glm": {
         "poisson": Example("count", options={"family": "poisson", "offset": "exposure"}),
-        "probit": Example("share", options={"family": "binomial", "link": "probit", "cov": "HC1"}),
+        "probit": Example(
+            "share", "x + z + c", {"family": "binomial", "link": "probit", "cov": "HC1"}
+        ),
         "negative binomial": Example("count", options={"family": "negative_binomial"}),
         "absorbed": Example(
             "count", options={"family": "poisson", "absorb": ["c", "firm"], "cluster": "firm"}
