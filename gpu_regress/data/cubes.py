@@ -106,6 +106,11 @@ class Cube:
     def n_steps(self) -> int:
         return math.prod(self.shape(self.along))
 
+    @property
+    def place(self) -> tuple[slice, ...]:
+        """Its index in an array over the whole input's `dims`."""
+        return tuple(slice(steps.start, steps.stop) for steps in self.dims.values())
+
     def sorted_labels(self, dim: str) -> tuple[pa.Array, np.ndarray]:
         """A dimension's labels, rising, and the place among them of each of its own."""
         labels = plain(to_arrow(_column(dim, self.variables[dim].to_numpy())).combine_chunks())

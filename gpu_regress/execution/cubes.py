@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_regress.data.cubes import Cube
+from gpu_regress.data.frames import Frame
 from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.in_memory import fit_frame
+from gpu_regress.execution.in_memory import compute_values, fit_frame
 from gpu_regress.execution.joining import concatenate, join_groups, take_keys
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.execution.partitions import Labels
@@ -19,10 +20,13 @@ from gpu_regress.execution.response_blocks import FITTING_BYTES, working_bytes
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.fitted import Fitted
+from gpu_regress.models.residuals import RowValue
 from gpu_regress.spec import Spec
 
 _POINT = "\0point"  # the one key that stands for the dimensions: a point's place in their order
 _SLAB_BYTES = 2**28
+
+Axes = Mapping[str, tuple[pa.Array, np.ndarray]]  # as `Cube.sorted_labels` gives them
 
 
 def blocks_of(cube: Cube, bytes_per_row: int, resources: Resources) -> Iterator[Cube]:
@@ -39,9 +43,7 @@ def fit_cube(cube: Cube, spec: Spec, formula: Formula, resources: Resources) -> 
     inner = replace(spec, by=(_POINT, *spec.by[len(cube.points) :]))
 
     def fit(block: Cube) -> Fitted:
-        places = np.zeros(1, np.int64)
-        for dim, (labels, ranks) in axes.items():
-            places = (places[:, None] * len(labels) + ranks[block.dims[dim]]).ravel()
+        places = _places(block, axes)
         if shares_design:
             return _fit_as_responses(block, places, inner, formula, levels, resources)
         frame = block.long_frame(**{_POINT: np.repeat(places, block.n_steps)})
@@ -64,7 +66,43 @@ def fit_cube(cube: Cube, spec: Spec, formula: Formula, resources: Resources) -> 
     places = fitted.keys[_POINT].to_numpy()
     if (np.diff(places) < 0).any():
         fitted = take_keys(fitted, np.argsort(places, kind="stable"))
-    return _relabelled(fitted, spec, {dim: labels for dim, (labels, _) in axes.items()})
+    keys = _keys(np.sort(places), axes) | {n: fitted.keys[n] for n in fitted.keys.column_names[1:]}
+    return replace(fitted, model=replace(fitted.model, spec=spec), keys=pa.table(keys))
+
+
+def values_of_shared_design(
+    cube: Cube, fitted: Fitted, name: RowValue, resources: Resources
+) -> tuple[np.ndarray, bool] | None:
+    """`compute_values` in the cube's shape, if its points are the responses of one design."""
+    model, n_points = fitted.model, len(fitted.solution)
+    if not _shares_design(cube, model.spec, model.coding.formula) or cube.n_points != n_points:
+        return None
+    axes = {dim: cube.sorted_labels(dim) for dim in cube.points}
+    if not pa.table(_keys(np.arange(n_points), axes)).equals(fitted.keys):
+        return None
+    values, is_same, order = np.empty(cube.shape(cube.dims)), True, (*cube.along, *cube.points)
+    model = replace(model, spec=replace(model.spec, by=()), responses_are_numbered=True)
+    for block in blocks_of(cube, FITTING_BYTES, resources):
+        rounding = np.repeat(model.storage_rounding, block.n_points, axis=0)
+        own = replace(model, n_responses=block.n_points, storage_rounding=rounding)
+        fits = Fitted(own, pa.table({}), fitted.solution.take(_places(block, axes)), fitted.backend)
+        found, confirmed = compute_values(resources, fits, _wide(block, model.coding.formula), name)
+        found = found.reshape(block.shape(order)).transpose([*map(order.index, cube.dims)])
+        values[block.place], is_same = found, is_same and confirmed
+    return values, is_same
+
+
+def _places(block: Cube, axes: Axes) -> np.ndarray:
+    """Each point's place among the sorted keys."""
+    places = np.zeros(1, np.int64)
+    for dim, (labels, ranks) in axes.items():
+        places = (places[:, None] * len(labels) + ranks[block.dims[dim]]).ravel()
+    return places
+
+
+def _keys(places: np.ndarray, axes: Axes) -> dict[str, pa.Array]:
+    steps = np.unravel_index(places, [len(labels) for labels, _ in axes.values()]) if axes else ()
+    return {dim: axes[dim][0].take(at) for dim, at in zip(axes, steps, strict=True)}
 
 
 def _checked_labels(cube: Cube, dim: str) -> tuple[pa.Array, np.ndarray]:
@@ -75,14 +113,6 @@ def _checked_labels(cube: Cube, dim: str) -> tuple[pa.Array, np.ndarray]:
             f"Number its steps instead, with data.drop_vars({dim!r})."
         )
     return labels, ranks
-
-
-def _relabelled(fitted: Fitted, spec: Spec, axes: Mapping[str, pa.Array]) -> Fitted:
-    columns = {name: fitted.keys[name] for name in fitted.keys.column_names}
-    places = columns.pop(_POINT).to_numpy()
-    steps = np.unravel_index(places, [*map(len, axes.values())]) if axes else ()
-    keys = {dim: axes[dim].take(at) for dim, at in zip(axes, steps, strict=True)}
-    return replace(fitted, model=replace(fitted.model, spec=spec), keys=pa.table(keys | columns))
 
 
 def _levels(cube: Cube, formula: Formula, resources: Resources) -> dict[Factor, pa.Array]:
@@ -116,6 +146,11 @@ def _shares_design(cube: Cube, spec: Spec, formula: Formula) -> bool:
     )
 
 
+def _wide(block: Cube, formula: Formula) -> Frame:
+    matrices = {name: block.matrix(name) for name in formula.responses[0].node.columns}
+    return block.frame(block.along, matrices)
+
+
 def _fit_as_responses(
     block: Cube,
     places: np.ndarray,
@@ -124,9 +159,7 @@ def _fit_as_responses(
     levels: Mapping[Factor, pa.Array],
     resources: Resources,
 ) -> Fitted:
-    matrices = {name: block.matrix(name) for name in formula.responses[0].node.columns}
-    frame = block.frame(block.along, matrices)
-    fitted = fit_frame(resources, replace(spec, by=()), formula, frame, levels)
+    fitted = fit_frame(resources, replace(spec, by=()), formula, _wide(block, formula), levels)
     model = replace(
         fitted.model,
         spec=spec,

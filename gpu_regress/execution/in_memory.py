@@ -345,6 +345,3 @@ def compute_values(
         job = replace(job, value_bytes=FITTING_BYTES)
     confirmed = map_fitted_rows(resources, fitted, frame, job)
     return results[name], all(confirmed) and sum(confirmed) == len(fitted.solution)
-
-
-_falling_back = falls_back

@@ -85,16 +85,21 @@ class AsArrays:
                 "A loaded fit does not have its input, so pass the rows to diagnostics(), whose "
                 "columns include `fitted` and `residual`."
             )
-        if isinstance(rows.source, CubeSource):
-            (values,) = rows.row_frame(fitted, _Values(fitted, name), True).values()
-            return values.rename(name)
-        if not isinstance(rows.source, MemorySource):
-            tables = rows.row_tables(fitted, _Values(fitted, name), True)
+        source, mapper = rows.source, _Values(fitted, name)
+        if isinstance(source, MemorySource):
+            frame = source.open()
+            with naming_lack_of_memory():
+                values, is_same = compute_values(source.resources, fitted, frame, name)
+            shape = (frame.n_rows,) if frame.group_size is None else (-1, frame.group_size)
+            values = read_only(values.reshape(*shape, *spare))
+        elif not isinstance(source, CubeSource):
+            tables = rows.row_tables(fitted, mapper, True)
             return read_only(pa.concat_tables(tables)[0].to_numpy().reshape(-1, *spare))
-        frame = rows.source.open()
-        with naming_lack_of_memory():
-            values, is_same = compute_values(rows.source.resources, fitted, frame, name)
+        elif found := source.values_at_once(fitted, name):
+            values, is_same = found
+        else:
+            (values,) = rows.row_frame(fitted, mapper, True).values()
+            return values.rename(name)
         if not is_same:
             rows.check(fitted)
-        shape = (frame.n_rows,) if frame.group_size is None else (-1, frame.group_size)
-        return read_only(values.reshape(*shape, *spare))
+        return values

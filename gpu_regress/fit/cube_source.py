@@ -13,7 +13,7 @@ from gpu_regress.data.cubes import Cube, CubeFlavor, as_dataset, is_cube, names_
 from gpu_regress.data.frames import Flavor
 from gpu_regress.data.values import is_text
 from gpu_regress.errors import RegressError, listing, unknown
-from gpu_regress.execution.cubes import blocks_of, fit_cube
+from gpu_regress.execution.cubes import blocks_of, fit_cube, values_of_shared_design
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.source_choice import open_source
@@ -23,8 +23,10 @@ from gpu_regress.fit.tables import response_column
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.models.fitted import Fitted
+from gpu_regress.models.residuals import RowValue
 from gpu_regress.spec import Spec, column_names
 
+_IN_PARTS = "Pass a part of the cube at a time to predict() or diagnostics()."
 _BYTES_PER_ROW = 32  # far fewer than its results take, but each block has to find its keys
 
 
@@ -145,20 +147,36 @@ class CubeSource:
         for block, table in self._mapped(cube, fitted, mapper):
             names = [name for name in table.column_names if name not in (*copied, *inner)]
             if not results:
-                require_room(sizes, len(names), "Ask for a part of the cube at a time.")
+                require_room(sizes, len(names), _IN_PARTS)
             shape = (*block.shape([*cube.points, *cube.along]), *map(len, inner.values()))
-            place = tuple(slice(each.start, each.stop) for each in block.dims.values())
             for name in names:
                 values = _to_numpy(table[name]).reshape(shape)
                 if name not in results:
                     results[name] = np.empty(tuple(sizes.values()), values.dtype)
-                results[name][place] = values.transpose([*map(in_blocks.index, sizes)])
-        spare = [n for n, each in dataset.coords.items() if not {*each.dims} <= sizes.keys()]
-        coords = dataset.drop_vars(spare).coords.to_dataset().assign_coords(inner).coords
+                results[name][block.place] = values.transpose([*map(in_blocks.index, sizes)])
+        coords = _coords(dataset, cube).assign_coords(inner).coords
         variables = {n: dataset.variables[n] for n in also if n in dataset.data_vars}
         taken = [*coords, *variables]
         variables |= {free_name(n, taken): (tuple(sizes), each) for n, each in results.items()}
         return xarray.Dataset(variables, coords)
+
+    def values_at_once(self, fitted: Fitted, name: RowValue) -> tuple[Any, bool] | None:
+        """A DataArray, and whether it shows the rows to be those fitted; if that is quick."""
+        import xarray
+
+        dataset, cube = self._rows(fitted, True, ())
+        require_room(dict(zip(cube.dims, cube.shape(cube.dims), strict=True)), 1, _IN_PARTS)
+        with naming_lack_of_memory():
+            found = values_of_shared_design(cube, fitted, name, self.resources)
+        if found is None:
+            return None
+        coords = _coords(dataset, cube).coords
+        return xarray.DataArray(found[0], coords, tuple(cube.dims), name), found[1]
+
+
+def _coords(dataset: Any, cube: Cube) -> Any:
+    spare = [name for name, each in dataset.coords.items() if not {*each.dims} <= cube.dims.keys()]
+    return dataset.drop_vars(spare).coords.to_dataset()
 
 
 def _to_numpy(column: pa.ChunkedArray) -> np.ndarray:

@@ -82,6 +82,7 @@ def test_dates_count_in_days(cube):
         ("sst ~ time + season", {"weights": "w", "cov": "HAC", "lags": 2}),
         ("I(sst - wind) ~ scale(enso)", {"cov": "HC1"}),
         ("center(sst) ~ enso", {}),
+        ("sst ~ poly(enso, 2) + harmonic(time, 365.25) + winsor(w, 0.1)", {}),
         ("sst ~ rain + I(enso * lat) + C(wind > 0)", {"weights": "depth"}),
         ("sst + wind ~ enso", {}),
         ("sst ~ enso", {"absorb": "season"}),
@@ -177,6 +178,14 @@ def test_windows_run_along_the_dimension(cube):
     assert fit.diagnostics().forecast.dims == cube.wind.dims
 
 
+def test_so_do_lags(cube):
+    rows, formula = long_form(cube), "sst ~ lag(sst) + C(lag(season)) + diff(enso)"
+    fit = gr.ols(formula, cube, along="time", step="1mo", **TIGHT)
+    expected = gr.ols(formula, rows, by=KEYS, order="time", step="1mo")
+    same_fit(fit, expected)
+    same_rows(fit.predict(), expected.predict(), rows)
+
+
 def test_several_dimensions_may_be_pooled_and_any_may_lack_labels(cube):
     rows = long_form(cube)
     same_fit(
@@ -201,6 +210,18 @@ def test_a_saved_fit_keeps_the_order(cube, tmp_path):
     xr.testing.assert_identical(pickle.loads(pickle.dumps(fit)).to_xarray(), fit.to_xarray())
     with refused("not the rows"):
         loaded.diagnostics(cube.assign(sst=cube.wind))
+
+
+def test_a_cube_that_has_changed_is_noticed():
+    for name, values in {
+        "sst": lambda cube: cube.sst + cube.enso,
+        "lon": lambda _: range(5),
+    }.items():
+        cube = make_cube()
+        fit = gr.ols("sst ~ enso", cube, along="time")
+        cube[name] = values(cube)
+        with refused("has changed"):
+            _ = fit.residuals
 
 
 def test_questions_and_pictures_read_the_cube(cube, tmp_path):

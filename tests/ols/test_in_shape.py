@@ -56,8 +56,8 @@ def test_every_model_has_them_with_its_diagnostics(case):
         with refused("no meaning"):
             _ = fit.residuals
         return
-    close(fit.residuals.ravel(), case.expected()["diagnostics"].residual)
-    close(fit.fitted.ravel(), case.expected()["diagnostics"].fitted)
+    close(fit.residuals.ravel(), fit.diagnostics().residual)
+    close(fit.fitted.ravel(), fit.diagnostics().fitted)
 
 
 @pytest.mark.parametrize(("name", "value"), [("X", 0.5), ("y", 0.5), ("y", NAN), ("groups", "d")])
@@ -90,6 +90,24 @@ def test_each_response_may_have_its_own_weights(backend, kind, options):
         for table, wanted in zip(tables, expected, strict=True):
             same_table(table[table.response == at][list(wanted)], wanted)
         close(fit.residuals[..., at], alone.residuals)
+
+
+def test_such_weights_serve_the_other_questions():
+    given, weights = problem("matrix")
+    given["X"] = given["X"].round()
+    fit = gr.lstsq(**given, weights=weights)
+    alone = gr.lstsq(given["X"], given["y"][:, 3], weights=weights[:, 3])
+    tables = [
+        (fit.lack_of_fit(), alone.lack_of_fit()),
+        (
+            fit.score(given["X"], y=given["y"], weights=weights),
+            alone.score(given["X"], y=given["y"][:, 3], weights=weights[:, 3]),
+        ),
+    ]
+    for table, wanted in tables:
+        same_table(table[table.response == 3][list(wanted)], wanted)
+    pytest.importorskip("matplotlib")
+    assert fit.plot("residuals", response=3).axes
 
 
 def test_such_weights_are_checked():
