@@ -90,6 +90,8 @@ def scan_for_hits(bench: Bench, case: str, rng: np.random.Generator) -> None:
     bench.compare(case, Entry("scan", ours, lambda table: table.estimate), *peers, target=1)
     gaps = with_missing(x, rng)
     bench.compare(f"{case}, 1% missing", Entry("scan", lambda: ours(gaps), None))
+    y[rng.random(y.shape) < 0.02] = np.nan
+    bench.compare(f"{case}, and 2% of y", Entry("scan", lambda: ours(gaps), None))
 
 
 def cube_with_gaps(bench: Bench, case: str, rng: np.random.Generator) -> None:

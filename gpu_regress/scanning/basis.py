@@ -69,6 +69,21 @@ class Basis:
         return self.backend.to_device(self.shared.covariates[self.usable].astype(np.float64))
 
 
+def bases_in_passes(
+    shared: Shared, backend: Backend, cpu: Backend, memory: int | None
+) -> Iterator[list[Basis]]:
+    """As many as memory has room for share a pass over the candidates."""
+    held: list[Basis] = []
+    n_responses = n_bytes = 0
+    for basis in bases(shared, backend, cpu, memory):
+        n_responses, n_bytes = n_responses + len(basis.numbers), n_bytes + 4 * basis.vectors.nbytes
+        if held and (n_responses > _MOST_RESPONSES or n_bytes > (memory or 4 * _SMALL_BYTES) // 4):
+            yield held
+            held, n_responses, n_bytes = [], len(basis.numbers), 4 * basis.vectors.nbytes
+        held.append(basis)
+    yield held
+
+
 def bases(shared: Shared, backend: Backend, cpu: Backend, memory: int | None) -> Iterator[Basis]:
     y, covariates = shared.responses, shared.covariates
     most = int(np.clip((memory or 4 * _SMALL_BYTES) // (4 * 40 * len(y)), 1, _MOST_RESPONSES))

@@ -74,9 +74,11 @@ class Candidates:
             raise RegressError(f"`X` has no {'columns' if matrix.shape[0] else 'rows'}.")
         return cls(matrix, _stored_code(missing, matrix.dtype))
 
-    def runs(self, backend: Backend) -> Iterator[Run]:
+    def runs(self, backend: Backend, noted_bytes: int) -> Iterator[Run]:
+        """`noted_bytes` are what the work on a run keeps for each of its candidates."""
         matrix, (n_rows, n_candidates) = self.matrix, self.matrix.shape
         home, step = backend_of(matrix), _LONGEST_RUN[backend.name == "cpu"]
+        step = min(step, max(backend.batch_bytes(0) // noted_bytes, 1))
         if home.name != backend.name or not _is_readable(matrix):
             per_candidate = n_rows * (matrix.dtype.itemsize if _is_readable(matrix) else 16)
             step = min(step, max(backend.batch_bytes(0) // per_candidate, 1))

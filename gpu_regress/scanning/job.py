@@ -1,6 +1,8 @@
 """A scan from its arguments to its table."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import narwhals as nw
@@ -20,12 +22,14 @@ from gpu_regress.execution.resources import Resources
 from gpu_regress.fit.assembly import labels, table
 from gpu_regress.formula.parse import MOST_TERMS, too_many_terms
 from gpu_regress.models.status import STATUS_NAMES, status_codes
-from gpu_regress.scanning.basis import Shared, bases
+from gpu_regress.scanning.basis import Shared, bases, bases_in_passes
 from gpu_regress.scanning.candidates import Candidates
 from gpu_regress.scanning.pairs import PANEL, fit_pairs
 from gpu_regress.scanning.results import EveryPair, Hits, Results, neg_log10_p, statistics
-from gpu_regress.scanning.screen import Screen, single_threaded_blas
+from gpu_regress.scanning.screen import plan_screens, single_threaded_blas
 from gpu_regress.spec import real_number
+
+_NOTED_BYTES = 96  # for each candidate of a run: its number and its facts
 
 
 def run_scan(
@@ -79,16 +83,20 @@ def _scan(
     backend: Backend,
     resources: Resources,
 ) -> None:
-    for basis in bases(shared, backend, resources.host, resources.memory):
-        firsts = range(0, len(basis.numbers), PANEL)
-        screen = Screen(basis, max_p) if max_p is not None and Screen.pays(basis, max_p) else None
-        for run in candidates.runs(backend):
-            wanted = (
-                screen.survivors(run) if screen else [backend.xp.arange(len(run))] * len(firsts)
-            )
-            for first, some in zip(firsts, wanted, strict=True):
-                for pairs in fit_pairs(basis, run, some, first):
-                    found.add(pairs, backend)
+    whole = None
+    for held in bases_in_passes(shared, backend, resources.host, resources.memory):
+        if whole is None and len(held) > 1 and max_p is not None:
+            complete = replace(shared, responses=np.zeros((len(shared.responses), 1)))
+            whole = next(bases(complete, backend, resources.host, resources.memory))
+        plan = list(plan_screens(held, whole, max_p))
+        noted = _NOTED_BYTES + max(screen.n_bands if screen else 0 for _, screen in plan)
+        for run in candidates.runs(backend, noted):
+            for members, screen in plan:
+                wanted = screen.survivors(run) if screen else repeat(backend.xp.arange(len(run)))
+                for basis in members:
+                    for first in range(0, len(basis.numbers), PANEL):
+                        for pairs in fit_pairs(basis, run, next(wanted), first):
+                            found.add(pairs, backend)
 
 
 def _worker(

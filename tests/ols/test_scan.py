@@ -4,6 +4,8 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import gpu_regress as gr
@@ -104,8 +106,12 @@ def test_masks_frames_and_lazy_arrays():
     gaps, names = with_gaps(x, 0.1), [f"rs{at}" for at in range(21)]
     expected = one_by_one(y, gaps, covariates)
     frame = pd.DataFrame(gaps, columns=names)
-    for given in (np.ma.array(x, mask=np.isnan(gaps)), dask.from_array(gaps), frame.astype("Int8")):
-        close_columns(gr.scan(y, given, covariates, memory="100kB"), expected)
+    for source in (
+        np.ma.array(x, mask=np.isnan(gaps)),
+        dask.from_array(gaps),
+        frame.astype("Int8"),
+    ):
+        close_columns(gr.scan(y, source, covariates, memory="100kB"), expected)
     named = gr.scan(pd.DataFrame(y, columns=[*"abc"]), frame, pd.DataFrame(covariates))
     assert (named.response[21], named.candidate[22]) == ("b", "rs1")
     assert set(gr.scan(pd.Series(y[:, 0], name="height"), x).response) == {"height"}
@@ -188,11 +194,13 @@ def test_the_logarithm_goes_on_where_p_underflows(n, noise):
 
 
 @pytest.mark.parametrize("max_p", [0.0, 1e-6, 0.01, 0.5, 1.0])
-@pytest.mark.parametrize("kind", ["bytes", "gaps", "floats", "long"])
+@pytest.mark.parametrize("kind", ["bytes", "gaps", "floats", "long", "patterns", "both"])
 def test_max_p_keeps_exactly_the_whole_tables_hits(backend, kind, max_p):
     y, x, covariates = sample(2100 if kind == "long" else 50, 30 if kind == "long" else 150, 40)
     x[:, 7], y[:, 5], y[9] = 1, 0, NAN
-    if kind == "gaps":  # an outlier that some candidates miss is all but the whole of its response
+    if kind in ("patterns", "both"):  # and a candidate's outlier, which some responses miss
+        y[:, 4:], x[4, 20:40], y[4, 20:40:2] = with_gaps(y[:, 4:], 0.04), 100, NAN
+    if kind in ("gaps", "both"):  # a response's outlier, which some candidates miss
         x, y[3, 2::5] = with_gaps(x, 0.08, -1), 1e3
     elif kind == "floats":
         x = with_gaps(x * 1e-60 + 1e-54, 0.02)
@@ -203,6 +211,18 @@ def test_max_p_keeps_exactly_the_whole_tables_hits(backend, kind, max_p):
     assert len(hits) or max_p == 0
     expected = whole[whole.p_value <= max_p].reset_index(drop=True)
     pd.testing.assert_frame_equal(hits, expected, check_exact=True)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0, 0.01, 0.1]), st.sampled_from([0, 0.01, 0.05]))
+def test_the_screen_loses_no_hit_among_heavy_tails_and_gaps(seed, x_share, y_share):
+    rng = np.random.default_rng(seed)
+    covariates = rng.standard_t(4, size=(150, seed % 4))
+    x = rng.standard_t(2, size=(150, 60)) + covariates @ rng.normal(size=(seed % 4, 60))
+    y = rng.standard_t(2, size=(150, 20)) + 0.3 * np.tanh(x[:, :20]) * rng.normal(0, 6, 20)
+    arrays = with_gaps(y, y_share, seed=seed), with_gaps(x, x_share, seed=seed + 1), covariates
+    whole = gr.scan(*arrays, intercept=seed % 5 > 0, backend="cpu")
+    hits = gr.scan(*arrays, intercept=seed % 5 > 0, max_p=1e-3, backend="cpu")
+    pd.testing.assert_frame_equal(hits, whole[whole.p_value <= 1e-3].reset_index(drop=True))
 
 
 def test_threads_and_neighbours_change_no_bit():
