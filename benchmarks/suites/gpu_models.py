@@ -43,7 +43,7 @@ SHAPES = ((100_000, 100, 3), (1, 10_000_000, 3), (200, 5000, 49))
 
 
 def run(bench: Bench) -> None:
-    on_a_card(bench, _features, _auto)
+    on_a_card(bench, _features, _scans, _auto)
 
 
 def feature_columns(n_groups: int, n_rows: int, n_regressors: int) -> tuple[str, dict[str, Any]]:
@@ -80,6 +80,20 @@ def _entry(fit: Callable[..., gr.Fit], data: Any, backend: str, xp: Any) -> Entr
         return fit(data, backend=backend).estimate
 
     return Entry(backend, estimate, xp.asnumpy, tolerance=1e-9, prepare=estimate)
+
+
+def _scans(bench: Bench, xp: Any) -> None:
+    rng = np.random.default_rng(0)
+    for n_responses, max_p in ((1, None), (500, 1e-5)):
+        if bench.wants(case := f"scan on the card, {n_responses} × 1,000 × 200,000"):
+            x = rng.integers(0, 3, (1000, bench.scaled(200_000, 50)), np.int8)
+            y = rng.normal(size=(1000, n_responses)) + x[:, :1]
+            scan = partial(gr.scan, y, covariates=rng.normal(size=(1000, 8)), max_p=max_p)
+            entries = (
+                Entry(name, partial(scan, given, backend=name), lambda table: table.estimate)
+                for name, given in {"gpu": xp.asarray(x), "cpu": x}.items()
+            )
+            bench.compare(case, *entries, target=1)
 
 
 def _auto(bench: Bench, xp: Any) -> None:
