@@ -10,6 +10,7 @@ from gpu_regress.data.files.replacing import finish_replacing
 from gpu_regress.errors import RegressError
 from gpu_regress.inference.cov_types import CLASSICAL, COVARIANCES
 from gpu_regress.models.estimator import Method
+from gpu_regress.models.refusals import not_offered
 from gpu_regress.models.registry import MODELS, spec_of
 from gpu_regress.spec import Spec, one_of
 
@@ -147,10 +148,7 @@ class Job(Settings):
         for name in filter(self._asks_for, get_args(Method)):
             instead = name == "anova" and estimator.tests_terms
             if name not in estimator.methods and not (instead and self.type == 2):
-                raise RegressError(
-                    f"{flag(name)} has no meaning for a {estimator.name} model."
-                    + " Add --type 2." * instead
-                )
+                raise not_offered(estimator, name, flag(name))
         self._check_questions(spec)
         if self.fama_macbeth and not spec.by:
             raise RegressError("--fama-macbeth averages over periods, so it needs --by.")

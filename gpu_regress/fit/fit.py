@@ -28,7 +28,7 @@ from gpu_regress.inference.distributions import check_level
 from gpu_regress.inference.fama_macbeth import period_key
 from gpu_regress.models.estimator import Method
 from gpu_regress.models.fitted import Fitted
-from gpu_regress.models.registry import MODELS
+from gpu_regress.models.refusals import not_offered
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.standard_errors import checked_lags
 from gpu_regress.models.status import STATUS_NAMES
@@ -170,11 +170,8 @@ class Fit(AsArrays, Questions, Presenting):
     def _require(self, method: Method) -> None:
         estimator = self._model.spec.estimator
         if method not in estimator.methods:
-            others = " and ".join(name for name in MODELS if method in MODELS[name].methods)
             shown = f"{method}()" if callable(getattr(Fit, method, None)) else f"`{method}`"
-            raise RegressError(
-                f"{shown} has no meaning for a {estimator.name} fit; it is for {others}."
-            )
+            raise not_offered(estimator, method, shown)
         if method in ("test", "vcov") and not self._model.terms:
             raise RegressError(f"`{method}` needs a term, and this fit has only absorbed effects.")
 

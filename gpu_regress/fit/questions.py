@@ -48,11 +48,7 @@ class Questions:
             raise RegressError(f"`type` must be 1 (sequential) or 2, not {type!r}.")
         estimator = self._model.spec.estimator
         if type == 1 or not estimator.tests_terms:
-            try:
-                self._require("anova")
-            except RegressError as refusal:
-                instead = " Use anova(type=2)." * estimator.tests_terms
-                raise RegressError(f"{refusal}{instead}") from None
+            self._require("anova")
         return self._frame("anova" if type == 1 else "term_tests", adjust)
 
     def test(

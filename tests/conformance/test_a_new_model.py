@@ -52,7 +52,7 @@ def test_its_option_is_a_flag_and_the_summary_shows_it(fit):
 
 def test_it_inherits_no_answer_from_least_squares(fit):
     for ask in QUESTIONS.values():
-        with pytest.raises(gr.RegressError, match="no meaning for a bare fit"):
+        with pytest.raises(gr.RegressError, match="not offered for bare models"):
             ask(fit, SMALL)
 
 

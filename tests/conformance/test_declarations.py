@@ -84,7 +84,7 @@ def test_its_cost_covers_the_factors_and_matrices_that_it_keeps(case):
 def test_each_unsupported_method_says_so(case, cli):
     fit, flags = case.fit(SMALL), Job.flags()
     for name in sorted(QUESTIONS.keys() - case.methods):
-        refusal = f"has no meaning for a {case.model} "
+        refusal = f"is not offered for {case.model} "
         with pytest.raises(gr.RegressError, match=f"{name}.* {refusal}"):
             QUESTIONS[name](fit, None)
         if name in flags:

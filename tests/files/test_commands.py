@@ -155,7 +155,7 @@ def test_the_wide_table_and_the_report(cli, data, panel):
         ("--model penalized", "needs `penalty`"),
         ("--l1-ratio 1", "`l1_ratio` does not apply to ols"),
         ("--weights None", "no column 'None'"),
-        ("--penalty 1 --anova -o out", "--anova has no meaning for a penalized"),
+        ("--penalty 1 --anova -o out", "--anova is not offered for penalized"),
         ("--report", "name a folder with -o"),
         ("--anova --optimum", "only one can be printed"),
         ("--format json -o out", "'json'"),

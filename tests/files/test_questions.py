@@ -105,7 +105,7 @@ def test_predicting_in_every_group(cli, files):
     [
         ("--difference", "--difference goes with --means"),
         ("--anova --type 3", "--type must be"),
-        ("--anova --family gamma", "Add --type 2"),
+        ("--anova --family gamma", "or --type 2"),
         ("--shrink --within week", "--by columns"),
         ("--moderated --cov HC1", "classical errors"),
         ("--test x=0 --alternative above", "alternative"),

@@ -335,7 +335,7 @@ def test_mistakes_are_named(options, y, said):
 def test_what_has_no_meaning_is_refused():
     fit = gr.glm("y ~ x", D0, family="poisson")
     for method in (fit.anova, fit.optimum, fit.fama_macbeth, lambda: fit.r_squared):
-        with refused("no meaning for a glm fit"):
+        with refused("not offered for glm models"):
             method()
 
 

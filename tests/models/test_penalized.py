@@ -143,7 +143,7 @@ def test_there_is_no_inference_and_the_model_can_be_saved(tmp_path):
     assert fit.metrics()[["sigma", "f_statistic", "aic"]].isna().all(axis=None)
     assert fit.predict().se_fit.isna().all() and fit.diagnostics().hat.isna().all()
     for method in (fit.anova, lambda: fit.test("x0 = 0"), lambda: fit.vcov):
-        with refused("no meaning for a penalized fit"):
+        with refused("not offered for penalized models"):
             method()
     fit.save(tmp_path / "model")
     same_fit(gr.load(tmp_path / "model"), fit)
