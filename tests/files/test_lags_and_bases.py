@@ -39,9 +39,23 @@ def test_files(rows, expected, memory, tmp_path):
         assert_same(found, wanted)
 
 
+@pytest.mark.parametrize("by", [None, "region"])
+def test_a_group_that_is_larger_than_memory(rows, by, tmp_path):
+    rows = rows.assign(unit=rows.store + rows.region.astype(str))
+    options = {"by": by, "panel": "unit", "order": "month", "cov": "HC1"}
+    folder = write_parts(rows, tmp_path / "rows")
+    (spills := tmp_path / "spills").mkdir()
+    fit = gr.ols(FORMULA, folder, memory="600kB", temp_dir=spills, **options)
+    for found, wanted in zip(tables(fit), tables(gr.ols(FORMULA, rows, **options)), strict=True):
+        assert_same(found, wanted, 1e-8)
+    assert not list(spills.iterdir())
+
+
 def test_a_series_must_fit_in_memory(rows, tmp_path):
-    with pytest.raises(gr.RegressError, match=r"must hold at once.*lags"):
-        gr.ols("y ~ lag(x)", write_parts(rows, tmp_path / "rows"), order="day", memory="300kB")
+    folder = write_parts(rows, tmp_path / "rows")
+    for panel in (None, "region"):
+        with pytest.raises(gr.RegressError, match=r"must hold at once.*Lags"):
+            gr.ols("y ~ lag(x)", folder, order="day", panel=panel, memory="300kB")
 
 
 def test_a_dask_frame(rows, expected):
