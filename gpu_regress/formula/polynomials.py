@@ -82,3 +82,11 @@ class Polynomial(Transform):
         arrays = (xp.ascontiguousarray(each) for each in (x, state.group, state.table))
         backend.launch(evaluate_polynomials, *row_items(len(x), backend), *arrays, columns)
         return columns
+
+    def carry(self, x: Array, error: Array, state: State, backend: Backend) -> Array:
+        if self.raw:
+            return super().carry(x, error, state, backend)
+        # By the typical slope. At a far point they are very steep, but would move with that point.
+        table, xp = state.table, backend.xp
+        slope = 1 / (table[:, UNIT] * table[:, norm_at(1)] * table[:, ROOT_COUNT])
+        return xp.arange(1, self.degree + 1)[:, None] * (error * slope[state.group])

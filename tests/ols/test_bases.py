@@ -225,6 +225,15 @@ def test_a_basis_hides_no_collinearity(backend, term):
     assert fit.rank[0] == len(fit.terms) - 1
 
 
+@pytest.mark.parametrize("term", ["poly(x, 5)", "ns(x, df=5)", "bs(x, df=7)"])
+def test_skewed_short_floats_keep_every_column(backend, term):
+    data = panel([80] * 4)
+    data["x"] = np.exp(3 * data.z).astype(np.float32)
+    fit = gr.ols(f"y ~ {term}", data, by="g", backend=backend)
+    assert set(fit.status) == {"ok"}
+    close(fit.estimate, gr.ols(f"y ~ {term}", data.astype({"x": float}), by="g").estimate)
+
+
 @pytest.mark.parametrize(("start", "step"), [(0, 1), (10**12, 1), (1990, 1 / 12)])
 def test_a_wave_that_is_only_rounding_is_dropped(backend, start, step):
     data = panel([72]).assign(time=lambda d: start + d.t * step)
