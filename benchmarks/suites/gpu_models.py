@@ -20,6 +20,10 @@ def _instrumented(formula: str, data: Any, **options: Any) -> gr.Fit:
     return gr.iv(f"{response} ~ {' + '.join([*middle, f'[{first} ~ {last}]'])}", data, **options)
 
 
+def _first_as(term: str, formula: str, data: Any, **options: Any) -> gr.Fit:
+    return gr.ols(formula.replace("~ x0", f"~ {term}"), data, **options)
+
+
 FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "ols": (gr.ols, {}),
     "HC3": (gr.ols, {"cov": "HC3"}),
@@ -28,6 +32,8 @@ FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "iv": (_instrumented, {"cov": "HC1"}),
     "HAC": (gr.ols, {"cov": "HAC", "lags": 4}),
     "two absorbed effects": (gr.ols, {"absorb": ["unit", "period"]}),
+    "spline": (partial(_first_as, "ns(x0, df=5)"), {}),
+    "lag": (partial(_first_as, "lag(x0)"), {"order": "t"}),
     "Poisson": (gr.glm, {"family": "poisson"}),
     "negative binomial": (gr.glm, {"family": "negative_binomial"}),
     "Poisson with two effects": (gr.glm, {"family": "poisson", "absorb": ["unit", "period"]}),
@@ -48,7 +54,7 @@ def run(bench: Bench) -> None:
 
 def feature_columns(n_groups: int, n_rows: int, n_regressors: int) -> tuple[str, dict[str, Any]]:
     sample = Sample.equal(n_groups, n_rows, n_regressors)
-    panel = {"unit": sample.position // 10, "period": sample.position % 10}
+    panel = {"unit": sample.position // 10, "period": sample.position % 10, "t": sample.position}
     return sample.formula, sample.columns | panel | {"y": np.abs(sample.columns["y"]).round()}
 
 

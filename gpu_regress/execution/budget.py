@@ -25,7 +25,7 @@ class Budget:
     memory: int
     stored: int  # bytes for each row as it is read
     working: int  # and while it is fitted
-    streams: bool = True  # whether the formula lets a group be read a piece at a time
+    streams: bool = True  # whether lags, which need whole series, let a group be read in pieces
 
     @classmethod
     def of(cls, resources: Resources, stored: int, spec: Spec, formula: Formula) -> "Budget":
@@ -37,7 +37,8 @@ class Budget:
             working += 16 * len(formula.responses) * values  # results, and the tables made of them
         elif not spec.estimator.cost.streams:  # copies of the design
             working += 24 * (len(formula.terms) + len(formula.instruments) + 4)
-        return cls(resources.memory or safe_bytes(), max(stored, 8), working, not formula.lagged)
+        streams = not formula.lagged or spec.panel is not None
+        return cls(resources.memory or safe_bytes(), max(stored, 8), working, streams)
 
     @property
     def most_rows(self) -> int:
@@ -62,5 +63,5 @@ class Budget:
                 f"about {-(-n_rows * self.working // 10**6):,} MB of memory, but the limit "
                 f"is {round(self.memory / 1e6, 1):,g} MB. Raise --memory (`memory` in Python). "
                 "Penalized models need no such room, nor does least squares without `absorb`, "
-                "clusters or HAC, unless the formula has lags."
+                "clusters or HAC. Lags need room for each `panel` unit."
             )

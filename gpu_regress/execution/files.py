@@ -26,13 +26,13 @@ from gpu_regress.execution.column_uses import measured, named_columns, roles_in_
 from gpu_regress.execution.in_memory import fit_frame
 from gpu_regress.execution.joining import concatenate
 from gpu_regress.execution.label_warnings import distinct_keys, warn_of_each, warn_of_labels
-from gpu_regress.execution.lagging import NO_TERMS, Lagging, with_spilled_lags
+from gpu_regress.execution.lagging import NO_TERMS, Lagging, given_lags
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.partitions import Plan
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import FileFrame, RowMapper, check_order
-from gpu_regress.execution.spilled import fit_spilled
+from gpu_regress.execution.spilled import fit_spilled, labelled, spilled_lags
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.models.fitted import Fitted
@@ -189,14 +189,14 @@ class FileSource:
         layout = self._layout_if_large(dataset, roles, budget)
         if layout is None:
             table, layout = self._read(dataset, roles)
-            yield from _as_frames([table], layout)
+            yield from _as_frames([table], layout, lambda start, stop: None)
             return
-        frames = _as_frames(layout.tables(budget.chunk_rows), layout)
-        if lagging is not None:
-            plan = Plan(model.spec, NO_TERMS, self.resources, budget, layout.describe_row)
-            tables = layout.tables(budget.chunk_rows)
-            frames = with_spilled_lags(lagging, plan, tables, layout.n_rows, frames)
-        yield from frames
+        n_bytes = dataset.bytes_per_row(lagging.columns if lagging else ())
+        for_lags = Budget.of(self.resources, n_bytes, model.spec, model.coding.formula)
+        plan = Plan(model.spec, NO_TERMS, self.resources, for_lags, layout.describe_row)
+        ahead = labelled(plan, layout.tables(budget.chunk_rows), layout.n_rows)
+        with spilled_lags(lagging, plan, ahead, layout.n_rows) as lags:
+            yield from _as_frames(layout.tables(budget.chunk_rows), layout, lags)
 
     def row_tables(
         self,
@@ -219,10 +219,13 @@ class FileSource:
         return Flavor().frame(pa.concat_tables(tables))
 
 
-def _as_frames(tables: Iterable[pa.Table], layout: Layout) -> Iterator[Frame]:
+def _as_frames(
+    tables: Iterable[pa.Table], layout: Layout, lags: Callable[[int, int], pa.Table | None]
+) -> Iterator[Frame]:
     stage = Stage("Working out rows", layout.n_rows)
     for table in tables:
-        yield file_frame(table, partial(layout.describe_row, first=stage.done))
+        frame = file_frame(table, partial(layout.describe_row, first=stage.done))
+        yield given_lags(frame, lags(stage.done, stage.done + len(table)) if len(table) else None)
         stage.advance(len(table))
 
 

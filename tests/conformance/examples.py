@@ -18,6 +18,8 @@ EXAMPLES = {
         "surface": Example("real", "x + z + I(x**2) + I(z**2)", {"weights": "w", "cov": "HC3"}),
         "absorbed": Example("real", options={"absorb": ["c", "firm"], "cluster": "firm"}),
         "interacted": Example("real", options={"absorb": ["c:firm", "f"], "weights": "w"}),
+        "curved": Example("real", "x + z + ns(w, df=3) + poly(t, 2)", {"frequency": "f"}),
+        "lagged": Example("real", "x + z + lag(c) + diff(w, 2)", {"order": "t"}),
         "HAC": Example("real", "center(x) + z + c", {"cov": "HAC", "lags": 2, "order": "t"}),
     },
     "iv": {
