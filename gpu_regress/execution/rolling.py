@@ -1,11 +1,12 @@
 """Rolling fits of groups that are in memory, put back in the order of the input's rows."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, Backend
+from gpu_regress.backends import Array, Backend, host
 from gpu_regress.backends.choice import move
 from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
@@ -25,6 +26,7 @@ from gpu_regress.models.rolling.windows import longest_run
 from gpu_regress.models.solution import Solution, fits_of_groups
 
 _WORKING_BYTES = 64  # for each window: its bounds and its place
+_LEAST_SHARE = 2**15  # rows that are worth a thread of their own
 _DECAY_BYTES = 48  # for each row: its time, its weight and the steps towards them
 
 
@@ -126,6 +128,21 @@ def fit(model: Model, groups: Groups, frame: Frame, home: Backend, backend: Back
     return Fitted(model, table, solution, backend.name)
 
 
+def _shares(batch: Batch, span: slice) -> list[tuple[Batch, slice]]:
+    """Even shares of the groups, so that the steps between kernels also run on every thread."""
+    backend, offsets = batch.backend, batch.offsets
+    cuts = np.searchsorted(offsets, np.linspace(0, batch.n_rows, backend.threads + 1))
+    sizes = np.diff(offsets[cuts])
+    if len(sizes) == 1 or sizes.min() < max(_LEAST_SHARE, 0.8 * sizes.max()):
+        return [(batch, span)]
+    alone, shares = host(1, backend.memory), []
+    for first, last in pairwise(cuts.tolist()):
+        rows = batch.whole.variables.rows(offsets[first], offsets[last], alone)
+        share = Batch.of(rows, offsets[first : last + 1] - offsets[first], alone)
+        shares.append((share, slice(span.start + first, span.start + last)))
+    return shares
+
+
 def _roll(
     model: Model, series: Series, places: Array | None, home: Backend, backend: Backend
 ) -> Solution:
@@ -151,10 +168,20 @@ def _roll(
         return Wanted(ends[first:last] - int(offsets[span.start]), places[first:last])
 
     def fit_batch(batch: Batch, span: slice) -> None:
+        if elsewhere:
+            fit_and_fetch(batch, span)
+            return
+
+        def fit_share(share: tuple[Batch, slice]) -> None:
+            fit_windows(model, calendar, share[0], wanted_in(share[1]), results)
+
+        # Robust errors are nearly all one kernel's work, which can be long and must stay stoppable.
+        is_shared = backend.name == "cpu" and not model.covariance.is_robust
+        backend.map(fit_share, _shares(batch, span) if is_shared else [(batch, span)])
+
+    def fit_and_fetch(batch: Batch, span: slice) -> None:
         with home.active():
             wanted = wanted_in(span)
-        if not elsewhere:
-            return fit_windows(model, calendar, batch, wanted, results)
         own = room_for_windows(model, len(wanted.place), backend)
         own_ends = None if wanted.ends is None else move(wanted.ends, backend)
         in_turn = backend.xp.arange(len(wanted.place))

@@ -162,13 +162,6 @@ def _whole_days(ticks: Values, per_day: int, backend: Backend) -> np.ndarray | N
     return days if convert(first) and all(backend.map(convert, others)) else None
 
 
-class Steps(NamedTuple):
-    """The row k steps back is the one whose `position` is less by k times `stride`."""
-
-    position: Array
-    stride: int
-
-
 @dataclass(frozen=True)
 class Timeline:
     """The distinct values of `order`, rising. Its methods give an entry for each.
@@ -187,7 +180,10 @@ class Timeline:
         check_numeric(name, values)
         if not (is_arrow(values) and pa.types.is_temporal(values.type)):
             levels = SeenLevels.of(name, values, backend)
-            return cls(name, levels, levels.labels, periods)
+            is_truth = pa.types.is_boolean(levels.labels.type)
+            return cls(
+                name, levels, levels.labels.cast(pa.int8()) if is_truth else levels.labels, periods
+            )
         ticks, per_day = in_ticks(values), int(to_ticks(values[:0])[1])
         days = _whole_days(ticks, per_day, backend)
         levels = SeenLevels.of(name, ticks if days is None else days, backend)
@@ -197,14 +193,10 @@ class Timeline:
     def __len__(self) -> int:
         return len(self.times)
 
-    def ranks(self) -> Array:
-        """Each row's place in the timeline, or NaN."""
-        return self.levels.look_up(np.arange(len(self)), np.float64)
-
     def codes(self) -> Array:
-        """Each row's entry of `levels.present`, or NaN. That is quicker to find than its rank."""
+        """Each row's entry of `levels.present`, or NaN."""
         codes, present = self.levels.codes, self.levels.present
-        if int(codes.values.max()) - codes.low > present[-1]:
+        if len(present) == 0 or int(codes.values.max()) - codes.low > present[-1]:
             return self.levels.look_up(present, np.float64)
         if codes.values.dtype == np.int32:
             return codes.values - codes.low
@@ -248,6 +240,7 @@ class Timeline:
         return _multiples(pa.array(elapsed + ahead), period)
 
     def steps(self, step: float | str | None) -> tuple[np.ndarray, int]:
+        """Positions, and how far apart they are at one step. Months and days are the calendar's."""
         if step is None:
             self._require_a_natural_step()
         times, length = self._measured("step", 1.0 if step is None else step)
@@ -322,16 +315,3 @@ class Timeline:
 
 def _are_whole(numbers: pa.Array) -> bool:
     return bool((numbers.cast(pa.float64(), safe=False).to_numpy() % 1 == 0).all())
-
-
-def steps_in_time(name: str, values: Values, step: float | str | None, backend: Backend) -> Steps:
-    """Each row's position, as a whole float or NaN. Months and days are the local calendar's."""
-    timeline = Timeline.of(name, values, backend)
-    if len(timeline) == 0:
-        return Steps(timeline.ranks(), 1)
-    position, stride = timeline.steps(step)
-    if not float(position[-1]) - float(position[0]) < 2**53:
-        raise RegressError(
-            f"`order` column {name!r} covers more steps than can be counted. Give a longer `step`."
-        )
-    return Steps(timeline.levels.look_up(position - position[0], np.float64), stride)

@@ -197,6 +197,23 @@ def test_decay_survives_offsets_long_silences_and_long_pasts(backend):
         assert fit.n_obs[-1] == 1500
 
 
+def test_an_infinitely_old_row_weighs_nothing():
+    data = panel((30,)).sort_values("t", ignore_index=True)
+    fit = gr.rolling("y ~ x", data.assign(t=data.t.replace(0, -np.inf)), order="t", halflife=5)
+    close(fit.std_error[3:], gr.rolling("y ~ x", data[1:], order="t", halflife=5).std_error[2:])
+
+
+def test_threads_that_share_out_the_groups_change_no_bit():
+    data = panel([2000] * 40)
+    for options in ({"window": 50}, {"halflife": 20, "every": 7}):
+        one, two = (
+            gr.rolling("y ~ x", data, by="g", order="t", threads=n, backend="cpu", **options)
+            for n in (1, 2)
+        )
+        np.testing.assert_array_equal(one.std_error, two.std_error)
+        np.testing.assert_array_equal(one.fitted, two.fitted)
+
+
 def test_a_halflife_too_short_for_the_terms_leaves_no_errors():
     fit = gr.rolling("y ~ x + z + v", panel((40,)), order="t", halflife=1, min_obs=10)
     assert set(fit.status) == {"too_few_rows", "saturated"} and np.isnan(fit.std_error).all()

@@ -9,7 +9,7 @@ import pytest
 import gpu_regress as gr
 from gpu_regress.backends import host
 from gpu_regress.data.frames import as_column
-from gpu_regress.models.times import steps_in_time
+from gpu_regress.models.times import Timeline
 from tests.helpers import D0, close, refused, same_table
 
 MONTH_STARTS = pd.date_range("2020-01-01", periods=4, freq="MS")
@@ -182,7 +182,7 @@ def test_files_spilling_and_dask_give_the_same_windows(tmp_path, spelt):
 
 
 def steps_from_first(order, step):
-    position, stride = steps_in_time("t", as_column("t", order), step, host())
+    position, stride = Timeline.of("t", as_column("t", order), host()).steps(step)
     return (position - position[0]) / stride
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from gpu_regress.backends import Array, Backend, backend_of
 from gpu_regress.data.sorting import edges_of, group_of_rows
@@ -12,6 +13,8 @@ from gpu_regress.data.values import Values
 from gpu_regress.models.rolling import Rolling
 from gpu_regress.models.times import Timeline
 
+# Older rows weigh nothing. Their squared weights would lose their digits to underflow.
+HALFLIVES_REMEMBERED = 256
 _NO_PERIOD = -1
 _COMPARED_ROWS = 2**16  # at a time, so that the steps stay in the cache
 
@@ -37,9 +40,10 @@ class Calendar:
         timeline = Timeline.of(options.order, values, backend)
         if len(timeline) == 0:
             nothing = np.full(1, _NO_PERIOD)
-            return cls(None, nothing, nothing, float(bool(options.halflife))), timeline.ranks()
+            return cls(None, nothing, nothing, float(bool(options.halflife))), timeline.codes()
         codes = timeline.levels.present
-        entry = np.minimum(np.searchsorted(codes, np.arange(codes[-1] + 2)), len(codes) - 1)
+        entry = np.zeros(codes[-1] + 2, np.int64)  # of each code in the timeline
+        entry[codes] = np.arange(len(codes))
         reach = period = clock = None
         rate = 0.0
         if options.span is not None:
@@ -50,14 +54,24 @@ class Calendar:
             period[-1] = _NO_PERIOD
         if options.halflife is not None:
             ticks, length = timeline.clock("halflife", options.halflife)
-            clock, rate = ticks.to_numpy()[entry], _rate(float(length))
-            clock = clock.astype(np.float64 if clock.dtype.kind == "f" else np.int64)
+            clock, rate = _as_clock(ticks, float(length))[entry], _rate(float(length))
         return cls(reach, period, clock, rate), timeline.codes()
 
     def on(self, backend: Backend) -> "Calendar":
         tables = (self.reach, self.period, self.clock)
         reach, period, clock = (None if t is None else backend.to_device(t) for t in tables)
         return Calendar(reach, period, clock, self.rate)
+
+
+def _as_clock(ticks: pa.Array, halflife: float) -> np.ndarray:
+    """Whole numbers stay exact. An infinite time is just so far away that nothing is remembered."""
+    if pa.types.is_integer(ticks.type):
+        return ticks.to_numpy().astype(np.int64)
+    clock = ticks.cast(pa.float64()).to_numpy()
+    finite, far = clock[np.isfinite(clock)], 2 * HALFLIVES_REMEMBERED * halflife
+    return (
+        np.clip(clock, finite[0] - far, finite[-1] + far) if len(finite) else np.sign(clock) * far
+    )
 
 
 def _rate(halflife: float) -> float:

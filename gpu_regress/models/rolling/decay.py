@@ -7,12 +7,9 @@ import numpy as np
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
 from gpu_regress.models.model import ORDER
-from gpu_regress.models.rolling.calendar import Calendar, look_up
+from gpu_regress.models.rolling.calendar import HALFLIVES_REMEMBERED, Calendar, look_up
 from gpu_regress.models.rolling.merging import Decay
 from gpu_regress.models.rolling.windows import Windows, spread
-
-# Older rows weigh nothing. Their squared weights would lose their digits to underflow.
-_HALFLIVES_REMEMBERED = 256
 
 
 def find_decay(calendar: Calendar, design: Design, windows: Windows) -> tuple[Decay, Windows]:
@@ -31,7 +28,7 @@ def find_decay(calendar: Calendar, design: Design, windows: Windows) -> tuple[De
     if not bool(usable.all()):
         usable[offsets[:-1]] = True  # so that nothing comes from the group before
         latest = clock[usable][xp.cumsum(usable) - 1]
-    decay, memory = Decay(clock, latest, calendar.rate), _HALFLIVES_REMEMBERED * math.log(2)
+    decay, memory = Decay(clock, latest, calendar.rate), HALFLIVES_REMEMBERED * math.log(2)
     return decay, windows.since(windows.at_end(latest) - memory / calendar.rate, clock)
 
 
