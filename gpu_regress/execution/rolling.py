@@ -91,7 +91,7 @@ def _factor_bytes(model: Model) -> int:
     """What one window's share of the factors takes while it is worked on."""
     options, n_terms = options_of(model), len(model.columns)
     if options.keeps_factors:  # two leaves, their running totals, the window's own and a sandwich
-        return 8 * (5 * factor_width(n_terms) + 4 * options.has_sandwich * n_terms**2)
+        return 8 * (6 * factor_width(n_terms) + 4 * options.has_sandwich * n_terms**2)
     # Each run has a factor for its middle, and up to two for the rows that it is made of.
     run = min(options.window or longest_run(n_terms), longest_run(n_terms))
     expands = options.window is None and options.span is None

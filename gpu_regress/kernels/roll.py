@@ -18,14 +18,17 @@ from gpu_regress.kernels.language import (
     Floats,
     IntMatrix,
     Ints,
+    IntTable,
     LaneMatrix,
     Lanes,
     Scratch,
     Size,
+    any_lane,
     checked_on,
     fma,
     in_lane,
     kernel,
+    prefetch,
     where,
     with_lane,
 )
@@ -50,10 +53,12 @@ from gpu_regress.kernels.roll_rows import (
     most_rows,
 )
 from gpu_regress.kernels.rows import (
+    ADDRESS,
     CURSOR_FIELDS,
     FIRST_ROW,
     ROOT_WEIGHT,
     ROW_COUNT,
+    STRIDE,
     TILE,
     WEIGHT_FIELDS,
     Rows,
@@ -75,10 +80,10 @@ from gpu_regress.kernels.solve import (
     store_solved,
     unscale_factor,
 )
-from gpu_regress.kernels.whiten import FITTED, MISFIT, is_estimable, whiten_block
+from gpu_regress.kernels.whiten import NOISE_ALLOWANCE
 
 PAIR = 2  # rows projected at once: usually the window's own and the next
-USABLE = MISFIT + 1  # a row of `per_row`
+FITTED, RESIDUAL, FORECAST = range(3)  # the rows of `projected`
 
 
 class Rolled(NamedTuple):
@@ -145,31 +150,44 @@ def store_window(
     return more
 
 
+def misfit(rest: Lanes, diagonal: Lanes) -> Lanes:
+    """What is left of a dropped term, over the noise at which it was dropped."""
+    return where(~(diagonal > 0.0) & (rest != 0.0), abs(rest / diagonal), 0.0)
+
+
 def project_pair(
     r: LaneMatrix,
     terms: int,
+    column: LaneMatrix,
     block: LaneMatrix,
     weight: LaneMatrix,
     first: int,
-    pair: LaneMatrix,
-    pair_weight: LaneMatrix,
-    per_row: LaneMatrix,
+    whitened: LaneMatrix,
+    projected: LaneMatrix,
 ) -> None:
-    """Project a block's rows from `first`. A forecast needs neither a response nor a weight.
-
-    It is left in FITTED, the fitted value in USABLE, and the residual in the pair's response.
-    """
+    """`whiten_block` and `is_estimable` for two of a block's rows, a and b, in registers."""
+    fit_a = fit_b = squares_a = squares_b = misfit_a = misfit_b = 0.0
+    for j in range(terms):
+        a, b = block[j, first] - r[terms + 1, j], block[j, first + 1] - r[terms + 1, j]
+        for k in range(j):
+            a, b = fma(-r[k, j], whitened[k, 0], a), fma(-r[k, j], whitened[k, 1], b)
+        if any_lane(~(r[j, j] > 0.0)):
+            misfit_a = max(misfit_a, misfit(a, r[j, j]))
+            misfit_b = max(misfit_b, misfit(b, r[j, j]))
+        per_diagonal = column[PER_DIAGONAL, j] * column[SCALE, j]
+        a, b = a * per_diagonal, b * per_diagonal
+        whitened[j, 0], whitened[j, 1] = a, b
+        squares_a, squares_b = fma(a, a, squares_a), fma(b, b, squares_b)
+        fit_a, fit_b = fma(a, r[j, terms], fit_a), fma(b, r[j, terms], fit_b)
     for i in range(PAIR):
-        pair_weight[ROOT_WEIGHT, i] = 1.0
-        for j in range(terms + 1):
-            pair[j, i] = block[j, first + i]
-    whiten_block(r, pair, pair_weight, PAIR, terms, per_row)
-    for i in range(PAIR):
-        known = is_estimable(per_row, i)
-        per_row[FITTED, i] = where(known, per_row[FITTED, i], NAN)
-        known &= weight[ROOT_WEIGHT, first + i] > 0.0
-        per_row[USABLE, i] = where(known, per_row[FITTED, i], NAN)
-        pair[terms, i] = where(known, pair[terms, i], NAN)
+        excess = (misfit_b if i else misfit_a) / NOISE_ALLOWANCE
+        squares, fit = squares_b if i else squares_a, fit_b if i else fit_a
+        is_known = (excess * excess <= squares) & (squares < INFINITY)
+        projected[FORECAST, i] = where(is_known, fit + r[terms + 1, terms], NAN)
+        is_known &= weight[ROOT_WEIGHT, first + i] > 0.0
+        projected[FITTED, i] = where(is_known, projected[FORECAST, i], NAN)
+        residual = block[terms, first + i] - r[terms + 1, terms] - fit
+        projected[RESIDUAL, i] = where(is_known, residual, NAN)
 
 
 def store_pair(
@@ -177,9 +195,7 @@ def store_pair(
     index: IntMatrix,
     cursor: IntMatrix,
     done: int,
-    terms: int,
-    pair: LaneMatrix,
-    per_row: LaneMatrix,
+    projected: LaneMatrix,
     rolled: Rolled,
 ) -> None:
     """Store the fits of the window's own rows, and the forecasts of those that follow them."""
@@ -188,10 +204,19 @@ def store_pair(
         for i in range(PAIR):
             row = cursor[FIRST_ROW, lane] + done + i
             if row < own_end:
-                rolled.fitted[runs.place[row]] = per_row[USABLE, i, lane]
-                rolled.residual[runs.place[row]] = pair[terms, i, lane]
+                rolled.fitted[runs.place[row]] = projected[FITTED, i, lane]
+                rolled.residual[runs.place[row]] = projected[RESIDUAL, i, lane]
             elif done + i < cursor[ROW_COUNT, lane]:
-                rolled.forecast[runs.place[row]] = per_row[FITTED, i, lane]
+                rolled.forecast[runs.place[row]] = projected[FORECAST, i, lane]
+
+
+def fetch_results(runs: Runs, index: IntMatrix, lane: int, outputs: IntMatrix) -> None:
+    """Prefetch where one lane will write next: a processor cannot follow so many streams."""
+    row = min(runs.window_edges[index[WINDOW, lane]] + LANES, runs.place.shape[0] - 1)
+    for at in range(outputs.shape[0]):
+        first = outputs[at, ADDRESS] + runs.place[row] * outputs[at, STRIDE]
+        for ahead in range(0, LANES * outputs[at, STRIDE], 64):
+            prefetch(first + ahead)
 
 
 def point_at_windows(runs: Runs, index: IntMatrix, until: int, cursor: IntMatrix) -> None:
@@ -225,6 +250,7 @@ def _example(problem: Problem) -> Example:
         "middles": problem.factors(),
         "place": np.arange(n_rows)[::-1],
         "centred": 1,
+        "outputs": np.zeros((1, 2), np.int64),
         "noise": np.zeros((0, problem.terms + 1)),
         "tallies": problem.normal(n_rows, COUNTS),
         "couplings": problem.normal(n_rows, problem.terms**2),
@@ -249,13 +275,13 @@ def roll_windows(
     runs: Runs,
     solved: Solved,
     rolled: Rolled,
+    outputs: IntTable,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
     index: Annotated[IntMatrix, Scratch(5, "LANES")],
     block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
     weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
-    pair: Annotated[LaneMatrix, Scratch("terms + 1", PAIR)],
-    pair_weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, PAIR)],
-    per_row: Annotated[LaneMatrix, Scratch(USABLE + 1, PAIR)],
+    whitened: Annotated[LaneMatrix, Scratch("terms", PAIR)],
+    projected: Annotated[LaneMatrix, Scratch(3, PAIR)],
     packed: Annotated[LaneMatrix, Scratch(1, "stored")],
     tally: Annotated[LaneMatrix, Scratch(1, COUNTS)],
     r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 3")],
@@ -268,6 +294,7 @@ def roll_windows(
 
     Rows are read `height` at a time, or window by window where some tie.
     `noise[window]`, unless empty, is as for `reduce_factor`: infinite where a term is the baseline.
+    `outputs` has the ADDRESS and STRIDE of each array of results.
     """
     columns, steps, last_step = terms + 1, 0, 0.0
     open_tiles(item, rows, cursor)
@@ -290,6 +317,8 @@ def roll_windows(
     for step in range(steps):
         for lane in range(LANES):
             index[WINDOW, lane] = min(index[FIRST, lane] + step, index[LAST, lane])
+        if LANES > 1:
+            fetch_results(runs, index, step % LANES, outputs)
         in_block = step % (height - 1)  # a block's last row is only forecast
         if by_window:
             for lane in range(LANES):
@@ -336,8 +365,8 @@ def roll_windows(
             point_at_windows(runs, index, WINDOW, cursor)
             for done in range(0, most_rows(cursor), 2):
                 read_block(rows, cursor, done, PAIR, terms, columns, block, weight)
-                project_pair(r, terms, block, weight, 0, pair, pair_weight, per_row)
-                store_pair(runs, index, cursor, done, terms, pair, per_row, rolled)
+                project_pair(r, terms, column, block, weight, 0, whitened, projected)
+                store_pair(runs, index, cursor, done, projected, rolled)
         else:
-            project_pair(r, terms, block, weight, in_block, pair, pair_weight, per_row)
-            store_pair(runs, index, cursor, in_block, terms, pair, per_row, rolled)
+            project_pair(r, terms, column, block, weight, in_block, whitened, projected)
+            store_pair(runs, index, cursor, in_block, projected, rolled)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_regress.backends import Array, Backend
+from gpu_regress.data.codes import encode
 from gpu_regress.data.labels import plain
 from gpu_regress.data.values import Values, check_numeric, is_arrow, is_text, to_ticks
 from gpu_regress.errors import RegressError
@@ -164,9 +165,10 @@ def _whole_days(ticks: Values, per_day: int, backend: Backend) -> np.ndarray | N
 
 @dataclass(frozen=True)
 class Timeline:
-    """The distinct values of `order`, rising. Its methods give an entry for each.
+    """The distinct values of `order`, rising, and perhaps the days between them.
 
-    They take an option's name, for messages, and its value as `length_of_time` returns it.
+    Its methods give an entry for each. They take an option's name, for messages, and its value as
+    `length_of_time` returns it.
     """
 
     name: str
@@ -186,9 +188,13 @@ class Timeline:
             )
         ticks, per_day = in_ticks(values), int(to_ticks(values[:0])[1])
         days = _whole_days(ticks, per_day, backend)
-        levels = SeenLevels.of(name, ticks if days is None else days, backend)
-        times = levels.labels if days is None else pc.multiply(levels.labels, per_day)
-        return cls(name, levels, times.cast(values.type), periods)
+        if days is None:
+            levels = SeenLevels.of(name, ticks, backend)
+            return cls(name, levels, levels.labels.cast(values.type), periods)
+        codes = encode(name, days, backend)
+        labels = codes.labels(np.arange(codes.size))[0].drop_null()
+        levels = SeenLevels(codes, np.arange(len(labels)), labels)
+        return cls(name, levels, pc.multiply(labels, per_day).cast(values.type), periods)
 
     def __len__(self) -> int:
         return len(self.times)

@@ -182,8 +182,9 @@ def test_files_spilling_and_dask_give_the_same_windows(tmp_path, spelt):
 
 
 def steps_from_first(order, step):
-    position, stride = Timeline.of("t", as_column("t", order), host()).steps(step)
-    return (position - position[0]) / stride
+    timeline = Timeline.of("t", as_column("t", order), host())
+    position, stride = timeline.steps(step)
+    return timeline.levels.look_up(position - position[0], np.float64) / stride
 
 
 ACROSS_SUMMER_TIME = pd.date_range("2021-03-13", periods=4, tz="America/New_York")

@@ -151,4 +151,5 @@ def _slide(
         Runs(windows.edges, windows.start, runs, series_end, middles, fits),
         Solved(*(getattr(results, name) for name in Solved._fields)),
         Rolled._make([results.factors, results.n_rows, *kept, couplings]),
+        np.array([(backend.address(each), each.strides[0]) for each in results.arrays().values()]),
     )

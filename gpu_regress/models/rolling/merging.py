@@ -107,16 +107,21 @@ class Merger:
         roots = xp.concatenate([low[windows.series[:-1]], high[-1:]])
         middles = self.ranges(leaves, low[last], high[first], roots)
 
-        running = xp.empty((n_leaves + len(middles), leaves.shape[1]))
-        running[n_leaves:] = middles
-        count = low[last] - low[first]
-        self.absorb(middles, leaves, low[last] - 1, count, direction=-1, running=running)
-        run = group_of_rows(runs, backend)
-        factors = running.take(xp.where(low == low[last][run], n_leaves + run, low), axis=0)
+        # Suffixes and prefixes are kept at the place of their furthest leaf, after the middles.
+        suffix, prefix = len(middles), len(middles) + n_leaves
+        parts = xp.empty((prefix + n_leaves, leaves.shape[1]))
+        parts[:suffix], count = middles, low[last] - low[first]
+        self.absorb(middles, leaves, low[last] - 1, count, direction=-1, running=parts[suffix:])
+        # Where a run's windows all start together, its prefixes go on from its middle.
+        expands = count == 0
+        seeds, count = xp.where(expands[:, None], middles, 0.0), high[last] - high[first]
+        self.absorb(seeds, leaves, high[first], count, running=parts[prefix:])
 
-        nothing = xp.zeros(middles.shape)
-        self.absorb(nothing, leaves, high[first], high[last] - high[first], running=running)
-        self.absorb(factors, running, high - 1, (high > high[first][run]).astype(np.int64))
+        run = group_of_rows(runs, backend)
+        has_prefix, expands, own_prefix = high > high[first][run], expands[run], prefix + high - 1
+        earlier = xp.where(low == low[last][run], run, suffix + low)
+        factors = parts.take(xp.where(has_prefix & expands, own_prefix, earlier), axis=0)
+        self.absorb(factors, parts, own_prefix, (has_prefix & ~expands).astype(np.int64))
         return factors
 
 
@@ -125,5 +130,9 @@ def _cuts(windows: Windows) -> tuple[Array, Array, Array]:
     xp = windows.backend.xp
     if isinstance(windows.of_results, slice) and windows.ends is None:
         return windows.edges, windows.start, windows.stop
-    cuts = union(windows.start, windows.stop, windows.backend)
-    return cuts, xp.searchsorted(cuts, windows.start), xp.searchsorted(cuts, windows.stop)
+    bounds = xp.concatenate([windows.start, windows.stop])
+    order = xp.argsort(bounds, kind="stable")  # which merges the two
+    bounds, is_new, place = bounds[order], xp.ones(len(order), bool), xp.empty(len(order), np.int64)
+    is_new[1:] = bounds[1:] != bounds[:-1]
+    place[order] = xp.cumsum(is_new) - 1
+    return bounds[is_new], place[: len(windows)], place[len(windows) :]
