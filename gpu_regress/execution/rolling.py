@@ -135,7 +135,7 @@ def _shares(batch: Batch, span: slice) -> list[tuple[Batch, slice]]:
     sizes = np.diff(offsets[cuts])
     if len(sizes) == 1 or sizes.min() < max(_LEAST_SHARE, 0.8 * sizes.max()):
         return [(batch, span)]
-    alone, shares = host(1, backend.memory), []
+    alone, shares = host(1), []
     for first, last in pairwise(cuts.tolist()):
         rows = batch.whole.variables.rows(offsets[first], offsets[last], alone)
         share = Batch.of(rows, offsets[first : last + 1] - offsets[first], alone)
@@ -175,8 +175,9 @@ def _roll(
         def fit_share(share: tuple[Batch, slice]) -> None:
             fit_windows(model, calendar, share[0], wanted_in(share[1]), results)
 
-        # Robust errors are nearly all one kernel's work, which can be long and must stay stoppable.
-        is_shared = backend.name == "cpu" and not model.covariance.is_robust
+        # Many responses fill the memory as it is. Robust errors are one long, stoppable kernel.
+        is_light = model.n_responses == 1 and not model.covariance.is_robust
+        is_shared = is_light and backend.name == "cpu"
         backend.map(fit_share, _shares(batch, span) if is_shared else [(batch, span)])
 
     def fit_and_fetch(batch: Batch, span: slice) -> None:

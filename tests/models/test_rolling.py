@@ -178,10 +178,10 @@ def test_mistakes_are_named(formula, options, said):
         gr.rolling(formula, D0 | {"tied": [5, 2, 3, 5], "text": list("abcd")}, **options)
 
 
-def test_what_has_no_meaning_is_refused():
+def test_what_windows_do_not_offer_is_refused():
     fit = gr.rolling("y ~ x", D0, window=3)
     for method in (fit.predict, fit.anova, lambda: fit.vcov):
-        with refused("no meaning for a rolling fit"):
+        with refused("not offered for rolling models"):
             method()
 
 
