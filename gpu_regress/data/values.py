@@ -15,6 +15,7 @@ Values: TypeAlias = Array | pa.ChunkedArray
 
 _ROUNDING: dict[type | None, float] = {np.float32: 1e-7, np.float16: 1e-3}
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+_NOT_A_TIME = np.iinfo(np.int64).min
 
 
 def is_arrow(values: Values) -> TypeGuard[pa.ChunkedArray]:
@@ -57,6 +58,10 @@ def from_sequence(name: str, given: Any) -> Values:
             given = given.astype("M8[D]")
         elif unit in ("W", "D", "h", "m") and given.dtype != "M8[D]":  # units that Arrow lacks
             given = given.astype(f"{given.dtype.kind}8[s]")
+        if given.dtype.isnative and unit in _PER_DAY and len(given) and given.flags.c_contiguous:
+            ticks = given.view(np.int64)
+            if ticks.min() > _NOT_A_TIME:  # which Arrow takes several times as long to find out
+                return from_arrow(pa.array(ticks).view(pa.from_numpy_dtype(given.dtype)))
     try:
         return from_arrow(pa.array(given, from_pandas=True))
     except (pa.ArrowException, TypeError, OverflowError) as error:
