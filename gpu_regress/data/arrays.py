@@ -28,8 +28,9 @@ def numeric_array(name: str, given: Any) -> Array:
         raise RegressError(f"`{name}` must be a rectangular array of numbers. ({error})") from None
     if array.dtype.kind not in "biuf":
         raise RegressError(f"`{name}` must hold real numbers, not {array.dtype}.")
-    if isinstance(array, np.ma.MaskedArray):
-        return np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+    if isinstance(array, np.ma.MaskedArray) and array.mask.any():
+        kind = array.dtype if array.dtype.kind == "f" else np.dtype(np.float64)
+        array = np.where(array.mask, kind.type(np.nan), array.data)
     if isinstance(array, np.ndarray):
         return np.asarray(
             array, np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")

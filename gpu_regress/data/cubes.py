@@ -51,7 +51,11 @@ def names_in(dataset: Any) -> list[str]:
     return list(dict.fromkeys([*dataset.data_vars, *dataset.coords, *dataset.dims]))
 
 
-def _column(name: str, values: np.ndarray) -> Values:
+def _flat(name: str, variable: Any) -> Values:
+    """A variable's own values. pandas' categories, periods and time zones stay what they are."""
+    if variable.ndim == 1 and not isinstance(variable.dtype, np.dtype):
+        return as_column(name, variable.to_index().array)
+    values = variable.to_numpy()
     if values.dtype == object and values.size and hasattr(values.flat[0], "calendar"):
         raise RegressError(
             f"{name!r} holds cftime dates. Give it as numbers, or convert them with "
@@ -113,7 +117,7 @@ class Cube:
 
     def sorted_labels(self, dim: str) -> tuple[pa.Array, np.ndarray]:
         """A dimension's labels, rising, and the place among them of each of its own."""
-        labels = plain(to_arrow(_column(dim, self.variables[dim].to_numpy())).combine_chunks())
+        labels = plain(to_arrow(_flat(dim, self.variables[dim])).combine_chunks())
         order = pc.sort_indices(labels).to_numpy()
         return labels.take(order), np.argsort(order)
 
@@ -158,11 +162,9 @@ class Cube:
 
     def column(self, name: str, dims: Sequence[str]) -> Values:
         variable = self.variables[name]
-        values = variable.to_numpy()
-        if values.dtype.kind in "biuf":
-            return _column(name, self._spread(values, variable.dims, dims))
-        distinct = _column(name, values)
-        places = np.arange(values.size).reshape(values.shape)
+        if isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "biuf":
+            return as_column(name, self._spread(variable.to_numpy(), variable.dims, dims).ravel())
+        distinct, places = _flat(name, variable), np.arange(variable.size).reshape(variable.shape)
         places = self._spread(places, variable.dims, dims).ravel()
         return distinct.take(places) if is_arrow(distinct) else distinct[places]
 

@@ -110,9 +110,9 @@ class CubeSource:
         # The response says how to lay results out, even where the terms need fewer dimensions.
         response = fitted.model.coding.formula.responses[0].node.columns[0]
         order = [*(dataset[response].dims if response in dataset else ()), *self.along]
+        dims = {dim: range(dataset.sizes[dim]) for dim in order} | dict(cube.dims)
         order += [dim for dim in cube.dims if dim not in spec.by]
-        dims = {dim: range(dataset.sizes[dim]) for dim in self.along} | dict(cube.dims)
-        cube = replace(cube, dims={d: dims[d] for d in dict.fromkeys([*order, *dims]) if d in dims})
+        cube = replace(cube, dims={dim: dims[dim] for dim in [*order, *dims]})
         return dataset, cube.keyed_by([name for name in spec.by if name in dims], dataset)
 
     def _mapped(self, cube: Cube, fitted: Fitted, mapper: RowMapper) -> Iterator[tuple[Cube, Any]]:

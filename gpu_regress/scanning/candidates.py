@@ -61,8 +61,9 @@ class Candidates:
 
     @classmethod
     def of(cls, given: Any, missing: Any) -> "Candidates":
+        given = given.tocsc() if hasattr(given, "tocsc") and given.ndim == 2 else given
         is_sliced = isinstance(getattr(given, "dtype", None), np.dtype) and (
-            isinstance(given, np.ndarray) or hasattr(given, "chunks")
+            isinstance(given, np.ndarray) or hasattr(given, "chunks") or hasattr(given, "toarray")
         )
         matrix = given if is_sliced and given.dtype.kind in "biuf" else numeric_array("X", given)
         if len(matrix.shape) != 2:
@@ -88,7 +89,7 @@ class Candidates:
             with home.active():
                 values = matrix[:, start : start + step]
                 if not (isinstance(values, np.ndarray) or is_on_device(values)):
-                    values = np.asarray(values)
+                    values = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
                 values = values if _is_readable(values) else numeric_array("X", values)
                 values = values if _is_readable(values) else values.astype(np.float64)
                 return [values if home.name == backend.name else home.to_host(values)]

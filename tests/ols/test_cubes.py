@@ -162,6 +162,7 @@ def test_predicting_new_times_everywhere_or_at_some_points(cube):
     assert found.status[0, 1, 2] == "not_estimable" and found.enso.dims == ("lead",)
     stations = new.assign(lat=("lead", [60, 0]), lon=("lead", [0, 0]))
     assert fit.predict(stations).status.values.tolist() == ["ok", "unseen_group"]
+    assert gr.ols("sst ~ 1", cube, along="time").predict(cube).fitted.dims == cube.sst.dims
     one = cube.isel(lat=2)
     xr.testing.assert_allclose(fit.diagnostics(one), fit.diagnostics().isel(lat=2))
     assert isinstance(fit.predict({"enso": [1.0], "lat": [60], "lon": [0]}), pd.DataFrame)
@@ -184,6 +185,20 @@ def test_so_do_lags(cube):
     expected = gr.ols(formula, rows, by=KEYS, order="time", step="1mo")
     same_fit(fit, expected)
     same_rows(fit.predict(), expected.predict(), rows)
+
+
+def test_the_types_of_pandas_keep_their_meaning(cube):
+    seasons = pd.Categorical(cube.season.values, ["winter", "spring", "summer"])
+    typed = cube.assign_coords(
+        time=cube.indexes["time"].to_period("M"),
+        season=("time", seasons),
+        lat=pd.interval_range(8, 12),
+    )
+    fit = gr.ols("sst ~ lag(sst) + season", typed, along="time")
+    formula = 'sst ~ lag(sst) + C(season, contr.treatment("winter"))'
+    expected = gr.ols(formula, cube, along="time", step="1mo").to_xarray()
+    close(fit.to_xarray().estimate, expected.estimate)
+    assert fit.to_xarray().lat.equals(typed.lat) and fit.residuals.time.equals(typed.time)
 
 
 def test_several_dimensions_may_be_pooled_and_any_may_lack_labels(cube):

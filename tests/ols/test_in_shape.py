@@ -53,7 +53,7 @@ def test_they_are_the_columns_of_diagnostics(backend, formula, tmp_path):
 def test_every_model_has_them_with_its_diagnostics(case):
     fit = case.fit(SMALL)
     if "diagnostics" not in case.methods:
-        with refused("no meaning"):
+        with refused("not offered"):
             _ = fit.residuals
         return
     close(fit.residuals.ravel(), fit.diagnostics().residual)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import sparse, stats
 
 import gpu_regress as gr
 from tests.helpers import NAN, close, close_columns, refused
@@ -112,6 +112,7 @@ def test_masks_frames_and_lazy_arrays():
         frame.astype("Int8"),
     ):
         close_columns(gr.scan(y, source, covariates, memory="100kB"), expected)
+    close_columns(gr.scan(y, sparse.csr_array(gaps), covariates), expected)
     named = gr.scan(pd.DataFrame(y, columns=[*"abc"]), frame, pd.DataFrame(covariates))
     assert (named.response[21], named.candidate[22]) == ("b", "rs1")
     assert set(gr.scan(pd.Series(y[:, 0], name="height"), x).response) == {"height"}
