@@ -77,13 +77,6 @@ class Orthonormal:
         own = Columns(terms, columns[-1], frequency=self._given.columns.frequency)
         return self._given.with_columns(own, n_terms=len(terms), constant=0)
 
-    def by_length(self, fits: Array) -> tuple[Array, int, Array]:
-        """Those of some fits that have one tile, a block's height that holds each, and the rest."""
-        tiles, sizes = self.design.tiles, self.design.batch.sizes
-        short = fits if tiles.first is None else fits & (self.xp.diff(tiles.first) == 1)
-        longest = int((sizes * short).max())
-        return short, max(longest + longest % 2, _LEAST_HEIGHT), fits & ~short
-
     def residuals(self, coefficients: Array, fits: Array, signed: bool) -> tuple[Design, Array]:
         """As a design with no terms, which is good until the next call; and their two sums."""
         design = self.design.only(fits)
@@ -146,6 +139,23 @@ class Orthonormal:
             pseudo_r_squared=xp.where(failed, np.nan, explained),
             negligible=xp.where(failed, np.nan, xp.where(active, negligible, np.inf)),
         )
+
+
+def by_length(design: Design, fits: Array) -> tuple[Array, int, Array]:
+    """Those of some fits that have one tile, a block's height that holds each, and the rest."""
+    first = design.tiles.first
+    short = fits if first is None else fits & (design.backend.xp.diff(first) == 1)
+    longest = int((design.batch.sizes * short).max())
+    return short, max(longest + longest % 2, _LEAST_HEIGHT), fits & ~short
+
+
+def coefficients_of(factors: Array, design: Design) -> Array:
+    """Of factors of the orthonormal terms under any weights; 0 for a dropped term."""
+    backend, terms = design.backend, design.n_terms
+    effects = term_effects(factors, terms, 0, backend.xp)
+    return multiply(inverse_factors(factors, terms, 0, backend), effects[:, :, None], backend)[
+        ..., 0
+    ]
 
 
 def _diagonal(terms: int) -> list[int]:

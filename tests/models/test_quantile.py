@@ -169,3 +169,16 @@ def test_a_regressor_takes_one_quantile():
     assert_allclose(found, gr.quantile("y ~ x", rows, by="g").fitted)
     with pytest.raises(gr.RegressError, match="one quantile"):
         GroupedRegressor("x", model="quantile", options={"q": [0.1, 0.9]}).fit(rows, rows.y)
+
+
+@pytest.mark.parametrize("response", ["y", "spreading", "whole", "zeros"])
+def test_sifting_a_long_wide_group_changes_nothing(response, backend, monkeypatch):
+    rows = table([4500, 40, 4200]).assign(c=lambda rows: (rows.index**2 % 23).astype(str))
+    rows = rows.assign(spreading=rows.y * np.exp(2 * rows.z), whole=rows.y.round())
+    rows = rows.assign(zeros=rows.y.clip(0), f=rows.index % 3, x=rows.x.mask(rows.index % 50 == 1))
+    options = {"by": "g", "q": [0.05, 0.5], "frequency": "f"}
+    sifted = gr.quantile(f"{response} ~ x + z + c", rows, backend=backend, **options)
+    monkeypatch.setattr("gpu_regress.models.quantile.sifting._LEAST_TERMS", 100)
+    whole = gr.quantile(f"{response} ~ x + z + c", rows, backend="cpu", **options)
+    assert_allclose(sifted.estimate, whole.estimate, atol=1e-9)
+    assert list(sifted.status) == list(whole.status)

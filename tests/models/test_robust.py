@@ -169,3 +169,14 @@ def test_a_level_whose_rows_are_all_rejected_is_not_estimated():
 def test_an_unknown_loss_is_refused():
     with pytest.raises(gr.RegressError, match="huber"):
         gr.robust("y ~ x", table([9]), loss="hubber")
+
+
+def test_which_of_two_equal_minima_is_found_does_not_depend_on_the_order():
+    rows = table([40] * 50).assign(c=lambda rows: rows.index % 40 < 2)
+    rows["y"] = np.where(rows.c, np.where(rows.index % 2, 3.0, -3.0), rows.z)
+    fits = [
+        gr.robust("y ~ c", each, by="g", loss="bisquare")
+        for each in (rows, rows.sample(frac=1, random_state=0))
+    ]
+    assert_allclose(fits[0].estimate, fits[1].estimate, 1e-7)
+    assert np.nanmedian(np.abs(fits[0].estimate[:, 1])) > 2.5

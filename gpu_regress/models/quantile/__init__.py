@@ -60,7 +60,7 @@ class Quantile(InTime, Estimator):
 
     @property
     def cost(self) -> Cost:
-        return Cost(passes=20, copies=2, matrices=8)
+        return Cost(passes=20, copies=3, matrices=8)
 
     def fit(self, model: Model, batch: Batch) -> Solution:
         from gpu_regress.models.quantile.fitting import fit_quantiles

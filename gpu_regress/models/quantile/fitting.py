@@ -20,6 +20,7 @@ from gpu_regress.models.long_form import fit_in_long_form
 from gpu_regress.models.model import Model
 from gpu_regress.models.orthonormal import Orthonormal
 from gpu_regress.models.quantile.programmes import best_vertices
+from gpu_regress.models.quantile.sifting import solve
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 from gpu_regress.models.steps import fit_batch
@@ -56,7 +57,7 @@ def _fit_each(
 def _fit(probability: float, model: Model, design: Design, drops: Array | None) -> Solution:
     problem, xp = Orthonormal(model, design, drops), design.backend.xp
     null_objective = _null_objective(problem, probability)
-    coefficients = best_vertices(problem, problem.columns, problem.kept, probability)
+    coefficients = solve(problem, probability)
     residuals, sums = problem.residuals(coefficients, problem.active, signed=True)
     spread, objective = _spread(problem, residuals), _objective(sums, probability)
     root = _sandwich_root(problem, residuals, spread, probability)
@@ -83,9 +84,10 @@ def _null_objective(problem: Orthonormal, probability: float) -> Array:
         shares, group = norms / row_norms(norms, xp)[:, None], problem.design.batch.whole.group
         for j in range(norms.shape[1]):
             columns[0] += problem.columns[j] * shares[:, j][group]
-    if norms.shape[1] > 0:
-        coefficients = best_vertices(problem, columns, xp.ones((n_fits, 1)), probability)
     design = problem.design_of(columns)
+    if norms.shape[1] > 0:
+        kept = xp.ones((n_fits, 1))
+        coefficients = best_vertices(problem, design, columns, kept, probability, problem.active)
     totals, arrays = design.per_tile(2), (coefficients, xp.empty(columns[1:].shape))
     design.launch(write_residuals, 1, design.block_rows, True, *arrays, totals)
     return _objective(design.merge_totals(totals), probability)

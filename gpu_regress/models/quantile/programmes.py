@@ -3,14 +3,21 @@
 import numpy as np
 
 from gpu_regress.backends import Array, items_for
+from gpu_regress.data.design import Design
 from gpu_regress.kernels import simplex, vertices
-from gpu_regress.models.orthonormal import Orthonormal
+from gpu_regress.models.orthonormal import Orthonormal, by_length
 
 
-def best_vertices(problem: Orthonormal, columns: Array, kept: Array, probability: float) -> Array:
-    """The coefficients of orthonormal terms, which `columns` has above the response."""
-    xp, design = problem.xp, problem.design_of(columns)
-    frequency = design.columns.frequency
+def best_vertices(
+    problem: Orthonormal,
+    design: Design,
+    columns: Array,
+    kept: Array,
+    probability: float,
+    fits: Array,
+) -> Array:
+    """Some fits' coefficients, for a design of the `columns`: the problem's, or a part of it."""
+    xp, frequency = problem.xp, design.columns.frequency
     programme = simplex.Programme(
         columns,
         xp.empty(0) if frequency is None else xp.ascontiguousarray(frequency, np.float64),
@@ -21,17 +28,16 @@ def best_vertices(problem: Orthonormal, columns: Array, kept: Array, probability
         probability,
         xp.zeros(kept.shape),
     )
-    short, height, long = problem.by_length(problem.active)
+    short, height, long = by_length(design, fits)
     design.only(short).launch(vertices.solve_short_programmes, design.n_terms, height, programme)
     if bool(long.any()):
-        _solve_long(problem, programme, long)
+        _solve_long(design, programme, long)
     return programme.coefficients
 
 
-def _solve_long(problem: Orthonormal, programme: simplex.Programme, fits: Array) -> None:
-    xp, columns = problem.xp, programme.columns
-    terms, residuals = len(columns) - 1, columns[-1:].copy()
-    design = problem.design_of([*(columns[j] for j in range(terms)), residuals[0]])
+def _solve_long(design: Design, programme: simplex.Programme, fits: Array) -> None:
+    xp, terms, residuals = design.backend.xp, design.n_terms, programme.columns[-1:].copy()
+    design = design.with_columns(design.columns._replace(responses=residuals[0]))
     bases = xp.empty((design.n_fits, (terms + simplex.BASIS_ROWS) * terms))
     facts = xp.zeros((design.n_fits, simplex.N_FACTS))
     totals, backend = design.per_tile(simplex.SCORES + terms), design.backend

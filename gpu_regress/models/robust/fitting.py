@@ -10,13 +10,12 @@ import numpy as np
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.data.quantiles import neighbours
-from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms
-from gpu_regress.inference.goodness import term_effects
+from gpu_regress.inference.covariance import multiply, row_norms
 from gpu_regress.kernels import outliers
 from gpu_regress.kernels.iteration import WORKING_RESPONSE, WORKING_WEIGHT
 from gpu_regress.models.iteration import Iteration, Reweighed
 from gpu_regress.models.model import WEIGHTS, Model
-from gpu_regress.models.orthonormal import Orthonormal
+from gpu_regress.models.orthonormal import Orthonormal, by_length, coefficients_of
 from gpu_regress.models.per_row import BatchRows
 from gpu_regress.models.robust import Loss
 from gpu_regress.models.solution import Solution
@@ -24,6 +23,9 @@ from gpu_regress.models.steps import fit_batch
 
 _STAGES = {"huber": [outliers.HUBER], "bisquare": [outliers.HUBER, outliers.BISQUARE]}
 _LOST_TERM = 1e-9  # of a term's norm: weights that leave less of it no longer identify it
+# In scales. Huber's fit lies midway between a level's two rows, where the bisquare loss may have a
+# ridge. A fixed nudge decides which way it falls, or else rounding, and so the rows' order, would.
+_NUDGE = 1e-7
 _ROW_ROUNDING = 100.0  # one row may be this much further from a fit than the median row is
 
 
@@ -57,15 +59,8 @@ class Reweighting(Iteration):
         return self.descend(fits & is_sound)[1] | fits & ~is_sound
 
     def reweigh(self, fits: Array) -> Reweighed:
-        xp, problem, backend, terms = (
-            self.xp,
-            self.problem,
-            self.design.backend,
-            self.design.n_terms,
-        )
-        inverse = inverse_factors(self.factors, terms, 0, backend)
-        effects = term_effects(self.factors, terms, 0, xp)
-        step = multiply(inverse, effects[:, :, None], backend)[:, :, 0] - self.coefficients
+        xp, problem = self.xp, self.problem
+        step = coefficients_of(self.factors, self.design) - self.coefficients
         xp.copyto(
             self.coefficients, self.coefficients + self._leap(step) * step, where=fits[:, None]
         )
@@ -117,6 +112,9 @@ def _fit(stages: list[int], model: Model, design: Design, drops: Array | None) -
     problem, xp = Orthonormal(model, design, drops), design.backend.xp
     coefficients, scales, fits = problem.least_squares, xp.zeros(design.n_fits), problem.active
     for loss in stages:
+        if loss == outliers.BISQUARE:
+            towards = problem.kept / xp.sqrt(xp.arange(design.n_terms) + np.pi)
+            coefficients -= (_NUDGE * scales * xp.sqrt(problem.n_obs))[:, None] * towards
         is_stuck = _settle(problem, loss, fits, coefficients, scales)
         xp.copyto(coefficients, np.nan, where=is_stuck[:, None])
         fits = fits & ~is_stuck & (scales > 0)
@@ -144,7 +142,7 @@ def _settle(
 ) -> Array:
     """Take some fits to their solution under one loss. Returns those that are stuck."""
     xp, design = problem.xp, problem.design
-    short, height, long = problem.by_length(fits)
+    short, height, long = by_length(design, fits)
     outcomes = xp.full(design.n_fits, outliers.SETTLED)
     typical, *results = (each.reshape(-1, 1) for each in (problem.typical, scales, outcomes))
     arguments = (design.n_terms, height, loss, typical, coefficients, *results)
