@@ -31,11 +31,14 @@ from gpu_regress.kernels.language import (
     load,
     prefetch,
     where,
+    with_lane,
 )
 from gpu_regress.kernels.packed import scatter
 from gpu_regress.kernels.rows import ADDRESS, FLOAT64, STORAGE, STRIDE
 
-FLOAT32, BYTE = STORAGE_TYPES.index("float32"), STORAGE_TYPES.index("uint8")
+FLOAT32, WORD, BYTE = map(STORAGE_TYPES.index, ("float32", "int32", "uint8"))
+BYTE_SCALES = (1.0, 2.0**-8, 2.0**-16, 2.0**-24)  # by their place in a word, the lowest first
+ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number
 TILE_ROWS = 2048  # on both backends, so that they add in one order
 SOUGHT_ROWS = 32  # among which a candidate's shift is looked for
 # A row of `sums` has these, of the shifted values, and then their products with the basis.
@@ -77,10 +80,53 @@ def copy_rows(
             block[READ, i, lane] = load(cursor[SOURCE, lane] + offset, storage)
 
 
+def floor_of(word: Lanes, scale: Lanes) -> Lanes:
+    """Of a 32-bit integer times a power of two. The bias leaves no tie to round."""
+    return (fma(word, scale, 0.5 * scale - 0.5) + ROUNDER) - ROUNDER
+
+
+def byte_of(word: Lanes, scale: Lanes) -> Lanes:
+    """The one that is last once the word is scaled. That beats converting each byte by itself."""
+    return fma(floor_of(word, scale / 256.0), -256.0, floor_of(word, scale))
+
+
+def copy_bytes_across(
+    stored: Stored, cursor: IntMatrix, first: int, n: int, block: LaneMatrix
+) -> None:
+    """For candidates that are neighbours in each row."""
+    lanes = scale = 0.0
+    for lane in range(LANES):
+        lanes, scale = with_lane(lanes, lane, lane), with_lane(scale, lane, BYTE_SCALES[lane & 3])
+    for i in range(min(n, block.shape[1])):
+        address = cursor[SOURCE, 0] + stored.row_numbers[first + i] * stored.table[0, STRIDE]
+        prefetch(address + 128)
+        word = where(lanes < 4.0, load(address, WORD), load(address + LANES - 4, WORD))
+        block[READ, i] = byte_of(word, scale)
+
+
+def copy_bytes_down(cursor: IntMatrix, row: int, n: int, block: LaneMatrix) -> None:
+    """For four or more rows that are neighbours in each candidate."""
+    for start in range(0, n, 4):
+        i, word = min(start, n - 4), 0.0
+        for lane in range(LANES):
+            word = with_lane(word, lane, load(cursor[SOURCE, lane] + row + i, WORD))
+        for k in range(4):
+            block[READ, i + k] = byte_of(word, BYTE_SCALES[k])
+
+
 def read_rows(stored: Stored, cursor: IntMatrix, first: int, n: int, block: LaneMatrix) -> None:
     """The usual types have loops of their own, with no branch between the loads."""
     storage = stored.table[0, STORAGE]
-    if storage == BYTE:
+    row, has_words = stored.row_numbers[first], LANES >= 4 and storage == BYTE
+    across = has_words
+    for lane in range(LANES):
+        across = across and cursor[SOURCE, lane] == cursor[SOURCE, 0] + lane
+    down = stored.table[0, STRIDE] == 1 and stored.row_numbers[first + n - 1] == row + n - 1
+    if across:
+        copy_bytes_across(stored, cursor, first, n, block)
+    elif has_words and down and n >= 4:
+        copy_bytes_down(cursor, row, n, block)
+    elif storage == BYTE:
         copy_rows(stored, cursor, first, n, BYTE, block)
     elif storage == FLOAT32:
         copy_rows(stored, cursor, first, n, FLOAT32, block)

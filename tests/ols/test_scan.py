@@ -100,6 +100,17 @@ def test_any_type_in_any_order(backend, dtype):
         close(table.statistic, expected["statistic"])
 
 
+@pytest.mark.parametrize("n", [131, 135])
+def test_every_byte_is_read_as_itself(n):
+    y, _, covariates = sample(n)
+    x = np.random.default_rng(0).integers(-128, 128, (n, 19), np.int8)
+    y[50, 1] = NAN
+    expected = gr.scan(y, x.astype(float), covariates, backend="cpu")
+    for layout in (x, np.asfortranarray(x)):
+        found = gr.scan(y, layout, covariates, backend="cpu")
+        pd.testing.assert_frame_equal(found, expected, check_exact=True)
+
+
 def test_masks_frames_and_lazy_arrays():
     dask, polars = pytest.importorskip("dask.array"), pytest.importorskip("polars")
     y, x, covariates = sample()
