@@ -24,6 +24,7 @@ from gpu_regress.kernels.language import (
     fma,
     in_lane,
     sqrt,
+    team,
     where,
     with_lane,
 )
@@ -31,8 +32,8 @@ from gpu_regress.kernels.packed import gather, scatter
 from gpu_regress.kernels.rows import FIT
 
 # `basis` has a row for each edge, which together invert the basis rows, and then these.
-DIRECTION, MEMBER, MEMBER_COUNT, GRADIENT, ROW = range(5)
-BASIS_ROWS = 5
+DIRECTION, MEMBER, MEMBER_COUNT, GRADIENT, ROW, PULL, SQUARES = range(7)
+KEPT_ROWS, BASIS_ROWS = 3, 7  # only the first are needed from one step to the next
 FREE, DROPPED = -1.0, -2.0  # what a MEMBER is if it is not the number of a row within its group
 
 # The columns of `facts`. Those before NEEDED are all that a pass over the rows reads.
@@ -76,22 +77,21 @@ def jitter(row: Lanes) -> Lanes:
     return where(turn == 0.0, 0.25, turn)
 
 
-def read_row(
-    programme: Programme, cursor: IntMatrix, row: Lanes, terms: int, basis: LaneMatrix
-) -> tuple[Lanes, Lanes]:
-    """Put each lane's row in ROW; return its response and its count. Lanes without one get 0."""
-    response = count = 0.0
-    for j in range(terms):
-        basis[terms + ROW, j] = 0.0
+def entry(programme: Programme, cursor: IntMatrix, row: Lanes, j: int) -> Lanes:
+    """Column j in each lane's row of its group; 0 for FREE or DROPPED."""
+    value = 0.0
     for lane in range(LANES):
-        if in_lane(row, lane) >= 0.0:
-            at = programme.offsets[cursor[FIT, lane]] + int(in_lane(row, lane))
-            for j in range(terms):
-                basis[terms + ROW, j, lane] = programme.columns[j, at]
-            response = with_lane(response, lane, programme.columns[terms, at])
-            repeats = programme.frequency[at] if programme.frequency.shape[0] > 0 else 1.0
-            count = with_lane(count, lane, repeats)
-    return response, count
+        at = programme.offsets[cursor[FIT, lane]] + max(int(in_lane(row, lane)), 0)
+        value = with_lane(value, lane, programme.columns[j, at])
+    return where(row >= 0.0, value, 0.0)
+
+
+def count_of(programme: Programme, cursor: IntMatrix, row: Lanes) -> Lanes:
+    count = 1.0
+    for lane in range(LANES if programme.frequency.shape[0] > 0 else 0):
+        at = programme.offsets[cursor[FIT, lane]] + max(int(in_lane(row, lane)), 0)
+        count = with_lane(count, lane, programme.frequency[at])
+    return where(row >= 0.0, count, 0.0)
 
 
 def product(basis: LaneMatrix, left: int, right: int, terms: int) -> Lanes:
@@ -104,7 +104,7 @@ def product(basis: LaneMatrix, left: int, right: int, terms: int) -> Lanes:
 def start(
     programme: Programme, cursor: IntMatrix, terms: int, basis: LaneMatrix, facts: LaneMatrix
 ) -> None:
-    for j in range(terms):
+    for j in team(terms):
         for k in range(terms + BASIS_ROWS):
             basis[k, j] = 1.0 if k == j else 0.0
         is_kept = gather(programme.kept, cursor, FIT, j) > 0.0
@@ -158,10 +158,12 @@ def exchange(
     facts: LaneMatrix,
 ) -> None:
     """Put a row in the basis, in the lanes that have one, and take it out of the GRADIENT."""
-    _, count = read_row(programme, cursor, entering, terms, basis)
+    for j in team(terms):
+        basis[terms + ROW, j] = entry(programme, cursor, entering, j)
+    count = count_of(programme, cursor, entering)
     score = count * (programme.probability - where(jitter(entering) < 0.0, 1.0, 0.0))
     per_move, enters = 1.0 / product(basis, terms + ROW, terms + DIRECTION, terms), entering >= 0.0
-    for k in range(terms):
+    for k in team(terms):
         basis[terms + GRADIENT, k] -= score * basis[terms + ROW, k]
         is_edge = enters & (facts[0, EDGE] == k)
         share = where(enters, product(basis, terms + ROW, k, terms) * per_move, 0.0)
@@ -177,10 +179,13 @@ def choose_edge(
     probability: float, least: Lanes, turns: Mask, terms: int, basis: LaneMatrix, facts: LaneMatrix
 ) -> None:
     """Search the steepest edge next, unless none falls by more than the `least` slope."""
+    for k in team(terms):
+        basis[terms + PULL, k] = product(basis, terms + GRADIENT, k, terms)
+        basis[terms + SQUARES, k] = product(basis, k, k, terms)
     best, sign = least, 0.0
     for k in range(terms):
         member, count = basis[terms + MEMBER, k], basis[terms + MEMBER_COUNT, k]
-        pull, length = product(basis, terms + GRADIENT, k, terms), sqrt(product(basis, k, k, terms))
+        pull, length = basis[terms + PULL, k], sqrt(basis[terms + SQUARES, k])
         upwards, downwards = pull - count * (1.0 - probability), -pull - count * probability
         needed = max(upwards, downwards)
         slope = where(member == FREE, (least + needed) * 1e100, needed / length)
@@ -190,11 +195,11 @@ def choose_edge(
         facts[0, LEAVING] = where(is_best, member, facts[0, LEAVING])
         facts[0, LENGTH] = where(is_best, length, facts[0, LENGTH])
         facts[0, NEEDED] = where(is_best, max(needed, least), facts[0, NEEDED])
-    for k in range(terms):
-        is_edge = turns & (facts[0, EDGE] == k)
-        for j in range(terms):
-            along = basis[terms + DIRECTION, j]
-            basis[terms + DIRECTION, j] = where(is_edge, sign * basis[k, j], along)
+    for j in team(terms):
+        along = basis[terms + DIRECTION, j]
+        for k in range(terms):
+            along = where(turns & (facts[0, EDGE] == k), sign * basis[k, j], along)
+        basis[terms + DIRECTION, j] = along
     guess = AIM * facts[0, NEEDED] / facts[0, DENSITY] / (facts[0, LENGTH] * facts[0, LENGTH])
     facts[0, PIVOT] = where(turns, where(guess < INFINITY, guess, 0.0), facts[0, PIVOT])
     for at in range(LOW, N_FACTS):
@@ -215,7 +220,7 @@ def turn(
     """Where the rows have advanced or started, take in the new row and choose the next edge."""
     probability = programme.probability
     steepest = min(probability, 1.0 - probability) * sqrt(gather(programme.n_obs, cursor, FIT, 0))
-    for j in range(terms):
+    for j in team(terms):
         tilt = TILT * steepest / sqrt(j + 1.1415926535897931)  # in no ratio that data could have
         basis[terms + GRADIENT, j] = where(turns, total[0, SCORES + j] - tilt, 0.0)
     has_advanced, has_row = turns & (facts[0, PHASE] == ADVANCING), total[0, ENTERING] < INFINITY
@@ -230,22 +235,26 @@ def turn(
 def store_vertex(
     programme: Programme, cursor: IntMatrix, terms: int, basis: LaneMatrix, facts: LaneMatrix
 ) -> None:
-    """Solve the basis rows themselves: repeating that removes the rounding of the edges."""
-    for j in range(terms):
-        basis[terms + GRADIENT, j] = 0.0  # it holds the coefficients now
-    misfit = size = 0.0
-    is_whole = facts[0, PHASE] == SOLVED
+    """Where the search has ended. Solving the basis rows again removes the edges' rounding."""
+    for j in team(terms):
+        basis[terms + GRADIENT, j] = 0.0  # it holds the coefficients now, and ROW their residuals
     for _ in range(3):
-        misfit = 0.0
-        for k in range(terms):
+        for k in team(terms):
             member = basis[terms + MEMBER, k]
-            response, _count = read_row(programme, cursor, member, terms, basis)
-            residual = response - product(basis, terms + ROW, terms + GRADIENT, terms)
-            misfit, size = misfit + abs(residual), size + abs(response)
-            is_whole &= member != FREE
+            residual = entry(programme, cursor, member, terms)
+            basis[terms + PULL, k] = abs(residual)
             for j in range(terms):
-                basis[terms + GRADIENT, j] = fma(residual, basis[k, j], basis[terms + GRADIENT, j])
-    is_whole &= misfit <= 1e-9 * size
-    for j in range(terms):
-        coefficient = where(is_whole, basis[terms + GRADIENT, j], NAN)
-        scatter(programme.coefficients, cursor, FIT, j, coefficient)
+                residual -= entry(programme, cursor, member, j) * basis[terms + GRADIENT, j]
+            basis[terms + ROW, k] = residual
+        for j in team(terms):
+            for k in range(terms):
+                basis[terms + GRADIENT, j] += basis[terms + ROW, k] * basis[k, j]
+    misfit, size, is_whole = 0.0, 0.0, facts[0, PHASE] == SOLVED
+    for k in range(terms):
+        misfit, size = misfit + abs(basis[terms + ROW, k]), size + basis[terms + PULL, k]
+        is_whole &= basis[terms + MEMBER, k] != FREE
+    for j in team(terms):
+        found = where(is_whole & (misfit <= 1e-9 * size), basis[terms + GRADIENT, j], NAN)
+        before = gather(programme.coefficients, cursor, FIT, j)
+        found = where(facts[0, PHASE] > SEARCHING, found, before)
+        scatter(programme.coefficients, cursor, FIT, j, found)

@@ -27,6 +27,7 @@ from gpu_regress.kernels.language import (
     fma,
     in_step,
     kernel,
+    team,
     where,
     with_lane,
 )
@@ -57,6 +58,7 @@ from gpu_regress.kernels.simplex import (
     ENTERED,
     ENTERING,
     GAIN,
+    KEPT_ROWS,
     LEAVING,
     LENGTH,
     N_FACTS,
@@ -163,7 +165,7 @@ def _example(problem: Problem) -> Example:
         "probability": 0.3,
         "fits": np.arange(N_GROUPS),
         "is_first": 0,
-        "bases": problem.positive(N_GROUPS, (terms + BASIS_ROWS) * terms),
+        "bases": problem.positive(N_GROUPS, (terms + KEPT_ROWS) * terms),
         "all_facts": facts,
         "residuals": rows["columns"][-1:],
         "totals": problem.positive(N_GROUPS, SCORES + terms),
@@ -269,29 +271,34 @@ def steer_long_programmes(
     bases: FloatMatrix,
     all_facts: FloatMatrix,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
-    basis: Annotated[LaneMatrix, Scratch(f"terms + {BASIS_ROWS}", "terms")],
+    basis: Annotated[LaneMatrix, Scratch(f"terms + {BASIS_ROWS}", "terms", scope="team")],
     facts: Annotated[LaneMatrix, Scratch(1, N_FACTS)],
-    total: Annotated[LaneMatrix, Scratch(1, f"terms + {SCORES}")],
+    total: Annotated[LaneMatrix, Scratch(1, f"terms + {SCORES}", scope="team")],
 ) -> None:
     """Start some fits, or go on from their tiles' merged totals. Any that end get a vertex."""
     for lane in range(LANES):
         cursor[FIT, lane] = fits[min(item * LANES + lane, fits.shape[0] - 1)]
+    uses_basis = True
     if is_first:
         start(programme, cursor, terms, basis, facts)
     else:
-        for k in range(terms + BASIS_ROWS):
-            for j in range(terms):
-                basis[k, j] = gather(bases, cursor, FIT, k * terms + j)
         for at in range(N_FACTS):
             facts[0, at] = gather(all_facts, cursor, FIT, at)
-        for at in range(SCORES + terms):
+        for at in team(SCORES + terms):
             total[0, at] = gather(totals, cursor, FIT, at)
         has_advanced = facts[0, PHASE] < SEARCHING
         narrow_search(facts, total)
-        turn(programme, cursor, terms, has_advanced, basis, facts, total)
-    for k in range(terms + BASIS_ROWS):
-        for j in range(terms):
+        uses_basis = any_lane(has_advanced | (facts[0, PHASE] > SEARCHING))
+        if uses_basis:
+            for j in team(terms):
+                for k in range(terms + KEPT_ROWS):
+                    basis[k, j] = gather(bases, cursor, FIT, k * terms + j)
+            turn(programme, cursor, terms, has_advanced, basis, facts, total)
+    for _ in team(1):
+        for at in range(N_FACTS):
+            scatter(all_facts, cursor, FIT, at, facts[0, at])
+    for j in team(terms if uses_basis else 0):
+        for k in range(terms + KEPT_ROWS):
             scatter(bases, cursor, FIT, k * terms + j, basis[k, j])
-    for at in range(N_FACTS):
-        scatter(all_facts, cursor, FIT, at, facts[0, at])
-    store_vertex(programme, cursor, terms, basis, facts)
+    if any_lane(facts[0, PHASE] > SEARCHING):
+        store_vertex(programme, cursor, terms, basis, facts)

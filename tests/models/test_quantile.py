@@ -173,7 +173,7 @@ def test_a_regressor_takes_one_quantile():
 
 @pytest.mark.parametrize("response", ["y", "spreading", "whole", "zeros"])
 def test_sifting_a_long_wide_group_changes_nothing(response, backend, monkeypatch):
-    rows = table([4500, 40, 4200]).assign(c=lambda rows: (rows.index**2 % 23).astype(str))
+    rows = table([4500, 40, 4200]).assign(c=lambda rows: (rows.index**2 % 11).astype(str))
     rows = rows.assign(spreading=rows.y * np.exp(2 * rows.z), whole=rows.y.round())
     rows = rows.assign(zeros=rows.y.clip(0), f=rows.index % 3, x=rows.x.mask(rows.index % 50 == 1))
     options = {"by": "g", "q": [0.05, 0.5], "frequency": "f"}

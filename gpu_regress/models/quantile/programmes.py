@@ -38,7 +38,7 @@ def best_vertices(
 def _solve_long(design: Design, programme: simplex.Programme, fits: Array) -> None:
     xp, terms, residuals = design.backend.xp, design.n_terms, programme.columns[-1:].copy()
     design = design.with_columns(design.columns._replace(responses=residuals[0]))
-    bases = xp.empty((design.n_fits, (terms + simplex.BASIS_ROWS) * terms))
+    bases = xp.empty((design.n_fits, (terms + simplex.KEPT_ROWS) * terms))
     facts = xp.zeros((design.n_fits, simplex.N_FACTS))
     totals, backend = design.per_tile(simplex.SCORES + terms), design.backend
 

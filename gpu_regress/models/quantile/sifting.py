@@ -18,6 +18,7 @@ from gpu_regress.models.quantile.programmes import best_vertices
 
 _LEAST_TERMS, _LEAST_ROWS_PER_TERM = 4, 30  # or sifting costs more than it saves
 _ROUGH_STEPS, _MOST_DUAL, _FARTHEST = 25, 0.999, 1e6
+_CARD_TILE = 32  # so few rows are left that a card's usual tiles would occupy only a few threads
 _REACHES = (2.0, 5.0, 20.0)  # in median residuals times the root of a leverage: each try's band
 
 
@@ -107,4 +108,5 @@ def _pooled(
         columns[:, at], frequency[at] = (sums[:, 1:] / sums[:, :1]).T, sums[:, 0]
     own = Columns([Column(columns[j]) for j in range(terms)], columns[terms], None, frequency)
     batch = Batch.of(Variables.of({"residual": columns[terms]}), offsets, design.backend)
-    return Design(batch, lambda _: own, terms), columns
+    tiles = batch.tiles(_CARD_TILE) if design.backend.lanes == 1 else None
+    return Design(batch, lambda _: own, terms, given_tiles=tiles), columns
