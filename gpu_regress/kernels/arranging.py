@@ -22,6 +22,7 @@ from gpu_regress.kernels.language import (
     checked_on,
     in_step,
     kernel,
+    prefetch,
     where,
 )
 from gpu_regress.kernels.rows import (
@@ -38,11 +39,14 @@ from gpu_regress.kernels.rows import (
     read_block,
 )
 
+_LOOKAHEAD = 32  # rows; enough to hide a cache miss
+
 
 class Copy(NamedTuple):
     row_weight: Floats  # 0 leaves a row out
     place_weight: Floats
     columns: FloatMatrix  # [place, column]
+    address: int  # of the columns
 
 
 def _example(problem: Problem) -> Example:
@@ -54,8 +58,10 @@ def _example(problem: Problem) -> Example:
         | example
         | {
             "places": problem.random.permutation(n_rows),
-            "chosen_effect": np.arange(N_GROUPS) % 3,
-            "renumbered": np.zeros(n_rows),
+            "chosen": np.arange(2 * N_GROUPS).reshape(2, -1) % 3,
+            "base": np.arange(2 * N_GROUPS).reshape(2, -1),
+            "renumbered": np.zeros((n_rows, 2)),
+            "address": 0,
             "keys": keys,
             "chunk": chunk,
             "next_place": np.arange(3 * N_GROUPS).reshape(N_GROUPS, 3) * chunk,
@@ -71,16 +77,29 @@ def place_of(places: Ints, row: int) -> int:
     return places[row] if places.shape[0] > 0 else row
 
 
+def fetch_ahead(places: Ints, copy: Copy, row: int) -> None:
+    size = 8 * copy.columns.shape[1]
+    upcoming = copy.address + places[min(row + _LOOKAHEAD, places.shape[0] - 1)] * size
+    prefetch(upcoming)
+    prefetch(upcoming + size - 1)
+
+
 @checked_on(_example)
 @kernel
 def renumber_cells(
-    tile: int, layout: CellLayout, chosen_effect: Ints, base: Ints, places: Ints, renumbered: Ints
+    tile: int,
+    layout: CellLayout,
+    chosen: IntMatrix,
+    base: IntMatrix,
+    places: Ints,
+    renumbered: IntMatrix,
 ) -> None:
-    """At each row's place, put its cell in its group's chosen effect, plus the group's base."""
+    """Set `renumbered[place, k]` to the cell in the effect `chosen[k, group]`, plus its base."""
     group = layout.owner[tile]
-    effect, added = chosen_effect[group], base[group]
-    for row in range(layout.edges[tile], layout.edges[tile + 1]):
-        renumbered[place_of(places, row)] = layout.cells[effect, row] + added
+    for k in range(chosen.shape[0]):
+        effect, added = chosen[k, group], base[k, group]
+        for row in range(layout.edges[tile], layout.edges[tile + 1]):
+            renumbered[place_of(places, row), k] = layout.cells[effect, row] + added
 
 
 @checked_on(_example)
@@ -120,6 +139,8 @@ def copy_columns(
             for i in range(min(count, height)):
                 weight = copy.row_weight[first + i] = weights[ROOT_WEIGHT, i, lane]
                 copy.place_weight[place_of(places, first + i)] = weight
+                if places.shape[0] > 0:
+                    fetch_ahead(places, copy, first + i)
             for j in range(terms + 1):
                 for i in range(min(count, height)):
                     copy.columns[place_of(places, first + i), j] = block[j, i, lane]
@@ -128,10 +149,9 @@ def copy_columns(
 
 @checked_on(_example)
 @kernel
-def restore_rows(
-    tile: int, edges: Ints, places: Ints, columns: FloatMatrix, by_row: FloatMatrix
-) -> None:
+def restore_rows(tile: int, edges: Ints, places: Ints, copy: Copy, by_row: FloatMatrix) -> None:
     for row in range(edges[tile], edges[tile + 1]):
+        fetch_ahead(places, copy, row)
         place = places[row]
-        for j in range(columns.shape[1]):
-            by_row[row, j] = columns[place, j]
+        for j in range(by_row.shape[1]):
+            by_row[row, j] = copy.columns[place, j]

@@ -2,7 +2,7 @@
 
 The matrix is D'W(I - P)D, for the minor dummies D and the projection P on the major ones: the Schur
 complement. It is applied in one pass over the rows' cells, and is never formed. Items are as in
-effects.py. The work goes in turns: a group of one part can take many at once, and between the turns
+parts.py. The work goes in turns: a group of one part can take many at once, and between the turns
 of a longer one the host adds up what its parts found.
 """
 
@@ -10,7 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_regress.kernels.effects import (
+from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
+from gpu_regress.kernels.language import (
+    INFINITY,
+    IntMatrix,
+    Ints,
+    LaneMatrix,
+    Lanes,
+    any_lane,
+    checked_on,
+    fma,
+    kernel,
+    where,
+)
+from gpu_regress.kernels.parts import (
     CELL_WEIGHT,
     CURVATURE,
     EXPLAINABLE,
@@ -28,20 +41,8 @@ from gpu_regress.kernels.effects import (
     at,
     end_of,
     example_parts,
+    fetch_ahead,
     sum_over_minors,
-)
-from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
-from gpu_regress.kernels.language import (
-    INFINITY,
-    IntMatrix,
-    Ints,
-    LaneMatrix,
-    Lanes,
-    any_lane,
-    checked_on,
-    fma,
-    kernel,
-    where,
 )
 
 # What the effects could still explain, as a share of some sum of squares.
@@ -69,6 +70,7 @@ class Search(NamedTuple):
     gradient: LaneMatrix
     guess: LaneMatrix  # the preconditioned gradient
     direction: LaneMatrix
+    direction_address: int
     state: IntMatrix  # [part, panel]
     patience: Ints  # of each group: the first iteration at which slow progress pauses it
     converged: float
@@ -218,6 +220,7 @@ def multiply(parts: Parts, work: Work, search: Search, part: int, panel: int) ->
             weight = work.end_sums[parts.end_total[end], at(work, CELL_WEIGHT, panel), 0]
         mean, squares = total * (1.0 / weight if weight > 0.0 else 0.0), 0.0
         for place in range(start, stop):
+            fetch_ahead(parts, work, place, base, panel, search.direction_address)
             moved = sum_over_minors(parts, place, search.direction, panel) - anchor - mean
             weighted = max(work.weight[place], 0.0) * moved
             squares = fma(weighted, moved, squares)

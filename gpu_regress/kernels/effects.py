@@ -1,128 +1,59 @@
 """Subtracting minor effects from columns, and then the mean of each major cell.
 
-The rows are in the order of arranging.py. An item is a part of a group's places, with a panel of
-columns, one in each lane. A part has whole major cells, and at either end perhaps a piece of one.
-What it finds for such an end, or for its whole group, the host adds up between launches.
+parts.py says what an item is.
 """
 
 from typing import NamedTuple
 
-import numpy as np
-
-from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
     NAN,
     FloatMatrix,
     Floats,
-    IntMatrix,
     Ints,
-    LaneMatrix,
     Lanes,
     checked_on,
     fma,
     in_lane,
     isnan,
     kernel,
+    load_run,
     sqrt,
     where,
     with_lane,
 )
 from gpu_regress.kernels.packed import normalizer
-
-NO_CELL = -1
-SPARE_VALUES = 16  # after the last row, since a panel is read whole
-TALLY_WEIGHT, TALLY_COUNT = range(2)
-# The fields of `Work.ranges` and, but for the last, of `Work.end_ranges`. All are minima.
-LEAST, MINUS_MOST, MINUS_HEAVIEST = range(3)
-N_RANGES = 3
-# Of `Work.end_sums`. Lone rows count only in ALL_WEIGHT.
-CELL_WEIGHT, ALL_WEIGHT, TOTAL = range(3)
-N_END_SUMS = 3
-# Of `Work.sums`. There are sums of squares of the values about SHIFT (SPREAD), of the major cells'
-# means of what the minor effects leave (MEANS), and of the residuals (SQUARES).
-WEIGHT, SPREAD, MEANS, SQUARES, EXPLAINABLE, CURVATURE = range(6)
-N_SUMS = 6
-# Of `Work.facts`, which are the same in each part of a group. conjugate.py has the rest.
-SHIFT, SCALE = range(2)
-N_FACTS = 9
-
-
-class Parts(NamedTuple):
-    edges: Ints  # part p has places edges[p] to edges[p + 1]
-    owner: Ints  # each part's group
-    first_part: Ints  # of each group, then the count. A group's totals are in its first part
-    starts: Ints  # each major cell's first place, then the count
-    opening: Ints  # each part's first major cell
-    end_cell: Ints  # [2 * part + side]: a major cell that other parts share, or NO_CELL
-    end_total: Ints  # the end that has that cell's totals
-    first_minor: Ints  # each group's first minor cell, then the count
-    minors: IntMatrix  # [effect, place]
-    slots: IntMatrix  # with `slot_base[part]`: where a part keeps its share of a minor cell's sum
-    slot_base: Ints
-
-
-class Work(NamedTuple):
-    """The matrices with fields have the columns `field * panels + panel`."""
-
-    # Of each place: 0 if the row is left out, and negative if it is lone. A lone row has a minor
-    # cell to itself, which fits it exactly, so it may hold anything and counts in no sum.
-    weight: Floats
-    tally: FloatMatrix  # [minor cell or other slot, field]
-    effects: LaneMatrix  # [minor cell, panel]
-    product: LaneMatrix  # [minor cell or other slot, panel]: sums of weighted residuals
-    ranges: LaneMatrix  # of each part
-    sums: LaneMatrix
-    facts: LaneMatrix
-    end_ranges: LaneMatrix  # of each end
-    end_sums: LaneMatrix
+from gpu_regress.kernels.parts import (
+    ALL_WEIGHT,
+    CELL_WEIGHT,
+    LEAST,
+    MEANS,
+    MINUS_HEAVIEST,
+    MINUS_MOST,
+    NO_CELL,
+    SCALE,
+    SHIFT,
+    SPREAD,
+    SQUARES,
+    TALLY_COUNT,
+    TALLY_WEIGHT,
+    TOTAL,
+    WEIGHT,
+    Parts,
+    Work,
+    add_to_slots,
+    at,
+    end_of,
+    example_parts,
+    fetch_ahead,
+    sum_over_minors,
+)
 
 
 class Values(NamedTuple):
     values: Floats  # row after row. Any further columns of a panel count as zeros
     width: int
-
-
-def example_parts(problem: Problem) -> Example:
-    """One column. Each group is one part, whose first and last major cells count as ends."""
-    edges, n_rows, each = problem.edges, problem.n_rows, np.arange(N_GROUPS)
-    starts = np.union1d(np.arange(0, n_rows, 4), edges)
-    first, last = np.searchsorted(starts, edges[:-1]), np.searchsorted(starts, edges[1:]) - 1
-    base = 6 * np.repeat(each, np.diff(edges)) + [[0], [3]]
-    minors = base + problem.random.integers(0, 3, (2, n_rows))
-    weight = problem.random.integers(0, 4, n_rows) / 2
-    weight[7] = -1.0
-    tally = [np.bincount(minors.ravel(), np.tile(abs(weight), 2), 6 * N_GROUPS), each.repeat(6)]
-    return problem.tiles() | {
-        "chosen": each[::-1],
-        "first_part": np.arange(N_GROUPS + 1),
-        "starts": starts,
-        "opening": first,
-        "end_cell": np.column_stack([first, np.where(last > first, last, NO_CELL)]).ravel(),
-        "end_total": np.arange(2 * N_GROUPS),
-        "first_minor": 6 * np.arange(N_GROUPS + 1),
-        "minors": minors,
-        "slots": minors,
-        "slot_base": 0 * each,
-        "weight": weight,
-        "tally": np.column_stack([tally[0], tally[1] > 0]),
-        "effects": problem.normal(6 * N_GROUPS, 1),
-        "product": problem.normal(6 * N_GROUPS, 1),
-        "ranges": -problem.positive(N_GROUPS, N_RANGES),
-        "sums": problem.positive(N_GROUPS, N_SUMS),
-        "facts": problem.positive(N_GROUPS, N_FACTS),
-        "end_ranges": -problem.positive(2 * N_GROUPS, 2),
-        "end_sums": problem.positive(2 * N_GROUPS, N_END_SUMS),
-        "values": problem.normal(n_rows + SPARE_VALUES),
-        "width": 1,
-        "fitted": np.zeros((len(starts), 1)),
-        "major_weight": np.zeros(len(starts)),
-    }
-
-
-def at(work: Work, field: int, panel: int) -> int:
-    return field * work.effects.shape[1] + panel
 
 
 def lanes_in(width: int, panel: int) -> Lanes:
@@ -134,38 +65,7 @@ def lanes_in(width: int, panel: int) -> Lanes:
 
 
 def values_at(data: Values, place: int, panel: int, real: Lanes) -> Lanes:
-    first, found = place * data.width + panel * LANES, 0.0
-    for lane in range(LANES):
-        found = with_lane(found, lane, data.values[first + lane])
-    return where(real > 0.0, found, 0.0)
-
-
-def sum_over_minors(parts: Parts, place: int, per_cell: LaneMatrix, panel: int) -> Lanes:
-    if parts.minors.shape[0] == 0:
-        return 0.0
-    total = per_cell[parts.minors[0, place], panel]
-    if parts.minors.shape[0] > 1:  # the usual cases cost no loop
-        total += per_cell[parts.minors[1, place], panel]
-        for effect in range(2, parts.minors.shape[0]):
-            total += per_cell[parts.minors[effect, place], panel]
-    return total
-
-
-def add_to_slots(
-    parts: Parts, place: int, base: int, sums: LaneMatrix, panel: int, value: Lanes
-) -> None:
-    sums[parts.slots[0, place] + base, panel] += value
-    if parts.slots.shape[0] > 1:
-        sums[parts.slots[1, place] + base, panel] += value
-        for effect in range(2, parts.slots.shape[0]):
-            sums[parts.slots[effect, place] + base, panel] += value
-
-
-def end_of(parts: Parts, part: int, cell: int) -> int:
-    """The part's end that has a piece of this major cell, or NO_CELL if it has all of it."""
-    if cell == parts.end_cell[2 * part]:
-        return 2 * part
-    return 2 * part + 1 if cell == parts.end_cell[2 * part + 1] else NO_CELL
+    return where(real > 0.0, load_run(data.values, place * data.width + panel * LANES), 0.0)
 
 
 def nearest_zero(least: Lanes, minus_most: Lanes) -> Lanes:
@@ -199,9 +99,9 @@ def weigh_minor_cells(
     base = parts.slot_base[part]
     for place in range(parts.edges[part], parts.edges[part + 1]):
         if weight[place] > 0.0:
-            for effect in range(parts.slots.shape[0]):
-                tally[parts.slots[effect, place] + base, TALLY_WEIGHT] += weight[place]
-                tally[parts.slots[effect, place] + base, TALLY_COUNT] += 1.0
+            for effect in range(parts.slots.shape[1]):
+                tally[parts.slots[place, effect] + base, TALLY_WEIGHT] += weight[place]
+                tally[parts.slots[place, effect] + base, TALLY_COUNT] += 1.0
 
 
 @checked_on(example_parts)
@@ -265,9 +165,9 @@ def sum_ends(item: int, chosen: Ints, parts: Parts, work: Work, data: Values) ->
 
 
 def fit_lone_row(parts: Parts, work: Work, place: int, panel: int, residual: Lanes) -> None:
-    for effect in range(parts.minors.shape[0]):
-        if work.tally[parts.minors[effect, place], TALLY_COUNT] == 1.0:
-            work.effects[parts.minors[effect, place], panel] += residual
+    for effect in range(parts.minors.shape[1]):
+        if work.tally[parts.minors[place, effect], TALLY_COUNT] == 1.0:
+            work.effects[parts.minors[place, effect], panel] += residual
             return
 
 
@@ -326,6 +226,8 @@ def centre_values(
             all_weight = work.end_sums[end, at(work, ALL_WEIGHT, panel), 0]
         mean = total / (weight if weight > 0.0 else 1.0)
         for place in range(start, stop):
+            if parts.minors.shape[1] > 0:
+                fetch_ahead(parts, work, place, base, panel, work.effects_address)
             own, value = work.weight[place], values_at(data, place, panel, real)
             residual = rest_of(parts, work, place, panel, value, shift, scale) - mean
             if own > 0.0 and own < weight:

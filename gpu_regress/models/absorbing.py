@@ -11,8 +11,9 @@ from gpu_regress.data.design import Columns, Design
 from gpu_regress.data.table import Column
 from gpu_regress.kernels.arranging import Copy, copy_columns, restore_rows
 from gpu_regress.kernels.cells import CellLayout
-from gpu_regress.kernels.effects import SPARE_VALUES, Values
+from gpu_regress.kernels.effects import Values
 from gpu_regress.kernels.packed import COUNTS, OBSERVATIONS, USED_ROWS, entry_at
+from gpu_regress.kernels.parts import SPARE_VALUES
 from gpu_regress.kernels.solve import (
     NON_FINITE,
     NOT_CONVERGED,
@@ -111,13 +112,18 @@ class Absorbed:
 
 
 class Absorber:
-    """Removes a batch's effects from any columns, under any weights."""
+    """Removes a batch's effects from any columns, under any weights.
 
-    def __init__(self, model: Model, design: Design) -> None:
+    Unless it `keeps_order`, it may return each group's rows in another, with no side columns.
+    """
+
+    def __init__(self, model: Model, design: Design, keeps_order: bool = True) -> None:
         self.model, self.backend, self.offsets = model, design.backend, design.batch.offsets
         self.layout, self.described = number_cells(model, design)
         self.cells, self.n_cells = self.layout.cells, len(self.described.level)
         self._arranged = arrange(self.layout, self.offsets, self.n_cells, self.backend)
+        is_moved = len(self._arranged.places) > 0
+        self._restores, self._reorders = is_moved and keeps_order, is_moved and not keeps_order
 
     def remove(
         self,
@@ -139,22 +145,35 @@ class Absorber:
         design.only(groups).launch(copy_columns, n_terms, design.block_rows, arranged.places, copy)
         last, probe = start.removal if start else None, groups is None and len(self.cells) > 2
         removal = Removal(arranged, data, copy.place_weight, groups, last, tolerance, probe)
-        if len(arranged.places):
+        if self._restores:
             edges = self.layout.edges
-            backend.launch(
-                restore_rows, len(edges) - 1, edges, arranged.places, copy.columns, by_row
-            )
+            backend.launch(restore_rows, len(edges) - 1, edges, arranged.places, copy, by_row)
         terms = [Column(by_row[:, at]) for at in range(n_terms)]
-        left = design.with_columns(design.columns._replace(terms=terms, responses=by_row[:, -1]))
+        columns = design.columns._replace(terms=terms, responses=by_row[:, -1])
+        if self._reorders:
+            weights, frequency = (
+                None if each is None else self._as_returned(each)
+                for each in (columns.weights, columns.frequency)
+            )
+            columns = Columns(terms, columns.responses, weights, frequency)
+        left = design.with_columns(columns)
         return Removed(self.model, design, left, removal.unconverged, removal, copy, by_row)
+
+    def _as_returned(self, per_row: Array) -> Array:
+        if not self._reorders:
+            return per_row
+        moved = self.backend.xp.empty(len(per_row), per_row.dtype)
+        moved[self._arranged.places] = per_row
+        return moved
 
     def _make_room(self, n_rows: int, width: int) -> tuple[Values, Copy, Array]:
         xp, is_moved = self.backend.xp, len(self._arranged.places) > 0
         values, weight = xp.zeros(n_rows * width + SPARE_VALUES), xp.zeros(n_rows)
         columns = values[: n_rows * width].reshape(n_rows, width)
         place_weight = xp.zeros(n_rows) if is_moved or len(self.cells) > 1 else weight
-        by_row = xp.empty_like(columns) if is_moved else columns
-        return Values(values, width), Copy(weight, place_weight, columns), by_row
+        by_row = xp.empty_like(columns) if self._restores else columns
+        copy = Copy(weight, place_weight, columns, self.backend.address(values))
+        return Values(values, width), copy, by_row
 
     def conclude(self, removed: Removed, rounding: np.ndarray | None = None) -> Absorbed:
         """Count the effects, and list them for prediction. They were removed with no mask."""
@@ -163,7 +182,8 @@ class Absorber:
         layout = self.layout._replace(weight=removed.copy.row_weight)
         rank, effects = self._count_and_list(layout, removal)
         if self.model.covariance.needs_leverage:
-            left = left._replace(side={"leverage": 1.0 / removal.cell_weight[layout.cells[0]]})
+            leverage = 1.0 / removal.cell_weight[layout.cells[0]]
+            left = left._replace(side={"leverage": self._as_returned(leverage)})
         elif self.model.covariance.counts_clusters and design.n_terms:
             counted = count_for_clusters(
                 layout, self.offsets, self.n_cells, columns.frequency, columns.clusters, backend
@@ -214,7 +234,7 @@ class Absorber:
 
 def absorb_effects(model: Model, design: Design, rounding: np.ndarray | None = None) -> Absorbed:
     """Remove the effects from a design with one response. `rounding` is its columns' storage's."""
-    absorber = Absorber(model, design)
+    absorber = Absorber(model, design, keeps_order=model.covariance.sorted_by is not None)
     return absorber.conclude(absorber.remove(design), rounding)
 
 
@@ -241,7 +261,8 @@ def remove_known_effects(
         found = order[xp.minimum(xp.searchsorted(stored[order], wanted), len(rows) - 1)]
         known &= (stored[found] == wanted) & (level >= 0)
         total += effects.values[rows[found]]
-        leverage = 1.0 / effects.weight[rows[found]] if at == 0 else leverage
+        # With several effects this is only a lower bound, which sets the allowance for rounding.
+        leverage = xp.maximum(leverage, 1.0 / effects.weight[rows[found]])
     terms = []
     for at, column in enumerate(columns.terms):
         rest = column.dense(xp) - total[:, at]

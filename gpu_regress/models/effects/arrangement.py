@@ -14,7 +14,7 @@ from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels.arranging import find_places, renumber_cells
 from gpu_regress.kernels.cells import CellLayout
 from gpu_regress.kernels.counting_sort import count_codes
-from gpu_regress.kernels.effects import NO_CELL, Parts
+from gpu_regress.kernels.parts import NO_CELL, Parts
 
 # On the CPU. Parts this long outweigh their launches, and have few slots for their rows.
 _PART_ROWS, _PART_ROWS_PER_CELL = 2**16, 32
@@ -59,16 +59,17 @@ def arrange(layout: CellLayout, offsets: Array, n_cells: int, backend: Backend) 
     first = first_minor[:-1] + xp.cumsum(levels, axis=0) - levels - levels[0]
     first[0] = first_major[:-1]
 
-    def renumber(role: int, places: Array, out: Array) -> None:
-        arguments = (effects[role], first[role] - first_cell[role], places, out)
+    def renumber(roles: slice, places: Array, out: Array) -> None:
+        arguments = (effects[roles], (first - first_cell)[roles], places, out)
         backend.launch(renumber_cells, len(layout.owner), layout, *arguments)
 
-    majors, minors = layout.cells[0], xp.empty((n_effects - 1, n_rows), np.int64)
+    majors, minors = layout.cells[0], xp.empty((n_rows, n_effects - 1), np.int64)
     if n_effects > 1:
-        renumber(0, xp.empty(0, np.int64), majors := minors[0])
+        majors = minors.reshape(-1)[:n_rows]  # borrowed until the rows are sorted
+        renumber(slice(1), xp.empty(0, np.int64), majors.reshape(n_rows, 1))
     places, starts = _sort(majors, n_major, backend)
-    for role in range(1, n_effects):
-        renumber(role, places, minors[role - 1])
+    if n_effects > 1:
+        renumber(slice(1, None), places, minors)
 
     edges, owner, first_part = _cut(offsets, xp.diff(first_minor), backend)
     opening = xp.searchsorted(starts, edges[:-1], side="right") - 1
@@ -178,10 +179,10 @@ def _slots_in_use(
     xp, n_parts = backend.xp, len(parts.owner)
     part = group_of_rows(parts.edges, backend)
     shared = xp.flatnonzero(is_split[part])
-    keys = parts.minors[:, shared] * n_parts + part[shared]
+    keys = parts.minors[shared] * n_parts + part[shared][:, None]
     distinct, slot = xp.unique(keys.ravel(), return_inverse=True)
     slots, cell = parts.minors.copy(), distinct // n_parts
-    slots[:, shared] = n_minor + slot.reshape(keys.shape)
+    slots[shared] = n_minor + slot.reshape(keys.shape)
     runs = runs_in(cell, backend)
     over_slots = Folding.of(n_minor + xp.arange(len(cell)), runs, cell[runs[:-1]], backend)
     return parts._replace(slots=slots), n_minor + len(cell), over_slots

@@ -30,7 +30,7 @@ class GraphPreconditioner:
         wanted = to_host(groups) & (levels > _FEW_LEVELS)
         wanted[:2] = to_host(groups)
         sizes = np.diff(to_host(parts.edges[parts.first_part]))
-        cells = [group_of_rows(to_host(parts.starts), self.host), *to_host(parts.minors)]
+        cells = [group_of_rows(to_host(parts.starts), self.host), *to_host(parts.minors).T]
         weight = np.maximum(to_host(weight), 0.0)
         self.pairs = []
         for one, other in combinations(range(len(levels)), 2):

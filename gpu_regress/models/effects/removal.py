@@ -14,15 +14,19 @@ from gpu_regress.backends import Array, Backend
 from gpu_regress.data.folding import padded
 from gpu_regress.data.sorting import group_of_rows
 from gpu_regress.kernels import conjugate, effects
+from gpu_regress.kernels import parts as fields
 from gpu_regress.kernels.conjugate import N_TURNS, PAUSED, RUNNING, Search, iterate_effects
-from gpu_regress.kernels.effects import TALLY_COUNT, TALLY_WEIGHT, Values, Work
+from gpu_regress.kernels.effects import Values
 from gpu_regress.kernels.language import Kernel
+from gpu_regress.kernels.parts import TALLY_COUNT, TALLY_WEIGHT, Work
 from gpu_regress.models.effects.arrangement import Arrangement
 
 # A launch cannot be interrupted, so it takes the turns of about this many rows and panels.
 _WORK_PER_LAUNCH, _LEAST_TURNS = 2**28, 128
-# Iterations before slow progress counts. Few levels need at most about as many in any case.
-_PATIENCE, _FEW_LEVELS, _PATIENCE_FOR_FEW = 8, 100, 300
+# Iterations before slow progress counts. A search takes about as many as it has levels at most, so
+# with few of them a graph does not pay, unless the group is long.
+_PATIENCE, _PATIENCE_FOR_FEW = 8, 300
+_FEW_LEVELS, _FEW_LEVELS_IF_LONG, _LONG_GROUP = 100, 24, 2**14
 _STALLED_MARGIN = 1e3  # of the error over what the preconditioner shows of it
 
 
@@ -49,16 +53,19 @@ class Removal:
         self.chosen = xp.arange(n_parts) if groups is None else xp.flatnonzero(groups[parts.owner])
         self.n_panels = padded(data.width + probe, backend) // backend.lanes
         n_ends = 0 if arranged.is_split is None else 2 * n_parts
+        found, product = self._in_panels(n_minor), self._in_panels(arranged.n_slots)
         self.work = work = Work(
             weight,
             tally=_zeros(arranged.n_slots, padded(2, backend), backend),
-            effects=self._in_panels(n_minor),
-            product=self._in_panels(arranged.n_slots),
-            ranges=self._in_panels(n_parts, effects.N_RANGES),
-            sums=self._in_panels(n_parts, effects.N_SUMS),
-            facts=self._in_panels(n_parts, effects.N_FACTS),
+            effects=found,
+            product=product,
+            ranges=self._in_panels(n_parts, fields.N_RANGES),
+            sums=self._in_panels(n_parts, fields.N_SUMS),
+            facts=self._in_panels(n_parts, fields.N_FACTS),
             end_ranges=self._in_panels(n_ends, 2),
-            end_sums=self._in_panels(n_ends, effects.N_END_SUMS),
+            end_sums=self._in_panels(n_ends, fields.N_END_SUMS),
+            effects_address=backend.address(found),
+            product_address=backend.address(product),
         )
         # Groups that needed their graphs, and will again under other weights.
         self.is_hard: Array = xp.zeros(len(parts.first_part) - 1, bool)
@@ -85,9 +92,9 @@ class Removal:
     def norms(self) -> tuple[Array, Array, Array]:
         """Of each group's columns: their offset, their spread, and any error left by a stall."""
         xp, facts, sums = self.backend.xp, self.work.facts, self.work.sums
-        scale, shift = (self._of_groups(facts, field) for field in (effects.SCALE, effects.SHIFT))
-        offset = xp.abs(shift) * xp.sqrt(self._of_groups(sums, effects.WEIGHT))
-        spread = xp.sqrt(self._of_groups(sums, effects.SPREAD)) / scale
+        scale, shift = (self._of_groups(facts, field) for field in (fields.SCALE, fields.SHIFT))
+        offset = xp.abs(shift) * xp.sqrt(self._of_groups(sums, fields.WEIGHT))
+        spread = xp.sqrt(self._of_groups(sums, fields.SPREAD)) / scale
         error = _STALLED_MARGIN * xp.sqrt(self._of_groups(facts, conjugate.STALLED_AT)) / scale
         width = self.data.width
         return offset[:, :width], spread[:, :width], error[:, :width]
@@ -123,7 +130,8 @@ class Removal:
         self.arranged.over_slots.apply(tally)
         has_one = tally[: self.arranged.n_minor, TALLY_COUNT] == 1
         if bool(has_one.any()):
-            weight[xp.flatnonzero(has_one[self.parts.minors].any(axis=0))] *= -1.0
+            lone = xp.flatnonzero(has_one[self.parts.minors]) // self.parts.minors.shape[1]
+            weight[lone] = -weight[lone]
 
     def _centre(self, fitted: Array, major_weight: Array) -> None:
         if self.arranged.over_ends.levels:
@@ -144,8 +152,8 @@ class Removal:
             found[:, :width], self.is_hard = start._minor_effects()[:, :width], start.is_hard
         self._centre(nothing, xp.empty(0))
         if start is not None:
-            squares = self._of_groups(work.sums, effects.SQUARES)
-            is_worse = ~(squares <= 4 * self._of_groups(work.sums, effects.SPREAD))[:, :width]
+            squares = self._of_groups(work.sums, fields.SQUARES)
+            is_worse = ~(squares <= 4 * self._of_groups(work.sums, fields.SPREAD))[:, :width]
             if bool(is_worse.any()):  # than no start at all: it could cost digits
                 found[:, :width] = xp.where(is_worse[group], 0.0, found[:, :width])
                 work.product[:] = 0.0
@@ -156,9 +164,12 @@ class Removal:
         xp, arranged, chosen = self.backend.xp, self.arranged, self.chosen
         gradient, guess, direction = (self._in_panels(arranged.n_minor) for _ in range(3))
         state = xp.zeros((len(self.parts.owner), self.n_panels), np.int64)
-        patience = xp.where(arranged.levels[1] > _FEW_LEVELS, _PATIENCE, _PATIENCE_FOR_FEW)
+        is_long = xp.diff(self.parts.edges[self.parts.first_part]) > _LONG_GROUP
+        few = xp.where(is_long, _FEW_LEVELS_IF_LONG, _FEW_LEVELS)
+        patience = xp.where(arranged.levels[1] > few, _PATIENCE, _PATIENCE_FOR_FEW)
         patience = xp.where(self.is_hard, 0, patience)
-        search = Search(gradient, guess, direction, state, patience, converged, resumed=0)
+        address = self.backend.address(direction)
+        search = Search(gradient, guess, direction, address, state, patience, converged, resumed=0)
         if arranged.is_split is None:
             self._iterate_whole(search, chosen)
         else:
