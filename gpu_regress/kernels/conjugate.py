@@ -52,6 +52,7 @@ ROUNDING = 1e-32  # of the column's own
 # The matrix is singular, and rounding leaves a little of the gradient outside its range. Below this
 # share of the sum at the start, a leap in the gradient or in the step is a sign of that, and stops.
 STALLED, LEAP = 1e-20, 50.0
+LONGEST_STEP = 1e22  # any longer comes from a curvature that is only rounding
 MOST_ITERATIONS = 10_000
 # Progress is slow if `CHECK_EVERY` iterations leave more than this share of what is explainable.
 CHECK_EVERY, SLOW = 4, 0.1
@@ -114,7 +115,7 @@ def choose_step(parts: Parts, work: Work, part: int, panel: int) -> Lanes:
     active = work.facts[part, at(work, ACTIVE, panel)] > 0.0
     step = previous / total_of(parts, work, part, CURVATURE, panel)
     is_small = previous < STALLED * size_at_start(parts, work, part, panel)
-    stalled = active & is_small & (step > LEAP * longest)
+    stalled = active & (is_small & (step > LEAP * longest) | (step > LONGEST_STEP))
     active = active & ~stalled
     step = where(active, step, 0.0)
     work.facts[part, at(work, STALLED_AT, panel)] += where(stalled, previous, 0.0)

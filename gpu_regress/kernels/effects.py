@@ -234,6 +234,8 @@ def centre_values(
                 away = (value - centre) * scale
                 spread = fma(own * away, away, spread)
                 shared_weight += own
+            if own > 0.0:
+                squares = fma(own * residual, residual, squares)
             if is_final:
                 residual *= per_scale
                 if own < 0.0:
@@ -242,7 +244,6 @@ def centre_values(
                 residual = where(isnan(residual), INFINITY, residual)
                 keep_residual(data, place, panel, NAN if own == 0.0 else residual)
             elif own > 0.0:
-                squares = fma(own * residual, residual, squares)
                 add_to_slots(parts, place, base, work.product, panel, own * residual)
         if start == parts.starts[cell]:
             means = fma(total, mean, means)

@@ -54,7 +54,7 @@ class Removed:
     def noise(self, rounding: np.ndarray | None = None) -> Array:
         """For `solve`: how much of each column may be left although the effects explain it."""
         backend = self.design.backend
-        offset, spread, error = self.removal.norms()
+        offset, spread, error = self.removal.offset, self.removal.spread, self.removal.error
         rounding = self.model.storage_rounding if rounding is None else rounding
         stored = backend.to_device(np.atleast_2d(rounding).max(axis=0))
         error = error + stored * backend.xp.hypot(spread, offset)
@@ -145,6 +145,8 @@ class Absorber:
         design.only(groups).launch(copy_columns, n_terms, design.block_rows, arranged.places, copy)
         last, probe = start.removal if start else None, groups is None and len(self.cells) > 2
         removal = Removal(arranged, data, copy.place_weight, groups, last, tolerance, probe)
+        if tolerance == 0:
+            removal.refine()
         if self._restores:
             edges = self.layout.edges
             backend.launch(restore_rows, len(edges) - 1, edges, arranged.places, copy, by_row)
@@ -217,6 +219,8 @@ class Absorber:
             described = Described(*(each[cells] for each in described))
             used[cells] = used.copy()
             rank = rank_of_effects(layout, self.offsets, used, self.backend, marks)
+            if removal.probe:
+                removal.refine_probe()
             fitted[:, -1] = _PROBE_SHARE * fitted[:, -1] + marks[cells]
         effects = Effects(*described, weight, fitted)
         if not bool(used.all()):

@@ -94,6 +94,21 @@ def test_a_chain_of_200_000_rows(orders):
     assert list(far_apart.status) == ["ok"]
 
 
+def test_many_sparse_effects_with_uneven_weights(backend):
+    """Nearly saturated groups have tiny eigenvalues that no graph of two effects shows."""
+    rng, n_groups = np.random.default_rng(0), 40 if backend == "cpu" else 4
+    data = rows(list(rng.integers(0, 45, (4, 180 * n_groups))), orders=7)
+    effects, data["g"] = list(data.filter(like="e")), np.arange(len(data)) // 180
+    data["level"] = sum(np.cos(data[name] * 1.7) for name in effects)
+    options = {"by": "g", "absorb": effects, "weights": "w", "backend": backend}
+    fit = gr.ols("y ~ x + z + level", data, **options)
+    assert set(fit.status) == {"rank_deficient"}
+    assert set(fit.predict().status) == {"ok"}
+    close(fit.estimate[0, :2], by_dummies(data[:180], effects)[0])
+    faint = gr.ols("I(level + 1e-6 * y) ~ x + z", data, **options)
+    close(faint.std_error * 1e6, fit.std_error[:, :2], rtol=1e-6)
+
+
 def test_prediction_knows_which_chains_are_joined(backend):
     data = rows([T // 4, (T + 2) // 4]).query("not (e0 == 150 and e1 == 151)")
     new = pd.DataFrame({"e0": [0, 0, 151, 299], "e1": [150, 151, 300, 3], "x": 0.0, "z": 0.0})

@@ -28,6 +28,9 @@ _WORK_PER_LAUNCH, _LEAST_TURNS = 2**28, 128
 _PATIENCE, _PATIENCE_FOR_FEW = 8, 300
 _FEW_LEVELS, _FEW_LEVELS_IF_LONG, _LONG_GROUP = 100, 24, 2**14
 _STALLED_MARGIN = 1e3  # of the error over what the preconditioner shows of it
+# An error is worth another search if it exceeds these shares of the residual and of the spread.
+_DOUBT_OF_RESIDUAL, _DOUBT_OF_SPREAD, _MOST_REFINEMENTS = 1e-9, 1e-12, 3
+_PROBE_ERROR = 1e-7
 
 
 class Removal:
@@ -46,6 +49,7 @@ class Removal:
         start: "Removal | None" = None,
         tolerance: float = 0.0,
         probe: bool = False,
+        is_hard: Array | None = None,
     ) -> None:
         self.arranged, self.data, self.probe = arranged, data, probe
         self.backend, self.parts = backend, parts = arranged.backend, arranged.parts
@@ -68,7 +72,7 @@ class Removal:
             product_address=backend.address(product),
         )
         # Groups that needed their graphs, and will again under other weights.
-        self.is_hard: Array = xp.zeros(len(parts.first_part) - 1, bool)
+        self.is_hard = xp.zeros(len(parts.first_part) - 1, bool) if is_hard is None else is_hard
         if n_minor:
             self._weigh()
         self._launch(effects.survey_values, data)
@@ -82,38 +86,75 @@ class Removal:
         self.fitted = xp.zeros((arranged.n_major + n_minor, data.width + 1))
         self.cell_weight = xp.zeros(len(self.fitted))
         self._centre(self.fitted, self.cell_weight)
+        self._judge()
         self.fitted[arranged.n_major :, : data.width + probe] = self._minor_effects()
         self.cell_weight[arranged.n_major :] = work.tally[:n_minor, TALLY_WEIGHT]
 
-    @property
-    def unconverged(self) -> Array:
-        return self.backend.xp.any(self._of_groups(self.work.facts, conjugate.ACTIVE) > 0, axis=1)
+    def refine(self) -> None:
+        """Search again on the residuals of groups that may have been left with much of an error.
 
-    def norms(self) -> tuple[Array, Array, Array]:
-        """Of each group's columns: their offset, their spread, and any error left by a stall."""
-        xp, facts, sums = self.backend.xp, self.work.facts, self.work.sums
-        scale, shift = (self._of_groups(facts, field) for field in (fields.SCALE, fields.SHIFT))
-        offset = xp.abs(shift) * xp.sqrt(self._of_groups(sums, fields.WEIGHT))
-        spread = xp.sqrt(self._of_groups(sums, fields.SPREAD)) / scale
-        error = _STALLED_MARGIN * xp.sqrt(self._of_groups(facts, conjugate.STALLED_AT)) / scale
-        width = self.data.width
-        return offset[:, :width], spread[:, :width], error[:, :width]
+        What rounding hides from a search is in proportion to the values that it starts from.
+        """
+        xp, last, width = self.backend.xp, self, self.data.width
+        for _ in range(_MOST_REFINEMENTS if self.arranged.n_minor else 0):
+            least = xp.maximum(_DOUBT_OF_RESIDUAL * last._left, _DOUBT_OF_SPREAD * self.spread)
+            groups = xp.any(last._doubt > least, axis=1) & ~self.unconverged
+            if not bool(groups.any()):
+                return
+            weight = xp.abs(self.work.weight)
+            last = Removal(self.arranged, self.data, weight, groups, is_hard=last.is_hard)
+            self.fitted += last.fitted
+            self._minor_effects()[:, :width] += last._minor_effects()
+            self.error = xp.where(groups[:, None], last.error, self.error)
+            self.unconverged = self.unconverged | last.unconverged
+
+    def refine_probe(self) -> None:
+        """The probe's sum in each row should be zero. Where it is far from that, fit the sums."""
+        xp, arranged, found = self.backend.xp, self.arranged, self.fitted[:, -1]
+        weight, offsets = xp.abs(self.work.weight), self.parts.edges[self.parts.first_part]
+        sums = found[group_of_rows(self.parts.starts, self.backend)]
+        for cells in self.parts.minors.T:
+            sums += found[arranged.n_major + cells]
+        far = xp.flatnonzero((xp.abs(sums) > _PROBE_ERROR) & (weight > 0))
+        if len(far):
+            groups = (xp.diff(xp.searchsorted(far, offsets)) > 0) & ~self.unconverged
+            data = Values(xp.concatenate([sums, xp.zeros(fields.SPARE_VALUES)]), 1)
+            errors = Removal(arranged, data, weight, groups, is_hard=self.is_hard)
+            errors.refine()
+            found -= errors.fitted[:, 0]
+
+    def _judge(self) -> None:
+        """Set the norms of each group's columns: of their offset and spread, and of any error."""
+        xp, work, width = self.backend.xp, self.work, self.data.width
+        facts, sums = (
+            self._by_field(work.facts)[..., :width],
+            self._by_field(work.sums)[..., :width],
+        )
+        scale = facts[fields.SCALE]
+        self.unconverged: Array = xp.any(facts[conjugate.ACTIVE] > 0, axis=1)
+        self.offset = xp.abs(facts[fields.SHIFT]) * xp.sqrt(sums[fields.WEIGHT])
+        self.spread = xp.sqrt(sums[fields.SPREAD]) / scale
+        self.error = _STALLED_MARGIN * xp.sqrt(facts[conjugate.STALLED_AT]) / scale
+        # A long step shows a small eigenvalue, whose share of the error the gradient understates.
+        unseen = facts[conjugate.LONGEST] * xp.sqrt(facts[conjugate.PREVIOUS]) / scale
+        self._doubt = xp.maximum(self.error, unseen)
+        self._left = xp.sqrt(sums[fields.SQUARES]) / scale
 
     def _in_panels(self, n_rows: int, n_fields: int = 1) -> Array:
         n_columns, lanes = n_fields * self.n_panels, self.backend.lanes
         return _zeros(n_rows, n_columns * lanes, self.backend).reshape(n_rows, n_columns, lanes)
 
-    def _columns(self, matrix: Array) -> Array:
-        """A view of a matrix of panels as one of the columns."""
-        width = self.n_panels * self.backend.lanes
-        return matrix.reshape(len(matrix), width)[:, : self.data.width + self.probe]
-
     def _minor_effects(self) -> Array:
-        return self._columns(self.work.effects)
+        """A view, with a column for each of the data's and for the probe."""
+        found, width = self.work.effects, self.n_panels * self.backend.lanes
+        return found.reshape(len(found), width)[:, : self.data.width + self.probe]
 
-    def _of_groups(self, per_part: Array, field: int) -> Array:
-        own = per_part[:, field * self.n_panels : (field + 1) * self.n_panels]
-        return self._columns(own[self.parts.first_part[:-1]])
+    def _by_field(self, per_part: Array) -> Array:
+        """Each group's totals, as [field, group, column]."""
+        totals = per_part[self.parts.first_part[:-1]]
+        return totals.reshape(len(totals), -1, self.n_panels * self.backend.lanes).transpose(
+            1, 0, 2
+        )
 
     def _launch(self, kernel: Kernel, *arguments: Any, chosen: Array | None = None) -> None:
         chosen = self.chosen if chosen is None else chosen
@@ -152,8 +193,8 @@ class Removal:
             found[:, :width], self.is_hard = start._minor_effects()[:, :width], start.is_hard
         self._centre(nothing, xp.empty(0))
         if start is not None:
-            squares = self._of_groups(work.sums, fields.SQUARES)
-            is_worse = ~(squares <= 4 * self._of_groups(work.sums, fields.SPREAD))[:, :width]
+            sums = self._by_field(work.sums)[..., :width]
+            is_worse = ~(sums[fields.SQUARES] <= 4 * sums[fields.SPREAD])
             if bool(is_worse.any()):  # than no start at all: it could cost digits
                 found[:, :width] = xp.where(is_worse[group], 0.0, found[:, :width])
                 work.product[:] = 0.0
