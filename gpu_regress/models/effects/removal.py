@@ -40,6 +40,14 @@ class Removal:
     at effects that sum to zero in a row exactly if that combination of levels is estimable.
     """
 
+    unconverged: Array
+    # Norms of each group's columns: what the shift took, the rest, and any error that a stall left.
+    offset: Array
+    spread: Array
+    error: Array
+    _left: Array  # the residual's
+    _doubt: Array  # the error's, as large as it may be
+
     def __init__(
         self,
         arranged: Arrangement,
@@ -124,14 +132,13 @@ class Removal:
             found -= errors.fitted[:, 0]
 
     def _judge(self) -> None:
-        """Set the norms of each group's columns: of their offset and spread, and of any error."""
         xp, work, width = self.backend.xp, self.work, self.data.width
         facts, sums = (
             self._by_field(work.facts)[..., :width],
             self._by_field(work.sums)[..., :width],
         )
         scale = facts[fields.SCALE]
-        self.unconverged: Array = xp.any(facts[conjugate.ACTIVE] > 0, axis=1)
+        self.unconverged = xp.any(facts[conjugate.ACTIVE] > 0, axis=1)
         self.offset = xp.abs(facts[fields.SHIFT]) * xp.sqrt(sums[fields.WEIGHT])
         self.spread = xp.sqrt(sums[fields.SPREAD]) / scale
         self.error = _STALLED_MARGIN * xp.sqrt(facts[conjugate.STALLED_AT]) / scale
