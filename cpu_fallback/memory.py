@@ -178,6 +178,19 @@ def _load_lane_pairs(context: Any, addresses: Any, row: Any, offset: Any) -> Any
 
 
 @intrinsic
+def _load_run(context: Any, values: Any, first: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        view, look_up = given[0], types.float64(values, types.int64)
+        last = builder.add(given[1], INT64(LANES - 1))
+        _item_pointer(context, builder, look_up, [view, last])  # for any check of the bounds
+        pointer = _item_pointer(context, builder, look_up, given)
+        run = builder.bitcast(pointer, ir.VectorType(DOUBLE, LANES).as_pointer())
+        return _tag_with_type(builder.load(run, align=8), values.name)
+
+    return lanes(values, types.int64), emit
+
+
+@intrinsic
 def _prefetch(context: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
@@ -238,5 +251,6 @@ PRIMITIVES = {
     "load": _load,
     "load_lanes": _load_lanes,
     "load_lane_pairs": _load_lane_pairs,
+    "load_run": _load_run,
     "prefetch": _prefetch,
 }

@@ -296,6 +296,11 @@ def load_lane_pairs(addresses: IntMatrix, row: int, offset: int) -> tuple[Lanes,
 
 
 @primitive
+def load_run(values: Floats, first: int) -> Lanes:
+    """`values[first + lane]` in each lane, by one load."""
+
+
+@primitive
 def prefetch(address: int) -> None:
     """Hint that an address, which need not be valid, will be read soon."""
 

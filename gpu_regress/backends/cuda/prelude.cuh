@@ -113,6 +113,7 @@ INLINE double load(Int address, Int storage) {
     default: return __ldg((const double*)address);
   }
 }
+template <class Values> INLINE double load_run(Values& values, Int first) { return values(first); }
 template <class Addresses> INLINE double load_lanes(Addresses& addresses, Int row, Int offset) {
   return __ldg((const double*)(addresses(row, 0) + offset));
 }
