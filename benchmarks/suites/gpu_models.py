@@ -40,7 +40,7 @@ FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "Huber": (gr.robust, {}),
     "median": (gr.quantile, {}),
     "lasso": (gr.penalized, {"penalty": 0.1}),
-    "cross-validated lasso": (gr.penalized, {"penalty": "cv"}),
+    "cross-validated lasso": (gr.penalized, {"penalty": np.geomspace(2, 0.002, 30)}),
     "rolling": (gr.rolling, {"window": 30}),
     "rolling with decay, at ends": (gr.rolling, {"halflife": 30, "every": 20}),
     "rolling with HC1, at ends": (gr.rolling, {"window": 100, "every": 20, "cov": "HC1"}),
