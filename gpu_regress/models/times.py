@@ -7,7 +7,7 @@ value, on the host.
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,8 @@ _SECONDS_PER_HOUR = 3600
 _CONVERTED_ROWS = 2**16  # at a time, so that the steps stay in the cache
 _THURSDAY = 3  # the weekday of day 0, counted from Monday
 _SPELT_YEARS = range(1700, 2200)  # in which an integer is taken to spell a date
+_MOSTLY = 0.9  # the share of such integers that must be real dates
+_STEP_SLACK = 0.1  # of a step: decimal years such as 2000.083 are rounded
 # How pandas writes each kind of Period, and one step of it. Hours and minutes look alike.
 _PERIODS = {
     r"^\d{4}$": "1y",
@@ -90,18 +92,30 @@ def ordering(name: str, values: Values, backend: Backend) -> Array:
     return ranks(name, _without_labels(name, values)[0], backend)
 
 
-def _spelt_dates(numbers: pa.Array) -> pa.Array | None:
-    """The dates that some rising numbers spell as yyyymmdd or yyyymm, if they all do."""
-    values = numbers.cast(pa.float64(), safe=False).to_numpy()
-    values = values * 100 + 1 if values[-1] < 1e6 else values
-    if not _SPELT_YEARS.start <= values[0] / 10_000 <= values[-1] / 10_000 < _SPELT_YEARS.stop:
+def _spelt_dates(name: str, numbers: pa.Array) -> pa.Array | None:
+    """The dates that some numbers spell as yyyymmdd or yyyymm, or `None` if they are plain.
+
+    A few strays, such as 0 or 999999 for a missing date, must not make the others plain.
+    """
+    given = numbers.cast(pa.float64(), safe=False).to_numpy()
+    values = given * 100 + 1 if given[len(given) // 2] < 1e6 else given
+    in_range = (values >= _SPELT_YEARS.start * 10_000) & (values < _SPELT_YEARS.stop * 10_000)
+    if 2 * in_range.sum() <= len(values):
         return None
-    whole = values.astype(np.int64)
+    whole = np.where(in_range, values, 0).astype(np.int64)
     year, month, day = whole // 10_000, whole // 100 % 100, whole % 100
     months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
     dates = months.astype("M8[D]") + (day - 1)
     exist = (whole == values) & (month >= 1) & (month <= 12) & (dates.astype("M8[M]") == months)
-    return pa.array(dates) if exist.all() else None
+    if exist.all():
+        return pa.array(dates)
+    if exist.sum() < _MOSTLY * in_range.sum():
+        return None
+    raise RegressError(
+        f"`order` column {name!r} holds numbers that spell dates, such as "
+        f"{given[exist.argmax()]:.0f}, but also {given[exist.argmin()]:.15g}. Correct it, or make "
+        "it missing. If they are no dates, count from 0."
+    )
 
 
 def _reach_in_numbers(times: pa.Array, length: float | Fraction) -> np.ndarray:
@@ -247,6 +261,11 @@ class Timeline:
 
     def steps(self, step: float | str | None) -> tuple[np.ndarray, int]:
         """Positions, and how far apart they are at one step. Months and days are the calendar's."""
+        if pa.types.is_floating(self.times.type) and pc.any(pc.is_inf(self.times)).as_py():
+            raise RegressError(
+                f"`order` column {self.name!r} holds an infinite time, which is no number of steps "
+                "from the others. Make it missing."
+            )
         if step is None:
             self._require_a_natural_step()
         times, length = self._measured("step", 1.0 if step is None else step)
@@ -254,6 +273,8 @@ class Timeline:
             assert not isinstance(length, Duration)
             if _are_whole(times) and length % 1 == 0:
                 return _multiples(times, 1), int(length)
+            if pa.types.is_floating(times.type):
+                times = pc.add(times.cast(pa.float64()), _STEP_SLACK * length)
             return _multiples(times, length), 1
         if not isinstance(length, Duration):
             length = Duration(0, Fraction(str(length)) * _SECONDS_PER_DAY)
@@ -266,7 +287,9 @@ class Timeline:
     def _require_a_natural_step(self) -> None:
         if self.periods and self.periods.step:
             return
-        if pa.types.is_temporal(self.times.type) or _spelt_dates(self.times) is not None:
+        if self.periods:
+            holds, example = "Periods shorter than a day", "'1h'"
+        elif pa.types.is_temporal(self.times.type) or _spelt_dates(self.name, self.times):
             holds, example = "dates or times", "'1d' or '1mo'"
         elif not _are_whole(self.times):
             holds, example = "fractions", "0.25"
@@ -296,11 +319,14 @@ class Timeline:
                     f"`order` column {name!r} holds Periods shorter than a day, so give "
                     f"`{option}` as a duration, such as '24h'."
                 )
-            one, count = Duration.of(option, self.periods.step), math.ceil(length)
+            if option in ("step", "every") and length % 1:
+                raise RegressError(f"`{option}` counts Periods here, so it must be whole.")
+            one = Duration.of(option, self.periods.step)
+            count: Any = Fraction(length) if option == "halflife" else math.ceil(length)
             return times, Duration(one.months * count, one.seconds * count)
         if pa.types.is_temporal(times.type):
             return times, length
-        dates = _spelt_dates(times)
+        dates = _spelt_dates(name, times)
         if isinstance(length, Duration):
             if dates is None:
                 raise RegressError(

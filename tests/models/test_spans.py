@@ -197,6 +197,8 @@ ACROSS_SUMMER_TIME = pd.date_range("2021-03-13", periods=4, tz="America/New_York
         ([1990.0, 1995.0, 2005.0], 5.0),
         (np.array([0, 1, 3]) + 2**62, None),
         ([0.2, 0.3, 0.5], 0.1),
+        ([2000.0, 2000.083, 2000.25], 1 / 12),
+        ([2000.042, 2000.125, 2000.292], 1 / 12),
         ([202012, 202101, 202103], "1mo"),
         ([20200228, 20200229, 20200302], "1d"),
         (pd.to_datetime(["2020-01-31", "2020-02-28", "2020-04-01"]), "1mo"),
@@ -215,3 +217,34 @@ def test_steps_are_counted_in_every_kind_of_time(order, step):
 def test_dates_and_fractions_need_a_step(order):
     with refused("give `step`.*'row'"):
         steps_from_first(order, None)
+
+
+@pytest.mark.parametrize("unit", ["Q", "M", "W"])
+def test_only_a_span_or_a_halflife_may_be_a_fraction_of_a_period(unit):
+    order = pd.period_range("2000-01", periods=4, freq=unit)
+    fit = gr.rolling("y ~ x", D0 | {"t": order}, order="t", halflife=1.5)
+    close(fit.estimate, gr.rolling("y ~ x", D0, halflife=1.5).estimate)
+    assert counts(order, 1.5) == [1, 2, 2, 2]
+    with refused("`step` counts Periods"):
+        steps_from_first(order, 1.5)
+    with refused("`every` counts Periods"):
+        counts(order, None, every=1.5)
+
+
+@pytest.mark.parametrize(("n_months", "stray"), [(3, 0), (3, 999999), (3, 99999999), (24, 200513)])
+@pytest.mark.parametrize("span", [12, "12mo"])
+def test_a_stray_among_spelt_dates_is_named(n_months, stray, span):
+    order = [200501 + at // 12 * 100 + at % 12 for at in range(n_months)]
+    with refused(f"spell dates, such as 200501, but also {stray}"):
+        counts([*order, stray], span)
+
+
+@pytest.mark.parametrize("order", [MONTH_STARTS, MONTH_STARTS.to_period("D"), np.arange(4.0)])
+def test_the_longest_halflife_is_no_decay(order):
+    fit = gr.rolling("y ~ x", D0 | {"t": order}, order="t", halflife=1.7e308)
+    close(fit.std_error, gr.rolling("y ~ x", D0).std_error)
+
+
+def test_an_infinite_time_is_no_step():
+    with refused("infinite time"):
+        steps_from_first([1, 2, np.inf], None)

@@ -54,7 +54,8 @@ class Calendar:
             period[-1] = _NO_PERIOD
         if options.halflife is not None:
             ticks, length = timeline.clock("halflife", options.halflife)
-            clock, rate = _as_clock(ticks, float(length))[entry], _rate(float(length))
+            halflife = float(min(length, 1e300))
+            clock, rate = _as_clock(ticks, halflife)[entry], _rate(halflife)
         return cls(reach, period, clock, rate), timeline.codes()
 
     def on(self, backend: Backend) -> "Calendar":
@@ -75,7 +76,7 @@ def _as_clock(ticks: pa.Array, halflife: float) -> np.ndarray:
 
 
 def _rate(halflife: float) -> float:
-    return min(math.log(2) / halflife, 1e300)
+    return min(max(math.log(2) / halflife, 1e-300), 1e300)
 
 
 def look_up(table: Array, order: Array) -> Array:
