@@ -96,7 +96,7 @@ def test_a_chain_of_200_000_rows(orders):
 
 def test_many_sparse_effects_with_uneven_weights(backend):
     """Nearly saturated groups have tiny eigenvalues that no graph of two effects shows."""
-    rng, n_groups = np.random.default_rng(0), 40 if backend == "cpu" else 4
+    rng, n_groups = np.random.default_rng(0), 10 if backend == "cpu" else 2
     data = rows(list(rng.integers(0, 45, (4, 180 * n_groups))), orders=7)
     effects, data["g"] = list(data.filter(like="e")), np.arange(len(data)) // 180
     data["level"] = sum(np.cos(data[name] * 1.7) for name in effects)

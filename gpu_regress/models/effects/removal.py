@@ -24,8 +24,9 @@ from gpu_regress.models.effects.arrangement import Arrangement
 # A launch cannot be interrupted, so it takes the turns of about this many rows and panels.
 _WORK_PER_LAUNCH, _LEAST_TURNS = 2**28, 128
 # Iterations before slow progress counts. A search takes about as many as it has levels at most, so
-# with few of them a graph does not pay, unless the group is long.
-_PATIENCE, _PATIENCE_FOR_FEW = 8, 300
+# with few of them a graph does not pay, unless the group is long. Among more than two effects it
+# shows only part of what makes a search slow, and pays later still.
+_PATIENCE, _PATIENCE_FOR_FEW, _PATIENCE_FOR_FEW_AMONG_MORE = 8, 300, 6000
 _FEW_LEVELS, _FEW_LEVELS_IF_LONG, _LONG_GROUP = 100, 24, 2**14
 _STALLED_MARGIN = 1e3  # of the error over what the preconditioner shows of it
 # An error is worth another search if it exceeds these shares of the residual and of the spread.
@@ -214,7 +215,8 @@ class Removal:
         state = xp.zeros((len(self.parts.owner), self.n_panels), np.int64)
         is_long = xp.diff(self.parts.edges[self.parts.first_part]) > _LONG_GROUP
         few = xp.where(is_long, _FEW_LEVELS_IF_LONG, _FEW_LEVELS)
-        patience = xp.where(arranged.levels[1] > few, _PATIENCE, _PATIENCE_FOR_FEW)
+        longer = _PATIENCE_FOR_FEW if len(arranged.levels) == 2 else _PATIENCE_FOR_FEW_AMONG_MORE
+        patience = xp.where(arranged.levels[1] > few, _PATIENCE, longer)
         patience = xp.where(self.is_hard, 0, patience)
         address = self.backend.address(direction)
         search = Search(gradient, guess, direction, address, state, patience, converged, resumed=0)
@@ -250,6 +252,12 @@ class Removal:
         precondition: Callable[[Array, Array], None] | None = None,
     ) -> None:
         arranged, work = self.arranged, self.work
+        if precondition is not None and arranged.is_split is None:  # there is nothing to add up
+            for turn in count(first_turn, N_TURNS):
+                precondition(search.gradient, search.guess)
+                self._launch(iterate_effects, search, turn, N_TURNS, chosen=chosen)
+                if not bool((search.state[chosen] == RUNNING).any()):
+                    return
         for turn in count(first_turn) if len(chosen) else ():
             stage = turn % N_TURNS
             if stage == conjugate.GAUGE and precondition is not None:
