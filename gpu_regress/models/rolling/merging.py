@@ -12,6 +12,7 @@ from gpu_regress.kernels.accumulate import NEWEST, accumulate_factors
 from gpu_regress.models.factoring import factor
 from gpu_regress.models.rolling.windows import Windows, longest_run, spread, union
 
+_RUN_ON_A_CARD = 16  # windows: one thread merges them in turn, and chosen ends are few
 _BRANCHES = 8  # of each node of the tree from which long ranges of leaves are merged
 
 
@@ -102,7 +103,9 @@ class Merger:
         """The factor of each window. Here a run's pivot is where its first window stops."""
         backend, xp = windows.backend, windows.backend.xp
         cuts, low, high = _cuts(windows)
-        leaves, runs = self.leaves(cuts), windows.runs(longest_run(self.design.n_terms))
+        longest = longest_run(self.design.n_terms)
+        runs = windows.runs(min(longest, _RUN_ON_A_CARD) if backend.lanes == 1 else longest)
+        leaves = self.leaves(cuts)
         first, last, n_leaves = runs[:-1], runs[1:] - 1, len(leaves)
         roots = xp.concatenate([low[windows.series[:-1]], high[-1:]])
         middles = self.ranges(leaves, low[last], high[first], roots)
