@@ -10,6 +10,7 @@ from gpu_regress.kernels.examples import Example, Problem
 from gpu_regress.kernels.householder import absorb, dot
 from gpu_regress.kernels.language import (
     INFINITY,
+    LANES,
     FloatMatrix,
     IntMatrix,
     LaneMatrix,
@@ -27,6 +28,7 @@ from gpu_regress.kernels.language import (
     when_staged,
     where,
 )
+from gpu_regress.kernels.narrow import NARROW_COLUMNS, absorb_narrow, find_later_block, note_sizes
 from gpu_regress.kernels.packed import (
     ALL_ONES,
     LOG_WEIGHTS,
@@ -136,11 +138,11 @@ def note_ones(
 ) -> None:
     """Take the mark ALL_ONES from any of some weighed, unshifted columns that has another value."""
     for j in range(first, last):
-        ones = state[LARGEST, j] <= 1.0
+        ones = others = state[LARGEST, j] <= 1.0
         if any_lane(ones):
-            for i in range(min(n, block.shape[1])):
-                ones &= block[j, i] == weight[ROOT_WEIGHT, i]
-        state[SHIFT, j] = where(ones, state[SHIFT, j], 0.0)
+            for i in range(min(n, block.shape[1])):  # two in turn, as each waits for itself
+                ones, others = others, ones & (block[j, i] == weight[ROOT_WEIGHT, i])
+        state[SHIFT, j] = where(ones & others, state[SHIFT, j], 0.0)
 
 
 def count_rows(
@@ -249,12 +251,20 @@ def factor_tile(
             observations += more_observations
             log_weights += more_logs
             take_first_row(block, weight, n, constant, 0, columns, unshifted, state)
-            shift_and_weigh(rows.weighted, block, weight, n, constant, 0, columns, state)
+            as_read = LANES > 1 and constant == 0 and attempt == 0 and not rows.weighted
+            if as_read and not any_lane(more_used != n):  # no value would change
+                note_sizes(block, n, columns, state, LARGEST)
+            else:
+                shift_and_weigh(rows.weighted, block, weight, n, constant, 0, columns, state)
             if constant == 0:
                 note_ones(block, weight, n, 0, terms, state)
-            absorb(r, block, terms, columns, n)
-            for j in range(terms, columns):
-                r[terms, j] += dot(block, j, j, n)
+            if LANES > 1 and rows.n_responses == 1 and columns <= NARROW_COLUMNS:
+                find_later_block(item, rows, cursor, done, longest, height)
+                absorb_narrow(r, block, weight, rows.table, cursor, terms, n)
+            else:
+                absorb(r, block, terms, columns, n)
+                for j in range(terms, columns):
+                    r[terms, j] += dot(block, j, j, n)
             done += height
         if attempt + 1 == ATTEMPTS:
             break
