@@ -85,7 +85,7 @@ def _one_regressor(bench: Bench, case: str, columns: Columns) -> None:
         return np.column_stack([found["a"], found["b"]])[np.argsort(found["g"])]
 
     ours = Entry("ols", lambda: gr.ols("y ~ x0", frame, by="g", backend="cpu").estimate)
-    bench.compare(case, ours, Entry("DuckDB", query, in_key_order, prepare=load), target=2)
+    bench.compare(case, ours, Entry("DuckDB", query, in_key_order, prepare=load), target=4)
 
 
 def _small_call(bench: Bench, case: str) -> None:

@@ -14,6 +14,7 @@ from gpu_regress.errors import RegressError
 
 _EXACT_IN_FLOAT64 = 2**53
 _PARALLEL_ROWS = 200_000
+_CACHED_ROWS = 2**18  # that can be read twice for little more than the cost of once
 _SAMPLED_ROWS = 2**14
 
 
@@ -41,7 +42,7 @@ def encode(name: str, values: Values, backend: Backend) -> Codes:
     if is_arrow(values) and pa.types.is_integer(values.type) and values.null_count == 0:
         values = values.to_numpy()
     if not is_arrow(values) and values.dtype.kind in "biu" and len(values):
-        low, high, dtype = int(values.min()), int(values.max()), values.dtype
+        (low, high), dtype = _extremes(values, backend), values.dtype
         if is_dense(high - low + 1, len(values)) and max(-low, high) < _EXACT_IN_FLOAT64:
             return Codes(
                 values, low, high - low + 1, lambda at: [pa.array((at + low).astype(dtype))]
@@ -55,6 +56,13 @@ def encode(name: str, values: Values, backend: Backend) -> Codes:
         raise RegressError(
             f"Column {name!r} holds values of type {column.type}, which cannot label rows."
         ) from None
+
+
+def _extremes(values: Array, backend: Backend) -> tuple[int, int]:
+    step = len(values) if is_on_device(values) else _CACHED_ROWS
+    parts = [values[start : start + step] for start in range(0, len(values), step)]
+    lows, highs = zip(*backend.map(lambda p: (int(p.min()), int(p.max())), parts), strict=True)
+    return min(lows), max(highs)
 
 
 def _hardly_repeats(values: Values) -> bool:
