@@ -27,7 +27,7 @@ def test_the_docstrings_examples_give_what_they_show(module):
 
 
 @pytest.mark.parametrize("page", RUN, ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
     assert blocks
     name = re.sub(r"\W", "_", page.name)
@@ -36,6 +36,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     importlib.import_module(name)
+    if shown := re.findall(r"```\s*```text\n(.*?)```", page.read_text("utf-8"), re.S):
+        assert capsys.readouterr().out.split() == "".join(shown).split()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
