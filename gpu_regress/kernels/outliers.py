@@ -52,6 +52,9 @@ NORMAL_MAD = 0.6745  # to R's four digits
 # A fit has settled when a step moves it by this share of the scale, plus this of the fitted values.
 TOLERANCE, STEP_ROUNDING = 1e-10, 4e-15
 VANISHING = 1e-12  # of the fitted values or a typical response: a smaller scale is zero
+# A wild row can drag one level's fit so far that the other residuals seem to vanish beside it.
+# So while steps move a fit by this share, only a typical response can show that the scale is zero.
+UNDER_WAY = 1e-6
 # With few or tied rows, the scale may swing for ever, or sink by 0.3% a step. So every fourth of
 # the late steps goes most of the way to where such a geometric series would end. They are too
 # short to be told from rounding, so they have no allowance for it, and a coarser zero.
@@ -174,7 +177,9 @@ def settle_short_groups(
             rows.weighted, block, terms + WEIGHT, weight, n, count, largest, median, bracket
         )
         found, is_late = median * (1.0 / NORMAL_MAD), step >= PLAIN_STEPS
-        vanishes = found <= VANISHING * max(usual, fitted) * (LATE_VANISHING if is_late else 1.0)
+        least = VANISHING * (LATE_VANISHING if is_late else 1.0)
+        vanishes = found <= least * max(usual, where(moved > UNDER_WAY * fitted, 0.0, fitted))
+        found = max(found, least * fitted)
         allowed = TOLERANCE * found + (0.0 if is_late else STEP_ROUNDING) * fitted
         is_still = vanishes | (moved <= allowed)
         scale = where(outcome == STUCK, where(vanishes, 0.0, found), scale)

@@ -103,6 +103,30 @@ def test_how_far_out_an_outlier_is_does_not_matter(loss, size, wild):
     assert_allclose(far.std_error, near.std_error, 1e-8)
 
 
+@each_loss
+@pytest.mark.parametrize("size", [90, 5000])
+@pytest.mark.parametrize("wild", [1e20, -9.97e36, 1.7e308])
+def test_a_fill_value_in_one_level_does_not_pass_for_a_zero_scale(loss, size, wild):
+    rows = table([size]).assign(c=lambda rows: rows.index % 3)
+    near, far = (
+        gr.robust("y ~ C(c)", rows.assign(y=rows.y.mask(rows.index == 7, value)), loss=loss)
+        for value in (1e4 * np.sign(wild), wild)
+    )
+    assert far.status[0] == "ok"
+    assert_allclose(far.estimate, near.estimate, 1e-7)
+    assert_allclose(far.std_error, near.std_error, 1e-7)
+
+
+def test_many_fill_values_do_not_keep_a_long_group_from_settling():
+    rows = table([30_000]).assign(c=lambda rows: rows.index % 12)
+    near, far = (
+        gr.robust("y ~ x + z + C(c)", rows.assign(y=rows.y.mask(rows.w < 0.5, value)))
+        for value in (1e4, 9.97e36)
+    )
+    assert far.status[0] == "ok"
+    assert_allclose(far.estimate, near.estimate, 1e-6)
+
+
 @pytest.mark.parametrize("unit", [1e-150, 1e150])
 def test_offsets_and_units_cost_no_digits(unit):
     rows = table([80]).pipe(lambda rows: (rows * 1024).round() / 1024)
@@ -164,6 +188,19 @@ def test_a_level_whose_rows_are_all_rejected_is_not_estimated():
     rows = table([40]).assign(c=["a"] * 38 + ["b"] * 2)
     rows.loc[38:, "y"] = -500.0, 500.0
     assert gr.robust("y ~ x + c", rows, loss="bisquare").status[0] == "not_converged"
+
+
+@pytest.mark.parametrize("level", ["a", "z"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_level_of_one_good_row_and_one_wild_follows_the_good(level, weights, backend):
+    rows = table([40, 40, 5000]).assign(c="m")
+    pairs = rows.index[[38, 39, 100, 101]]
+    rows.loc[pairs, ["x", "z", "w", "c"]] = 0.0, 0.0, 1.0, level
+    rows.loc[pairs, "y"] = 1.5, 300.0, -300.0, 0.5
+    rows.loc[40:49, "c"] = level
+    fit = gr.robust("y ~ x + z + c", rows, by="g", loss="bisquare", weights=weights)
+    assert list(fit.status) == ["ok"] * 3
+    assert_allclose(fit.diagnostics().fitted[pairs], [1.5, 1.5, 0.5, 0.5], 1e-8)
 
 
 def test_an_unknown_loss_is_refused():

@@ -26,7 +26,11 @@ _LOST_TERM = 1e-9  # of a term's norm: weights that leave less of it no longer i
 # In scales. Huber's fit lies midway between a level's two rows, where the bisquare loss may have a
 # ridge. A fixed nudge decides which way it falls, or else rounding, and so the rows' order, would.
 _NUDGE = 1e-7
+_STEPS_WITHOUT_A_TERM = 10
 _ROW_ROUNDING = 100.0  # one row may be this much further from a fit than the median row is
+# A row that is further out than this many fitted or typical values pulls just as it would here.
+# There, it would drown the others in a factorisation; from further still, its weight would vanish.
+_FAR, _FURTHEST = 1e9, 1e200
 
 
 class Reweighting(Iteration):
@@ -46,7 +50,8 @@ class Reweighting(Iteration):
             scales,
         )
         self.work[WORKING_RESPONSE] = problem.columns[-1]
-        self._last_step, self._n_taken = self.xp.zeros(coefficients.shape), 0
+        self._last_step, self._n_taken = self.xp.full(coefficients.shape, np.inf), 0
+        self._has_far_rows = _has_rows_beyond(problem, _FAR)
 
     def run(self, fits: Array) -> Array:
         """Returns the fits that are stuck."""
@@ -89,13 +94,32 @@ class Reweighting(Iteration):
     def _weigh(self, fits: Array) -> None:
         """Find the scale and the weights at the coefficients."""
         xp, problem = self.xp, self.problem
+        fitted = xp.abs(self.coefficients).max(axis=1)
+        if self._has_far_rows:
+            _draw_in(problem, xp.where(fits, _FAR * xp.maximum(problem.typical, fitted), np.inf))
+            self.work[WORKING_RESPONSE] = problem.columns[-1]
         sizes, _ = problem.residuals(self.coefficients, fits, signed=False)
         found = neighbours(sizes, 0.5).quantile / outliers.NORMAL_MAD
-        least = problem.vanishing_scale(self.coefficients)
-        least *= outliers.LATE_VANISHING if self._n_taken >= outliers.PLAIN_STEPS else 1.0
-        xp.copyto(self.scales, xp.where(found > least, found, 0.0), where=fits)
-        weights = self.work[WORKING_WEIGHT : WORKING_WEIGHT + 1]
-        _weigh(sizes, self.loss, xp.maximum(found, least), weights)
+        late = outliers.LATE_VANISHING if self._n_taken >= outliers.PLAIN_STEPS else 1.0
+        least = late * problem.vanishing_scale(self.coefficients)
+        is_under_way = xp.abs(self._last_step).max(axis=1) > outliers.UNDER_WAY * fitted
+        zero = xp.where(is_under_way, late * outliers.VANISHING * problem.typical, least)
+        scales = xp.maximum(found, least)
+        xp.copyto(self.scales, xp.where(found > zero, scales, 0.0), where=fits)
+        _weigh(sizes, self.loss, scales, self.work[WORKING_WEIGHT : WORKING_WEIGHT + 1])
+
+
+def _has_rows_beyond(problem: Orthonormal, multiple: float) -> bool:
+    """Whether some response may be more than this multiple of its group's typical one."""
+    xp = problem.xp
+    least = xp.where(problem.active, problem.typical, np.inf).min()
+    return bool((xp.abs(problem.columns[-1]) > multiple * least).any())
+
+
+def _draw_in(problem: Orthonormal, limits: Array) -> None:
+    """Clip each group's responses."""
+    response, limits = problem.columns[-1], limits[problem.design.batch.whole.group]
+    problem.xp.copyto(response, problem.xp.sign(response) * limits, where=abs(response) > limits)
 
 
 def _weigh(residuals: Design, loss: int, scales: Array, weights: Array) -> Array:
@@ -111,11 +135,16 @@ def fit_robust(loss: Loss, model: Model, batch: Batch) -> Solution:
 def _fit(stages: list[int], model: Model, design: Design, drops: Array | None) -> Solution:
     problem, xp = Orthonormal(model, design, drops), design.backend.xp
     coefficients, scales, fits = problem.least_squares, xp.zeros(design.n_fits), problem.active
+    if _has_rows_beyond(problem, _FURTHEST):
+        _draw_in(problem, _FURTHEST * problem.typical)
     for loss in stages:
         if loss == outliers.BISQUARE:
             towards = problem.kept / xp.sqrt(xp.arange(design.n_terms) + np.pi)
             coefficients -= (_NUDGE * scales * xp.sqrt(problem.n_obs))[:, None] * towards
         is_stuck = _settle(problem, loss, fits, coefficients, scales)
+        if loss == outliers.BISQUARE and bool(is_stuck.any()):
+            regained = _regain_terms(problem, is_stuck, coefficients)
+            is_stuck = is_stuck & ~regained | _settle(problem, loss, regained, coefficients, scales)
         xp.copyto(coefficients, np.nan, where=is_stuck[:, None])
         fits = fits & ~is_stuck & (scales > 0)
 
@@ -151,6 +180,27 @@ def _settle(
     if bool(others.any()):
         is_stuck |= Reweighting(problem, loss, coefficients, scales).run(others)
     return is_stuck
+
+
+def _regain_terms(problem: Orthonormal, fits: Array, coefficients: Array) -> Array:
+    """Step on from where the bisquare rejects all the rows of a term, such as a rare level's two.
+
+    As in R, that term is then 0, which often brings one of its rows within reach. Returns the fits
+    that lost a term and have them all again.
+    """
+    xp, has_lost = problem.xp, problem.xp.zeros(len(fits), bool)
+    weights = xp.ones((1, problem.columns.shape[1]))
+    for _ in range(_STEPS_WITHOUT_A_TERM):
+        sizes, _ = problem.residuals(coefficients, fits, signed=False)
+        scales = neighbours(sizes, 0.5).quantile / outliers.NORMAL_MAD
+        _weigh(sizes, outliers.BISQUARE, scales, weights)
+        estimate = problem.weighted_estimate(weights[0], fits)
+        fits = fits & (xp.isnan(estimate) & problem.kept).any(axis=1)
+        if not bool(fits.any()):
+            break
+        xp.copyto(coefficients, problem.coefficients_of(estimate), where=fits[:, None])
+        has_lost |= fits
+    return has_lost & ~fits
 
 
 def diagnose(loss: Loss, rows: BatchRows) -> dict[str, Array]:
