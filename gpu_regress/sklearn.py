@@ -1,6 +1,6 @@
 """A scikit-learn regressor that fits a model to each group of a frame."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import narwhals as nw
@@ -9,7 +9,7 @@ import numpy as np
 import gpu_regress
 from gpu_regress.errors import RegressError, missing_extra
 from gpu_regress.models.registry import MODELS
-from gpu_regress.spec import one_of
+from gpu_regress.spec import column_names, one_of
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -28,8 +28,14 @@ def _as_frame(given: Any) -> Any:
     return frame
 
 
-def _unused_name(name: str, frame: Any) -> str:
-    while name in frame.columns:
+def _names_in(frame: Any) -> list[str]:
+    """A pandas index level can be named like a column."""
+    index = nw.maybe_get_index(frame)
+    return [*frame.columns, *(() if index is None else index.names)]
+
+
+def _unused_name(name: str, taken: Sequence[str]) -> str:
+    while name in taken:
         name += "_"
     return name
 
@@ -96,20 +102,26 @@ class GroupedRegressor(RegressorMixin, BaseEstimator):
         """Fit each group of X. `sample_weight` is the model's `weights`."""
         predicting = [name for name in MODELS if "predict" in MODELS[name].methods]
         model = getattr(gpu_regress, one_of("model", self.model, predicting))
+        if not isinstance(self.options, Mapping | None):
+            raise RegressError(
+                f"`options` must be a dict, such as {{'family': 'poisson'}}, not {self.options!r}."
+            )
         frame, options = _as_frame(X), dict(self.options or {})
         for name in {"by", "responses", "formula", "data"} & options.keys():
             raise RegressError(f"`options` cannot hold `{name}`.")
-        response = _unused_name("y", frame)
+        response = _unused_name("y", _names_in(frame))
         rows = _with_column(frame, response, "y", y)
         if sample_weight is not None:
             if options.get("weights") is not None:
                 raise RegressError("Give either `sample_weight` or the option `weights`.")
-            options["weights"] = _unused_name("sample_weight", frame)
+            options["weights"] = _unused_name("sample_weight", _names_in(frame))
             rows = _with_column(rows, options["weights"], "sample_weight", sample_weight)
         fit = model(f"{response} ~ {self._right_side()}", rows.to_native(), by=self.by, **options)
         if np.size(options.get("q", 0)) > 1:
             raise RegressError("A regressor predicts one number for each row: give one quantile.")
-        self.fit_, self._weights = fit, options.get("weights")
+        # Only prediction intervals need the weights, unless their column has another use too.
+        self.fit_, weights = fit, options.get("weights")
+        self._weights = None if weights in fit._model.columns_needed(False) else weights
         self.feature_names_in_ = np.array(frame.columns, object)
         self.n_features_in_ = len(frame.columns)
         return self
@@ -117,11 +129,11 @@ class GroupedRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:  # noqa: N803
         """A number for each row; NaN if its group is new or has no fit, or it lacks a value."""
         check_is_fitted(self)
-        frame = _as_frame(X)
-        for name in [self.by] if isinstance(self.by, str) else self.by or ():
-            if name not in frame.columns:
+        frame, keys = _as_frame(X), column_names("by", self.by)
+        for name in keys:
+            if name not in _names_in(frame):
                 raise RegressError(f"X has no column {name!r}, which names each row's group.")
-        if self._weights is not None:  # only prediction intervals need them
+        if self._weights is not None:
             frame = _with_column(frame, self._weights, "weights", np.ones(len(frame)))
         predictions = nw.from_native(self.fit_.predict(frame.to_native()), eager_only=True)
-        return np.array(predictions["fitted"].to_numpy(), np.float64)
+        return np.array(predictions[_unused_name("fitted", keys)].to_numpy(), np.float64)

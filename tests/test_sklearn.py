@@ -75,8 +75,23 @@ def test_a_clone_is_unfitted_and_a_new_group_is_missing():
         (GroupedRegressor("x"), X, X.shop, "numbers"),
         (GroupedRegressor("x", model="rolling"), X, Y, "rolling"),
         (GroupedRegressor("x", options={"by": "shop"}), X, Y, "`by`"),
+        (GroupedRegressor("x", options="poisson"), X, Y, "dict"),
     ],
 )
 def test_mistakes_are_named(model, x, y, message):
     with pytest.raises(gr.RegressError, match=message):
         model.fit(x, y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("formula", "by"), [("x + size", "shop"), ("x", "size"), ("x", "shop")])
+def test_the_column_of_weights_may_be_a_term_or_a_key(formula, by):
+    rows = X.assign(size=np.ceil(WEIGHTS))
+    model = GroupedRegressor(formula, by=by, options={"weights": "size"}).fit(rows, Y)
+    close(model.predict(rows), model.fit_.predict().fitted)
+
+
+def test_a_key_may_be_an_index_level_or_be_called_fitted():
+    expected = GroupedRegressor("x", by="shop").fit(X, Y).predict(X)
+    for rows, by in [(X.set_index("shop"), "shop"), (X.assign(fitted=X.shop), "fitted")]:
+        close(GroupedRegressor("x", by=by).fit(rows, Y).predict(rows), expected)

@@ -21,7 +21,7 @@ from gpu_regress.kernels.language import (
     sqrt,
     team,
 )
-from gpu_regress.kernels.packed import USED_ROWS, entry_at, normalizer, shift_at
+from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, normalizer, shift_at
 from gpu_regress.kernels.shrink import (
     COEFFICIENT,
     SCALE,
@@ -207,7 +207,7 @@ def lay_out_penalties(
     if l1_ratio < 1.0:
         top = min(top, RIDGE_HEIGHT * widest * widest / (1.0 - l1_ratio))
         bottom = min(bottom, narrowest * narrowest / (1.0 - l1_ratio))
-    depth = DEPTH if factors[item, USED_ROWS] > terms else DEPTH_IF_WIDE
+    depth = DEPTH if factors[item, OBSERVATIONS] > terms else DEPTH_IF_WIDE
     fall = max(depth * bottom / top, WIDEST_GRID)
     if not top > 0.0:  # nothing varies, so every penalty gives the same fit
         top, fall = total_weight[item], depth

@@ -24,6 +24,7 @@ from gpu_regress.kernels.solve import (
     RESPONSE_SHARE,
     SATURATED,
 )
+from gpu_regress.models.factoring import fit_design
 from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import BatchRows
 from gpu_regress.models.solution import Solution
@@ -42,7 +43,7 @@ class Orthonormal:
 
     def __init__(self, model: Model, given: Design, drops: Array | None) -> None:
         xp, terms, constant = given.backend.xp, given.n_terms, given.constant
-        self.xp, self._model, self._constant = xp, model, constant
+        self.xp, self._model, self._constant, self._drops = xp, model, constant, drops
         self.start = start = least_squares(model, given, drops)
         self.active = start.flags & (FAILED | SATURATED | EXACT_FIT) == 0
         self.kept, self.n_obs = ~xp.isnan(start.estimate), start.factors[:, OBSERVATIONS]
@@ -84,6 +85,24 @@ class Orthonormal:
         arrays = (coefficients, self._residuals, totals)
         design.launch(write_residuals, design.n_terms, design.block_rows, signed, *arrays)
         return self.design_of(self._residuals).only(fits), design.merge_totals(totals)
+
+    def weighted_estimate(self, weights: Array, fits: Array) -> Array:
+        """Least squares on the terms as they were given, with these weights too."""
+        columns = self._given.columns
+        weights = weights if columns.weights is None else weights * columns.weights
+        weighted = self._given.with_columns(columns._replace(weights=weights)).only(fits)
+        return fit_design(weighted, 1, self._model.storage_rounding, self._drops)[1].estimate
+
+    def coefficients_of(self, estimate: Array) -> Array:
+        """Those of the orthonormal terms. A missing estimate counts as 0."""
+        xp, terms, constant = self.xp, self._given.n_terms, self._constant
+        inverse = inverse_factors(self.start.factors, terms, constant, self._given.backend)
+        rest, coefficients = xp.where(xp.isnan(estimate), 0.0, estimate), xp.zeros(estimate.shape)
+        rest[:, :constant] -= self._centre[:, None]
+        for j in reversed(range(terms)):
+            coefficients[:, j] = xp.where(self.kept[:, j], rest[:, j] / inverse[:, j, j], 0.0)
+            rest -= inverse[:, :, j] * coefficients[:, j, None]
+        return coefficients
 
     def vanishing_scale(self, coefficients: Array) -> Array:
         """The scale of residuals that only the rounding of these coefficients would leave."""

@@ -153,3 +153,19 @@ def test_flags_and_job_keys_take_numbers_lists_and_cv(tmp_path):
             assert CliRunner().invoke(app, command).exit_code == 0
             found = pd.read_parquet(tmp_path / folder / "metrics.parquet")
             same_table(found, gr.penalized(FORMULA, data, **options).metrics())
+
+
+def test_the_grid_counts_the_repeats_of_a_row():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(6, 5)), columns=[*"abcde"])
+    rows = rows.assign(y=rows.a - rows.b, fold=[0, 1, 2] * 2, f=2)
+    counted, repeated = (
+        gr.penalized("y ~ a + b + c + d + e", data, penalty="cv", folds="fold", **options)
+        for data, options in [(rows, {"frequency": "f"}), (pd.concat([rows, rows]), {})]
+    )
+    same_table(counted.metrics(), repeated.metrics())
+
+
+def test_cv_is_not_one_of_a_list():
+    with pytest.raises(gr.RegressError, match="either 'cv'"):
+        gr.penalized("y ~ x", {"x": [1, 2], "y": [1, 2]}, penalty=["cv", 1])

@@ -150,3 +150,13 @@ def test_a_zero_at_an_enormous_mean_does_not_end_the_search():
     gains = special.digamma(y + theta) - special.digamma(theta) - np.log1p(mean / theta)
     assert mean.max() > 1e20
     close((gains + (mean - y) / (mean + theta)).sum(), 0, atol=1e-5)
+
+
+def test_theta_cannot_be_estimated_without_residual_degrees_of_freedom(backend):
+    data = pd.DataFrame({"g": [0, 0, 1, 1, 1], "x": [0, 1, 0, 1, 1], "y": [90, 200, 90, 200, 20]})
+    fit = gr.glm("y ~ x", data, by="g", **FAMILY)
+    assert list(fit.status) == ["saturated", "ok"]
+    close(fit.estimate[0], np.log([90, 200 / 90]))
+    assert list(np.isnan(fit.p_value[:, 1])) == list(fit.metrics().theta.isna()) == [True, False]
+    assert list(fit.predict().se_fit.isna()) == [True, True, False, False, False]
+    assert list(gr.glm("y ~ x", data, by="g", theta=3, **FAMILY).status) == ["ok", "ok"]

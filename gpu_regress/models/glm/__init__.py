@@ -137,9 +137,10 @@ class Glm(FixedEffects, StandardErrors, Estimator):
             measures["aic"] += 2
             measures["bic"] += stats.xp.log(stats.n_obs)
         spread = {"dispersion": dispersion_of(family, stats)}
-        return (
-            deviances | spread | ({"theta": stats["theta"]} if family.has_theta else {}) | measures
-        )
+        if family.has_theta:
+            is_known = (stats.df_resid > 0) | (not family.estimates_theta)
+            spread["theta"] = stats.xp.where(is_known, stats["theta"], float("nan"))
+        return deviances | spread | measures
 
     def remarks(self, stats: Statistics) -> Mapping[Remark, Array]:
         from gpu_regress.models.glm.dispersion import overdispersion

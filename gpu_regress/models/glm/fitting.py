@@ -102,8 +102,8 @@ def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array 
     )
 
     if family.fixed_dispersion:
-        # The variance is known, so only a sandwich needs residuals to estimate it from.
-        flags &= ~(EXACT_FIT | SATURATED * (not is_robust))
+        # The variance is known, so only a sandwich or a theta needs residuals to estimate it from.
+        flags &= ~(EXACT_FIT | SATURATED * (not (is_robust or family.estimates_theta)))
         sigma = xp.ones(len(flags))
         solution = solution.adding(pearson=xp.where(failed, np.nan, pearson))
     else:

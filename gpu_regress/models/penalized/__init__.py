@@ -44,7 +44,10 @@ def _checked_penalty(given: Any) -> tuple[float, ...] | float | str:
         return "cv" if given.casefold() == "cv" else _number(given)
     if not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
         return real_number("penalty", given, 0.0)
-    listed = [_number(each) for each in islice(given, MOST_PENALTIES + 1)]
+    listed = list(islice(given, MOST_PENALTIES + 1))
+    if any(isinstance(each, str) and each.casefold() == "cv" for each in listed):
+        raise RegressError("`penalty` is either 'cv', which makes its own list, or numbers.")
+    listed = [_number(each) for each in listed]
     if not 1 <= len(listed) <= MOST_PENALTIES:
         raise RegressError(f"`penalty` must list from 1 to {MOST_PENALTIES:,} numbers.")
     return tuple(sorted(set(listed), reverse=True))
