@@ -116,6 +116,9 @@ def _predict(bench: Bench, case: str, folder: Path) -> None:
     expected = gr.ols(FORMULA, table, by="g").predict()["fitted"].to_numpy()
     for name, data in {"Parquet": parquet, "CSV": folder / "data.csv"}.items():
         command = ("-m", "gpu_regress", "predict", model, data, "-o", output, "--quiet")
+        fitting = bench.seconds(partial(fit, data, folder / "again"))
         seconds = bench.seconds(partial(python, *command))
         assert distance(pq.read_table(output)["fitted"].to_numpy(), expected) < 1e-10
         bench.figure(f"{case}: {name} to Parquet", seconds, "s")
+        limit = 1.5 if name == "Parquet" else None
+        bench.figure(f"{case}: over `fit` on that {name}", seconds / fitting, "×", at_most=limit)

@@ -3,8 +3,10 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ from gpu_regress.data.files.dataset import open_file
 from gpu_regress.data.files.listing import COMPRESSED, Entry
 from gpu_regress.data.files.options import Files
 from gpu_regress.data.files.replacing import own_files, refuse_inputs, replacing_file
-from gpu_regress.data.files.writing import csv_writer, table_writer
+from gpu_regress.data.files.writing import csv_writer, long_table_writer
 from gpu_regress.data.frames import Flavor, Frame
 from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
@@ -104,12 +106,19 @@ def _count(tables: Iterable[pa.Table], append: Callable[[pa.Table], None]) -> Co
     return statuses
 
 
-def _write(tables: Iterable[pa.Table], path: Path, file_format: str) -> Counter[str]:
-    with table_writer(path, file_format) as append:
+def _write(tables: Iterable[pa.Table], path: Path, file_format: str, threads: int) -> Counter[str]:
+    with long_table_writer(path, file_format, threads) as append:
         return _count(tables, append)
 
 
 def predict_command(asked: Prediction, say: Messages) -> None:
+    with ThreadPoolExecutor(1) as thread:
+        if resources_of(asked).host.threads > 1:  # the intervals need it, and it is slow to load
+            thread.submit(import_module, "scipy.special")
+        _predict(asked, say)
+
+
+def _predict(asked: Prediction, say: Messages) -> None:
     fitted, _ = load_model(asked.model)
     estimator = fitted.model.spec.estimator
     if "predict" not in estimator.methods:
@@ -130,7 +139,8 @@ def predict_command(asked: Prediction, say: Messages) -> None:
         tables = source.row_tables(reads, mapper, False, all_columns=True)
         if asked.output:
             with replacing_file(path) as staged:
-                statuses = source.near_rows(partial(_write, tables, staged, file_format))
+                threads = source.resources.host.threads
+                statuses = source.near_rows(partial(_write, tables, staged, file_format, threads))
         elif sys.stdout.isatty():
             held: list[pa.Table] = []
             statuses = _count(tables, held.append)

@@ -3,9 +3,11 @@
 import csv
 import io
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -24,11 +26,45 @@ from gpu_regress.errors import RegressError, missing_extra
 Append = Callable[[pa.Table], None]
 SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
 _VALUES_BETWEEN_SIGNALS = 2**22
+_WAITING_PARTS = 2
+_CACHED_BYTES = 2**25  # a larger file goes to the disk while it is written
 
 
 def table_writer(path: Path, file_format: str) -> AbstractContextManager[Append]:
     """A context that gives a function to call with each part of the table."""
     return {"parquet": parquet_writer, "csv": _csv_file, "xlsx": _xlsx_writer}[file_format](path)
+
+
+@contextmanager
+def long_table_writer(path: Path, file_format: str, threads: int) -> Iterator[Append]:
+    """As `table_writer`. Given threads, each part is written while the caller makes the next."""
+    with table_writer(path, file_format) as write, ThreadPoolExecutor(1) as thread:
+        pending: list[Future[None]] = []
+
+        def write_through(part: pa.Table) -> None:
+            write(part)
+            _start_saving(path)
+
+        def append(table: pa.Table) -> None:
+            for part in _slices(table):
+                if threads == 1 or file_format == "xlsx":
+                    write_through(part)
+                    continue
+                if len(pending) == _WAITING_PARTS:
+                    pending.pop(0).result()
+                pending.append(thread.submit(write_through, part))
+
+        yield append
+        for each in pending:
+            each.result()
+
+
+def _start_saving(path: Path) -> None:
+    """Have the system write a large file out now, and use its memory again."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError), path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > _CACHED_BYTES:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _slices(table: pa.Table) -> Iterator[pa.Table]:
