@@ -26,7 +26,13 @@ from gpu_regress.cli.placement import placed, resources_of
 from gpu_regress.cli.terminal import print_table, print_text
 from gpu_regress.data.files.listing import Entry, Listing
 from gpu_regress.data.files.replacing import check_folder, replacing_folder
-from gpu_regress.data.files.writing import check_sheet, csv_writer, require_xlsx, table_writer
+from gpu_regress.data.files.writing import (
+    check_sheet,
+    csv_writer,
+    long_table_writer,
+    require_xlsx,
+    table_writer,
+)
 from gpu_regress.data.frames import Flavor
 from gpu_regress.errors import RegressError, listing, missing_extra
 from gpu_regress.execution.column_uses import named_columns
@@ -304,7 +310,7 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
     tally = _write_fits(job, [fitted], source.flavor, tables, folder)
     for name in of_rows:
         rows, path = _from_rows(job, name, source, fitted), folder / f"{name}.{job.file_format}"
-        source.near_rows(partial(_write_rows, rows, path, job.file_format))
+        source.near_rows(partial(_write_rows, rows, path, job.file_format, source.resources))
     if job.report:
         Stage("Drawing the report", 0)
         Fit(fitted, Flavor(), source).report(folder / _REPORT)
@@ -341,7 +347,9 @@ def _write_fits(
     return tally
 
 
-def _write_rows(tables: Iterable[pa.Table], path: Path, file_format: str) -> None:
-    with table_writer(path, file_format) as append:
+def _write_rows(
+    tables: Iterable[pa.Table], path: Path, file_format: str, resources: Resources
+) -> None:
+    with long_table_writer(path, file_format, resources.host.threads) as append:
         for table in tables:
             append(table)

@@ -44,7 +44,9 @@ def to_arrow(values: Values) -> pa.ChunkedArray:
     """The column in Arrow, with NaN as null."""
     if is_arrow(values):
         return values
-    return pa.chunked_array([pa.array(backend_of(values).to_host(values), from_pandas=True)])
+    values = backend_of(values).to_host(values)
+    lacks_nan = values.dtype.kind == "f" and not np.isnan(values.min(initial=0.0))  # far quicker
+    return pa.chunked_array([pa.array(values, from_pandas=not lacks_nan)])
 
 
 def from_sequence(name: str, given: Any) -> Values:

@@ -40,6 +40,7 @@ from gpu_regress.spec import Spec
 
 Result = TypeVar("Result")
 _ROWS_WORTH_A_THREAD = 10**5
+_ROWS_IN_CACHE = 2**19  # per-row results are made in runs, and written while the next is made
 
 
 def _load_kernels(host: Backend) -> None:
@@ -189,7 +190,9 @@ class FileSource:
         layout = self._layout_if_large(dataset, roles, budget)
         if layout is None:
             table, layout = self._read(dataset, roles)
-            yield from _as_frames([table], layout, lambda start, stop: None)
+            step = max(_ROWS_IN_CACHE, 4 * len(fitted.keys), len(table) * (lagging is not None))
+            runs = (table.slice(start, step) for start in range(0, max(len(table), 1), step))
+            yield from _as_frames(runs, layout, lambda start, stop: None)
             return
         n_bytes = dataset.bytes_per_row(lagging.columns if lagging else ())
         for_lags = Budget.of(self.resources, n_bytes, model.spec, model.coding.formula)

@@ -298,7 +298,10 @@ def _store(
                 continue
             if name not in results:
                 results[name] = target.xp.empty(shape, values.dtype)
-            results[name][cells] = values
+            if shape[1] == 1 and isinstance(cells[1], slice):  # one axis is indexed much faster
+                results[name][:, 0][cells[0]] = values[:, 0]
+            else:
+                results[name][cells] = values
 
 
 @falls_back
