@@ -1,23 +1,34 @@
 """The methods of `Fit` that show it: text, plots and HTML."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib.util import find_spec
+from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import pyarrow as pa
 
-from gpu_regress.errors import missing_extra
+from gpu_regress.errors import RegressError, missing_extra
+from gpu_regress.execution.files import FileSource
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.sources import Source
 from gpu_regress.fit.tables import Tables
+from gpu_regress.inference.adjust import Adjustment
+from gpu_regress.inference.distributions import check_level
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.report import markup, text
 from gpu_regress.report.results import Results
+from gpu_regress.report.wording import joined, printable
+from gpu_regress.spec import one_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from gpu_regress.fit.fit import Fit
+
+_MOST_FILES_NAMED = 4
 
 
 def _require_extra(feature: str, *packages: str) -> None:
@@ -27,6 +38,66 @@ def _require_extra(feature: str, *packages: str) -> None:
 
 def tabulate(fitted: Fitted, name: str, *arguments: Any) -> pa.Table:
     return Tables(fitted, threads=1).make(name, *arguments)
+
+
+def _input_name(rows: FittedRows | None) -> str:
+    if rows is None:
+        return "not kept with a saved model"
+    if isinstance(rows.source, FileSource):
+        labels = [entry.label for entry in rows.source.listing.entries]
+        return joined(labels, "and", _MOST_FILES_NAMED)
+    return "data in a Python session"
+
+
+def _arguments(method: Callable[..., Any], given: Any, shared: Mapping[str, Any]) -> dict[str, Any]:
+    """A method's arguments: from `True`, its first argument, or a dict of them."""
+    parameters = signature(method).parameters
+    first = next(iter(parameters), "")
+    if given is True:
+        own = {}
+    elif isinstance(given, Mapping) and (given.keys() <= parameters.keys() or first != "new"):
+        own = dict(given)  # but new rows may be a dict of columns
+    else:
+        own = {first: given}
+    arguments = {name: value for name, value in shared.items() if name in parameters} | own
+    try:
+        signature(method).bind(**arguments)
+    except TypeError as error:
+        raise RegressError(f"report({method.__name__}=...): {error}.") from None
+    return arguments
+
+
+def write_report(
+    fit: "Fit",
+    path: Any,
+    asked: Mapping[str, Any],
+    level: float,
+    adjust: Any,
+    data: Any = None,
+    input_name: str | None = None,
+    file_format: str | None = None,
+) -> Path:
+    """`asked` has an entry for each further table. `file_format` is that of a run's own files."""
+    _require_extra("The report", "matplotlib", "jinja2")
+    from gpu_regress.report.answers import METHODS, Answer
+    from gpu_regress.report.page import Run, checked_path, write_page
+
+    path, level, rows = checked_path(path), check_level(level), fit._rows(data)
+    if adjust is not None:
+        fit._require("adjust")
+        adjust = one_of("adjust", adjust, get_args(Adjustment))
+    flavor = replace(fit._flavor, library="pyarrow", key_types={})
+    in_arrow = type(fit)(fit._fitted, flavor, fit._source and fit._source.source, fit._resources)
+    answers = []
+    for name in METHODS:
+        if (given := asked.get(name)) is not None and given is not False:
+            method = getattr(in_arrow, name)
+            arguments = _arguments(method, given, {"level": level, "adjust": adjust, "data": data})
+            answers.append(Answer(name, arguments, method(**arguments)))
+    name = printable(_input_name(rows) if input_name is None else str(input_name))
+    results = replace(fit._results(), level=level, adjust=adjust)
+    write_page(results, Run(name, rows, answers, file_format), path)
+    return path
 
 
 class Presenting:
@@ -80,8 +151,8 @@ class Presenting:
 
         Args:
             kind: across groups, "distribution", "caterpillar" or "volcano"; of one group,
-                "scatter", "residuals", "qq", "contour", "rolling" or "quantiles". By default,
-                what suits.
+                "scatter", "residuals", "qq", "calibration", "binned", "contour", "rolling" or
+                "quantiles". By default, what suits.
             term: the coefficient to draw; by default the first after the intercept.
             key: the group to draw, as for `summary`.
             response: which of several responses; by default the first.
@@ -101,13 +172,40 @@ class Presenting:
         request = PlotRequest(kind, term, key, response, q, x, y, level, jitter, means, rows)
         return plot(self._results(), request, self._source, ax)
 
-    def report(self, path: Any, *, data: Any = None) -> Path:
+    def report(
+        self,
+        path: Any,
+        *,
+        level: float = 0.95,
+        adjust: Adjustment | None = None,
+        test: Any = None,
+        anova: Any = None,
+        means: Any = None,
+        shrink: Any = None,
+        optimum: bool = False,
+        lack_of_fit: bool = False,
+        score: Any = None,
+        fama_macbeth: Any = None,
+        data: Any = None,
+        input_name: str | None = None,
+    ) -> Path:
         """Write one self-contained HTML page about the fit, and return its path.
+
+        `level` and `adjust` apply to all of it. Each argument that is named after a method adds
+        that method's table, and is `True`, the method's first argument, or a dict of its arguments.
+        `input_name` is what the page calls the data, if it is not from files.
 
         It reads the input once more, for the groups that it draws. A loaded fit has no input, so
         those plots are left out unless `data` has the rows that were fitted.
         """
-        _require_extra("The report", "matplotlib", "jinja2")
-        from gpu_regress.report.page import write_report
-
-        return write_report(self._results(), self._rows(data), path)
+        asked = {
+            "test": test,
+            "anova": anova,
+            "means": means,
+            "shrink": shrink,
+            "optimum": optimum,
+            "lack_of_fit": lack_of_fit,
+            "score": score,
+            "fama_macbeth": fama_macbeth,
+        }
+        return write_report(cast("Fit", self), path, asked, level, adjust, data, input_name)

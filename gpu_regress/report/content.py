@@ -6,9 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_regress.models.remarks import sentences
-from gpu_regress.models.status import STATUSES
+from gpu_regress.report.levels import Levels
+from gpu_regress.report.noise import without_noise, without_noise_in_deviances
 from gpu_regress.report.results import Coefficient, Results, on_host
-from gpu_regress.report.wording import counted, number, printable, probability, share
+from gpu_regress.report.wording import (
+    counted,
+    digits_to_tell_apart,
+    number,
+    printable,
+    probability,
+    share,
+)
 from gpu_regress.spec import Spec
 
 SIGNIFICANCE = 0.05
@@ -33,9 +41,12 @@ _METRIC_LABELS = {  # any other goes by its column's name
     "sargan_p_value": "p of Sargan",
     "null_deviance": "null deviance",
     "aic": "AIC",
+    "cv_rmse": "cross-validated RMSE",
+    "effective_obs": "effective observations",
     "prior_df": "prior df",
     "prior_sigma": "prior sigma",
 }
+IF_ROBUST = {"f_statistic": "classical F", "f_p_value": "p of classical F"}
 
 
 class Grid(NamedTuple):
@@ -45,6 +56,10 @@ class Grid(NamedTuple):
     rows: list[list[str]]
     text_columns: Sequence[int] = (0,)  # the others hold numbers
     note: str = ""
+    # Only the page has the rest.
+    columns: Sequence[str] = ()  # their names in the result tables
+    sublabels: Sequence[str] = ()  # a second name for each row, such as its term
+    asides: Sequence[str] = ()  # for each row, any warning that must stay in sight
 
 
 class Regression(NamedTuple):
@@ -52,15 +67,22 @@ class Regression(NamedTuple):
 
     name: str
     status: str
-    verdict: str  # the status and, unless it is `ok`, what it means and what to do
+    explanation: str  # unless the status is `ok`: what it means here, and what to do
     coefficients: Grid
     metrics: list[tuple[str, str]]
     remarks: list[str]
 
+    @property
+    def verdict(self) -> str:
+        return f"status: {self.status}" + f". {self.explanation}" * bool(self.explanation)
+
+
+def method(results: Results) -> str:
+    return results.estimator.title + ", moderated" * (results.fitted.solution.own_sigma is not None)
+
 
 def title(results: Results) -> str:
-    moderated = ", moderated" * (results.fitted.solution.own_sigma is not None)
-    return f"{results.estimator.title}{moderated}: {results.formula}"
+    return f"{method(results)}: {results.formula}"
 
 
 def options(spec: Spec) -> list[tuple[str, str]]:
@@ -108,15 +130,27 @@ def scope(results: Results) -> str:
     if results.per_window:
         return extent(results)
     rows = ", ".join(f"{count} {fate}" for fate, count in row_counts(results).items())
+    if not results.keys.num_columns:
+        return f"Rows: {rows}"
     return f"{extent(results)}; rows: {rows}"
+
+
+def warm_up(results: Results) -> str:
+    if not results.n_warm_up:
+        return ""
+    return (
+        f"Set apart: {counted(results.n_warm_up, 'warm-up window')}, before the first"
+        f"{' of each group' * bool(results.model.spec.by)} that has enough rows. "
+        "They have no estimates, and the tables give them the status too_few_rows."
+    )
 
 
 def statuses(results: Results) -> Grid:
     rows = [
-        [name, f"{count:,}", share(count, len(results))]
+        [name, f"{count:,}", share(count, len(results) - results.n_warm_up)]
         for name, count in results.status_counts.items()
     ]
-    return Grid(["status", f"{results.unit}s", "share"], rows)
+    return Grid(["status", f"{results.unit}s", "share"], rows, note=warm_up(results))
 
 
 def remarks(results: Results, fit: int | None = None) -> list[str]:
@@ -147,7 +181,7 @@ def across_fits(results: Results, most: int) -> Grid:
     for coefficient in coefficients[:most]:
         fits = results.comparable(coefficient)
         rows.append(_spread(coefficient.name, results.estimate[fits, coefficient.term]))
-        rows[-1].append(_share_notable(results, coefficient, fits))
+        rows[-1].append(share(*count_notable(results, coefficient, fits)))
     for response in results.responses_apart:
         name = results.qualified(f"({results.estimator.goodness.label})", response)
         rows.append([*_spread(name, results.goodness[results.of_response(response)]), ""])
@@ -156,11 +190,12 @@ def across_fits(results: Results, most: int) -> Grid:
     return Grid(["term", f"{results.unit}s", *_QUANTILES, last], rows, note=note)
 
 
-def _share_notable(results: Results, coefficient: Coefficient, fits: np.ndarray) -> str:
+def count_notable(results: Results, coefficient: Coefficient, fits: np.ndarray) -> tuple[int, int]:
+    """How many estimates are significant or, without inference, not 0; and out of how many."""
     if not results.estimator.has_inference:
-        return share(int(np.count_nonzero(results.estimate[fits, coefficient.term])), len(fits))
-    p_value = results.p_value[fits, coefficient.term]
-    return share(int((p_value < SIGNIFICANCE).sum()), int(np.isfinite(p_value).sum()))
+        return int(np.count_nonzero(results.estimate[fits, coefficient.term])), len(fits)
+    p_value = results.p_adjusted[fits, coefficient.term]
+    return int((p_value < SIGNIFICANCE).sum()), int(np.isfinite(p_value).sum())
 
 
 def left_out(count: int, noun: str) -> str:
@@ -195,36 +230,82 @@ def first_fits(results: Results, most_terms: int = _MOST_TERMS_BESIDE_KEYS) -> G
 
 def shown(column: str, value: float | None) -> str:
     """Format a value as suits its column of a result table."""
-    if column.endswith("p_value"):
-        return probability(value)
-    return number(value, 6 if column in ("estimate", "std_error") else 4)
+    if column.endswith(("p_value", "p_adjusted")):
+        text = probability(value)
+        # Rounding must not carry it across the line that it is counted by.
+        is_borderline = text == str(SIGNIFICANCE) and value is not None and value < SIGNIFICANCE
+        return "0.0499" if is_borderline else text
+    return number(value, 6 if column in ("estimate", "raw_estimate", "std_error") else 4)
 
 
-def regression(results: Results, fit: int, most_terms: int | None = None) -> Regression:
-    columns = {"estimate": "estimate"}
-    if results.estimator.has_inference:
-        statistic = "z" if results.estimator.fixed_dispersion else "t"
-        columns |= {"std_error": "std_error", "statistic": statistic, "p_value": "p_value"}
-        columns |= {"conf_low": "2.5%", "conf_high": "97.5%"}
-    records = results.records(fit, "coefficients", 0.95, None)
-    rows = [
-        [printable(row["term"]), *(shown(name, row[name]) for name in columns)]
-        for row in records[:most_terms]
-    ]
-    header = ["term", *columns.values()]
+def metric_label(column: str) -> str:
+    return _METRIC_LABELS.get(column, printable(column))
+
+
+def inference(results: Results, fits: np.ndarray, terms: Sequence[int]) -> dict[str, np.ndarray]:
+    """The columns of `Fit.coefficients`, each with a row for each fit."""
+    cells = np.ix_(fits, np.array(terms, int))
+    estimate, std_error = results.estimate[cells], results.std_error[cells]
+    if not results.estimator.has_inference:
+        return {"estimate": estimate}
+    with np.errstate(all="ignore"):
+        reach = std_error * results.multipliers(fits)[:, None]
+        return {
+            "estimate": estimate,
+            "std_error": std_error,
+            "statistic": np.where(std_error == 0, np.nan, estimate / std_error),
+            "p_value": results.p_value[cells],
+            "conf_low": estimate - reach,
+            "conf_high": estimate + reach,
+        } | ({"p_adjusted": results.p_adjusted[cells]} if results.adjust else {})
+
+
+def _coefficients(results: Results, fit: int, most_terms: int | None) -> Grid:
+    terms = results.model.terms[:most_terms]
+    columns, rows = inference(results, np.array([fit]), range(len(terms))), []
+    for at, term in enumerate(terms):
+        values = {name: column[0, at].item() for name, column in columns.items()}
+        cells = {name: shown(name, value) for name, value in values.items()}
+        if ends := {name: values[name] for name in ("conf_low", "conf_high") if name in values}:
+            digits = digits_to_tell_apart(*ends.values())
+            cells |= {name: number(value, digits) for name, value in ends.items()}
+            cells["estimate"] = number(values["estimate"], max(digits, 6))
+        rows.append([printable(term), *cells.values()])
+    names = {"statistic": results.statistic_name, "conf_low": "2.5%", "conf_high": "97.5%"}
+    header = ["term", *(names.get(name, name) for name in columns)]
+    return Grid(header, rows, note=left_out(len(results.model.terms) - len(terms), "term"))
+
+
+def _metrics(results: Results, fit: int) -> list[tuple[str, str]]:
     (metrics,) = results.records(fit, "metrics")
-    status = results.status(fit)
-    _, meaning, advice = STATUSES[status]
+    unlisted = (*_UNLISTED_METRICS, *results.model.inner_keys)
+    listed = {n: np.array(v) for n, v in metrics.items() if v is not None and n not in unlisted}
+    listed = without_noise_in_deviances(listed, results.goodness[fit])
+    labels = IF_ROBUST if results.model.covariance.is_robust else {}
+    return [
+        (labels.get(name) or metric_label(name), shown(name, value.item()))
+        for name, value in without_noise(listed, results.estimator.fixed_dispersion).items()
+    ]
+
+
+def _explanation(results: Results, levels: Levels, fit: int) -> str:
+    if results.warm_up[fit]:
+        return "This is a warm-up window: there are not yet enough rows."
+    if results.status(fit) == "ok":
+        return ""
+    meaning, advice = levels.explain(results.status(fit), np.array([fit]))
+    return " ".join(filter(None, [meaning, levels.of_fit(fit).sentence, advice]))
+
+
+def regression(
+    results: Results, fit: int, most_terms: int | None = None, levels: Levels | None = None
+) -> Regression:
     pairs = zip(results.keys.column_names, results.key_labels(fit), strict=True)
     return Regression(
         ", ".join(f"{printable(name)} = {value}" for name, value in pairs),
-        status,
-        f"status: {status}" + f". {meaning} {advice}" * bool(advice),
-        Grid(header, rows, note=left_out(len(records) - len(rows), "term")),
-        [
-            (_METRIC_LABELS.get(name, name), shown(name, value))
-            for name, value in metrics.items()
-            if value is not None and name not in (*_UNLISTED_METRICS, *results.model.inner_keys)
-        ],
+        results.status(fit),
+        _explanation(results, levels or Levels(results), fit),
+        _coefficients(results, fit, most_terms),
+        _metrics(results, fit),
         remarks(results, fit),
     )

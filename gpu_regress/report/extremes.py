@@ -5,13 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_regress.models.status import STATUS_NAMES
-from gpu_regress.report.content import Grid, key_heading, shown
-from gpu_regress.report.key_lookup import last_of_each_series
-from gpu_regress.report.results import OK, Coefficient, Results
+from gpu_regress.report.results import Coefficient, Results
 
 _MOST_EXTREME = 4
 _MOST_WORST = 4
-_LISTED = 3
+_FEW = _MOST_EXTREME + _MOST_WORST
 
 
 class Pick(NamedTuple):
@@ -25,47 +23,29 @@ def _ordinal(rank: int) -> str:
     return {1: "", 2: "2nd ", 3: "3rd "}.get(rank, f"{rank}th ")
 
 
-def _least(fits: np.ndarray, values: np.ndarray, count: int) -> list[int]:
+def least(fits: np.ndarray, values: np.ndarray, count: int) -> list[int]:
     first = np.argpartition(values, count)[:count] if count < len(fits) else np.arange(len(fits))
     return fits[first[np.argsort(values[first], kind="stable")]].tolist()
 
 
-def _sound(results: Results, fits: np.ndarray) -> np.ndarray:
-    """Leave out saturated fits, whose estimates are often wild, unless there are no others."""
+def ends(
+    results: Results, coefficient: Coefficient, count: int, fits: np.ndarray
+) -> tuple[list[int], list[int]]:
+    """Those of the fits with the lowest estimates and with the highest, the most extreme first.
+
+    Saturated fits, whose estimates are often wild, count only if there are no others.
+    """
     tested = results.status_codes[fits] != STATUS_NAMES.index("saturated")
-    return fits[tested] if tested.any() else fits
-
-
-def _ends(results: Results, coefficient: Coefficient, count: int) -> tuple[list[int], list[int]]:
-    """The fits with the lowest estimates and those with the highest, the most extreme first."""
-    fits = _sound(results, results.comparable(coefficient))
+    fits = fits[tested] if tested.any() else fits
     values = results.estimate[fits, coefficient.term]
-    return _least(fits, values, count), _least(fits, -values, count)
-
-
-def ends_table(results: Results, coefficient: Coefficient) -> Grid:
-    lowest, highest = _ends(results, coefficient, _LISTED)
-    columns = {"estimate": results.estimate[:, coefficient.term]}
-    if results.estimator.has_inference:
-        columns["std_error"] = results.std_error[:, coefficient.term]
-        columns["p_value"] = results.p_value[:, coefficient.term]
-    columns["n_obs"] = results.n_obs
-    rows = [
-        [
-            results.name(fit),
-            *(shown(name, c[fit].item()) for name, c in columns.items()),
-            results.status(fit),
-        ]
-        for fit in dict.fromkeys([*highest, *lowest[::-1]])
-    ]
-    return Grid([key_heading(results), *columns, "status"], rows, (0, len(columns) + 1))
+    return least(fits, values, count), least(fits, -values, count)
 
 
 def _extreme(results: Results) -> list[Pick]:
-    slopes = [each for each in results.coefficients if each.term in results.slopes][:2]
-    depth, picks = _MOST_EXTREME // (2 * len(slopes)), []
+    slopes, picks = [each for each in results.coefficients if each.term in results.slopes][:2], []
     for coefficient in slopes:
-        lowest, highest = _ends(results, coefficient, depth)
+        depth = _MOST_EXTREME // (2 * len(slopes))
+        lowest, highest = ends(results, coefficient, depth, results.comparable(coefficient))
         for word, fits in (("highest", highest), ("lowest", lowest)):
             for rank, fit in enumerate(fits, 1):
                 reason = f"{_ordinal(rank)}{word} estimate of {coefficient.name}"
@@ -77,33 +57,36 @@ def _worst(results: Results, count: int) -> list[Pick]:
     fits = np.flatnonzero(np.isfinite(results.goodness))
     return [
         Pick(fit, f"{_ordinal(rank)}lowest {results.estimator.goodness.label}")
-        for rank, fit in enumerate(_least(fits, results.goodness[fits], count), 1)
+        for rank, fit in enumerate(least(fits, results.goodness[fits], count), 1)
     ]
 
 
 def _distinct(results: Results, picks: list[Pick], taken: list[Pick]) -> list[Pick]:
-    """Neighbouring windows are much alike, so a rolling group is shown only once."""
-    identify = results.series_name if results.per_window else int
+    """A group's windows or quantiles are drawn together, so it is shown only once."""
+
+    def identify(fit: int) -> int:
+        return int(results.series.code[fit] if results.per_window else results.variants_of(fit)[0])
+
     first = {identify(pick.fit): pick for pick in reversed([*taken, *picks])}
     return [pick for pick in picks if first[identify(pick.fit)] is pick]
 
 
+def are_few(results: Results) -> bool:
+    """Whether every group can be shown in full, and a summary across them would say little."""
+    if results.per_window:
+        return len(results.series.last) <= _FEW
+    return len(results) // results.model.n_variants <= _FEW
+
+
 def closer_looks(results: Results) -> dict[str, list[Pick]]:
     """The fits to show in full, under their headings. If there are few, all are shown."""
-    unit, most = results.unit, _MOST_EXTREME + _MOST_WORST
-    if results.per_window and (last := last_of_each_series(results, most)):
-        return {"Over time": [Pick(fit, "the last window") for fit in last]}
-    if len(results) <= most:
-        heading = "The fit" if len(results) == 1 else f"Each {unit}"
-        return {heading: [Pick(fit, "") for fit in range(len(results))]}
-    extreme = _distinct(results, _extreme(results), [])
-    worst = _distinct(results, _worst(results, most), extreme)[:_MOST_WORST]
+    if are_few(results) and results.per_window:
+        return {"Over time": [Pick(fit, "the last window") for fit in results.series.last.tolist()]}
+    if are_few(results):
+        fits = range(results.middle_variant, len(results), results.model.n_variants)
+        reason = "the others are in the table below" * (len(fits) < len(results))
+        return {"The fit" + "s" * (len(fits) > 1): [Pick(fit, reason) for fit in fits]}
+    unit, extreme = results.unit, _distinct(results, _extreme(results), [])
+    worst = _distinct(results, _worst(results, _FEW), extreme)[:_MOST_WORST]
     sections = {f"The most extreme {unit}s": extreme, f"The worst-fitting {unit}s": worst}
     return {heading: picks for heading, picks in sections.items() if picks}
-
-
-def examples(results: Results, status: str) -> list[str]:
-    """The keys of the first few fits that have a status other than `ok`."""
-    code = STATUS_NAMES.index(status)
-    fits = [] if code == OK else np.flatnonzero(results.status_codes == code)[:5].tolist()
-    return [results.name(fit) for fit in fits]

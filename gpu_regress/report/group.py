@@ -17,6 +17,7 @@ from gpu_regress.formula.learning import State
 from gpu_regress.models.fitted import Fitted
 
 _HOST = Resources("cpu")
+_ROUNDING, _LEFT_BY_ITERATING = 2e-15, 1e-12  # as shares of the response
 
 
 class Group:
@@ -78,9 +79,12 @@ class Group:
     @property
     def has_residuals(self) -> bool:
         """Whether they are more than rounding noise. A fit with no inference has no sigma."""
-        if not self.estimator.has_inference and len(self.rows):
-            return bool((np.abs(self.diagnostics["residual"]) > 0).any())
-        return bool(self.fitted.solution.unmoderated().sigma[0] > 0)
+        solution = self.fitted.solution.unmoderated()
+        if len(self.rows) == 0 or (self.estimator.has_inference and not solution.sigma[0] > 0):
+            return False
+        noise = _ROUNDING if self.estimator.is_linear else _LEFT_BY_ITERATING
+        largest = np.abs(self.observed).max()
+        return bool((np.abs(self.diagnostics["residual"]) > noise * largest).any())
 
     @cached_property
     def variables(self) -> list[str]:

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_regress.data.labels import plain
 from gpu_regress.data.values import is_text, to_numbers
 from gpu_regress.errors import RegressError, listing, unknown
 from gpu_regress.report.results import Results
@@ -120,46 +119,10 @@ def _most_alike(known: pa.ChunkedArray, text: str) -> list[str]:
     return known.to_pylist()
 
 
-def in_time_order(results: Results, windows: np.ndarray) -> np.ndarray:
-    """Sort one group's windows by time, leaving out those whose time is missing."""
-    spec = results.model.spec
-    if spec.order is None:
-        return windows
-    times = results.keys.column(spec.order).take(windows).combine_chunks()
-    times = times.indices if getattr(times.type, "ordered", False) else plain(times)
-    placed = len(times) - pc.sum(times.is_null(nan_is_null=True)).as_py()
-    return windows[pc.sort_indices(times).to_numpy()[: max(placed, 1)]]
-
-
 def latest_windows(results: Results, windows: np.ndarray) -> np.ndarray:
     """Of one group's windows, the last for each response."""
     k = results.model.n_responses
-    return windows[windows // k == in_time_order(results, windows)[-1] // k]
-
-
-def _same_series(results: Results, fit: int) -> np.ndarray:
-    """Which windows have the same group and response as `fit`."""
-    same, k = np.zeros(len(results), bool), results.model.n_responses
-    same[fit % k :: k] = True
-    for at in range(len(results.model.spec.by)):
-        column = results.key_column(at)
-        same &= equal_to(column, column[fit])
-    return same
-
-
-def windows_beside(results: Results, fit: int) -> np.ndarray:
-    """All the windows of one window's group and response, in time order."""
-    return in_time_order(results, np.flatnonzero(_same_series(results, fit)))
-
-
-def last_of_each_series(results: Results, most: int) -> list[int] | None:
-    """The last window of each group and response, unless there are more than `most`."""
-    unseen, last = np.ones(len(results), bool), list[int]()
-    while unseen.any() and len(last) < most:
-        same = _same_series(results, int(unseen.argmax()))
-        last.append(int(in_time_order(results, np.flatnonzero(same))[-1]))
-        unseen &= ~same
-    return None if unseen.any() else last
+    return windows[windows // k == results.series.in_time_order(windows)[-1] // k]
 
 
 def find_term(results: Results, name: str | None) -> int:

@@ -11,15 +11,22 @@ import pyarrow as pa
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.labels import plain
 from gpu_regress.formula.expression import Factor
+from gpu_regress.inference.adjust import adjust_p_values
+from gpu_regress.inference.distributions import t_multipliers
+from gpu_regress.kernels.packed import COUNTS
 from gpu_regress.models.estimator import Estimator
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.ranges import changed_baselines
 from gpu_regress.models.remarks import Remark
+from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import STATUS_NAMES
+from gpu_regress.report import noise
+from gpu_regress.report.series import Series
 from gpu_regress.report.wording import label, printable
 
-OK = STATUS_NAMES.index("ok")
+OK, _TOO_FEW_ROWS = STATUS_NAMES.index("ok"), STATUS_NAMES.index("too_few_rows")
+_FACTOR_ENTRIES = 2**22  # that are unpacked at a time
 _MOST_RESPONSES_APART, _MOST_VARIANTS_APART = 6, 20
 
 
@@ -46,17 +53,82 @@ class Results:
     status_codes: np.ndarray
     statistic: Callable[[str], Array]  # a per-fit array by its name, such as "p_value"
     tabulate: Callable[..., pa.Table]  # given a `Fitted`, a table's name and its arguments
+    level: float = 0.95
+    adjust: str | None = None
 
-    estimate = _statistic("estimate")
     std_error = _statistic("std_error")
     p_value = _statistic("p_value")
     inference_df = _statistic("inference_df")
     n_obs = _statistic("n_obs")
     n_dropped = _statistic("n_dropped")
-    goodness = _statistic("share_explained")
 
     def __len__(self) -> int:
         return len(self.status_codes)
+
+    @cached_property
+    def estimate(self) -> np.ndarray:
+        """With 0 in place of rounding noise."""
+        estimate = on_host(self.statistic("estimate"))
+        is_noise = noise.is_nothing_beside(estimate, self.std_error)
+        has_no_errors = ~(self.std_error > 0).any(axis=1) & np.isfinite(estimate).any(axis=1)
+        fits = np.flatnonzero(has_no_errors)
+        with np.errstate(all="ignore"):
+            if self.has_factors:
+                step = max(_FACTOR_ENTRIES // self.fitted.solution.factors.shape[1], 1)
+                for some in (fits[at : at + step] for at in range(0, len(fits), step)):
+                    is_noise[some] = noise.noise_in_fits(self.model, self._take(some))
+            elif len(fits):
+                is_noise |= noise.noise_in_windows(self.series, estimate, has_no_errors)
+        return np.where(is_noise, 0.0, estimate) if is_noise.any() else estimate
+
+    @cached_property
+    def goodness(self) -> np.ndarray:
+        found = {"goodness": on_host(self.statistic("share_explained"))}
+        return noise.without_noise(found, known_scale=False)["goodness"]
+
+    @cached_property
+    def p_adjusted(self) -> np.ndarray:
+        """The p-values as they are, if no adjustment is asked for."""
+        return adjust_p_values(self.p_value, self.adjust) if self.adjust else self.p_value
+
+    @property
+    def p_name(self) -> str:
+        return "adjusted p" if self.adjust else "p"
+
+    @property
+    def statistic_name(self) -> str:
+        return "z" if self.estimator.fixed_dispersion else "t"
+
+    def multipliers(self, fits: np.ndarray) -> np.ndarray:
+        """How many standard errors each fit's intervals reach on each side."""
+        return t_multipliers(self.level, self.inference_df[fits])
+
+    def reach(self, fits: np.ndarray, term: int) -> np.ndarray:
+        return self.std_error[fits, term] * self.multipliers(fits)
+
+    @property
+    def has_estimates(self) -> bool:
+        return bool(np.isfinite(self.estimate).any())
+
+    @property
+    def has_factors(self) -> bool:
+        return self.fitted.solution.factors.shape[1] > COUNTS
+
+    @cached_property
+    def series(self) -> Series:
+        return Series(self.fitted)
+
+    @cached_property
+    def warm_up(self) -> np.ndarray:
+        """The windows that come before the first of their series to have enough rows."""
+        is_short = self.status_codes == _TOO_FEW_ROWS
+        if self.per_window and is_short.any():
+            return self.series.before_first(~is_short)
+        return np.zeros(len(self), bool)
+
+    @property
+    def n_warm_up(self) -> int:
+        return int(self.warm_up.sum())
 
     @property
     def model(self) -> Model:
@@ -68,8 +140,14 @@ class Results:
 
     @cached_property
     def slopes(self) -> list[int]:
-        """The terms but the intercept, unless it is the only one."""
-        return [at for at, column in enumerate(self.model.columns) if column.term >= 0] or [0]
+        """The terms to read one by one: not the intercept or a basis, if there are others."""
+        columns = self.model.columns
+        terms = [at for at, column in enumerate(columns) if column.term >= 0]
+        whole = [at for at in terms if all(f.node.operation != "part" for f in columns[at].numeric)]
+        return whole or terms or [0]
+
+    def is_learnt_basis(self, term: int) -> bool:
+        return any(f.node.is_basis and f.node.learner for f in self.factors_of(term))
 
     def factors_of(self, term: int) -> tuple[Factor, ...]:
         place = self.model.columns[term].term
@@ -97,14 +175,25 @@ class Results:
         return "fit" if self.model.spec.by or self.estimator.variants else "response"
 
     @property
+    def listed_unit(self) -> str:
+        """What the page lists: of windows, it has one for each group."""
+        return "group" if self.per_window else self.unit
+
+    def coefficient_label(self, term: str = "") -> str:
+        """For an axis."""
+        unit = self.estimator.display.unit
+        return "coefficient" + f" of {printable(term)}" * bool(term) + f" ({unit})" * bool(unit)
+
+    @property
     def remarks(self) -> dict[Remark, np.ndarray]:
         """The model's warnings, each with a mask of the fits that it applies to."""
         return cast("dict[Remark, np.ndarray]", self.statistic("remarks"))
 
     @cached_property
     def status_counts(self) -> dict[str, int]:
-        """How many fits have each status that occurs, from the best status to the worst."""
+        """How many fits have each status that occurs, from best to worst, warm-up apart."""
         counts = np.bincount(self.status_codes, minlength=len(STATUS_NAMES)).tolist()
+        counts[_TOO_FEW_ROWS] -= self.n_warm_up
         return {name: n for name, n in zip(STATUS_NAMES[::-1], counts[::-1], strict=True) if n}
 
     def status(self, fit: int) -> str:
@@ -115,7 +204,10 @@ class Results:
 
     def name(self, fit: int, n_columns: int | None = None) -> str:
         """The fit's key as text, or the first columns of it."""
-        labels = self.key_labels(fit)[:n_columns]
+        labels = self.key_labels(fit)
+        if variants := self.estimator.variants:
+            labels[-1] = f"{variants.option}={labels[-1]}"
+        labels = labels[:n_columns]
         if self.per_window and self.model.spec.order is None and n_columns is None:
             rows = self.fitted.solution.extras.get("input_row")
             labels.append(f"row {fit // self.model.n_responses if rows is None else rows[fit]}")
@@ -148,6 +240,12 @@ class Results:
         """The fits of the same group and response, such as one for each quantile."""
         return fit - fit % self.model.n_variants + np.arange(self.model.n_variants)
 
+    @property
+    def middle_variant(self) -> int:
+        """The place of the one nearest to the median."""
+        variants = self.estimator.variants
+        return int(np.abs(np.subtract(variants.values, 0.5)).argmin()) if variants else 0
+
     def of_response(self, response: int | None) -> slice:
         """The fits of a response, or all the fits for `None`."""
         return slice(response or 0, None, 1 if response is None else self.model.n_responses)
@@ -170,10 +268,13 @@ class Results:
         return [self.coefficient(term, each) for each in self.responses_apart for term in terms]
 
     @cached_property
-    def _baselines(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def changed_baselines(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each category: the fits that lack its baseline, and the terms that this affects."""
         if "baseline_absent" not in self.status_counts:
             return []
+        if self.per_window:  # which keep only that some baseline is absent
+            changed = self.status_codes == STATUS_NAMES.index("baseline_absent")
+            return [(changed, affected) for affected in self.model.baseline_dependence()]
         found = changed_baselines(self.model, self.fitted.solution)
         return [(on_host(changed), affected) for changed, affected in found]
 
@@ -181,14 +282,20 @@ class Results:
         """The fits that estimate a term and that have its usual baseline."""
         fits = self.of_response(coefficient.response)
         usable = np.isfinite(self.estimate[fits, coefficient.term])
-        for changed, affected in self._baselines:
+        for changed, affected in self.changed_baselines:
             if affected[coefficient.term]:
                 usable &= ~changed[fits]
         return np.flatnonzero(usable) * fits.step + fits.start
 
+    def _take(self, fits: np.ndarray) -> Solution:
+        solution = self.fitted.solution
+        owner = backend_of(solution.flags)
+        with owner.active():
+            return solution.take(owner.to_device(fits)).moved(on_host)
+
     def alone(self, fit: int) -> Fitted:
         """One fit as a model of its own, with no keys and one response."""
-        model, solution = self.model, self.fitted.solution
+        model, solution = self.model, self._take(np.array([fit]))
         formula, response = model.coding.formula, fit % model.n_responses
         responses = (formula.responses[0 if model.responses_are_numbered else response],)
         estimator: Any = self.estimator
@@ -206,9 +313,6 @@ class Results:
             storage_rounding=model.storage_rounding[response : response + 1],
             responses_are_numbered=False,
         )
-        owner = backend_of(solution.flags)
-        with owner.active():
-            solution = solution.take(owner.to_device(np.array([fit]))).moved(on_host)
         if solution.moments is not None:
             kept = [model.group_nodes.index(node) for node in single.group_nodes]
             solution = replace(solution, moments=solution.moments[:, kept])

@@ -16,11 +16,11 @@ _MOST_TERMS = 60
 _MOST_TABLES = 10
 _LEAST_LABEL = 16  # other columns are dropped before keys and terms get less room than this
 _WIDEST_HEADING = 16
-_LONGEST_PARAGRAPH = 4 * WIDTH
+_LONGEST_PARAGRAPH, _LONGEST_VERDICT = 4 * WIDTH, 10 * WIDTH
 
 
-def _wrap(text: str) -> list[str]:
-    return flow(shorten(text, _LONGEST_PARAGRAPH).split(" "), WIDTH)
+def _wrap(text: str, longest: int = _LONGEST_PARAGRAPH) -> list[str]:
+    return flow(shorten(text, longest).split(" "), WIDTH)
 
 
 def _pairs(pairs: Iterable[tuple[str, str]]) -> list[str]:
@@ -66,7 +66,8 @@ def _paragraphs(*blocks: list[str]) -> str:
 
 
 def _heading(results: Results) -> list[str]:
-    return [*_wrap(content.title(results)), *_pairs(content.options(results.model.spec))]
+    options, scale = content.options(results.model.spec), results.estimator.display.scale_note
+    return [*_wrap(content.title(results)), *_pairs(options), *_wrap(scale)]
 
 
 def _first_fits(results: Results) -> list[str]:
@@ -78,7 +79,7 @@ def _first_fits(results: Results) -> list[str]:
 def _regression(results: Results, fit: int) -> str:
     found = content.regression(results, fit)
     table = _table(found.coefficients, [("2.5%", "97.5%")])
-    opening = [*_wrap(found.name), *_wrap(found.verdict)]
+    opening = [*_wrap(found.name), *_wrap(found.verdict, _LONGEST_VERDICT)]
     return _paragraphs(opening, table, _pairs(found.metrics), *map(_wrap, found.remarks))
 
 
@@ -109,6 +110,7 @@ def group_summary(results: Results, key: Any) -> str:
 def brief(results: Results) -> str:
     """The text of `repr`, which computes no statistic."""
     counts = ", ".join(f"{count:,} {name}" for name, count in results.status_counts.items())
+    counts += f", {results.n_warm_up:,} warm-up" * bool(results.n_warm_up)
     terms = printable(", ".join(results.model.terms))
     return _paragraphs(
         [

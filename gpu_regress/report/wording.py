@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, time
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -11,6 +11,7 @@ MISSING_KEY = "(missing)"
 # Control codes, line separators, direction overrides, and what UTF-8 or XML cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _CUT = "..."
+_MOST_DIGITS = 13
 
 
 def escape(character: str) -> str:
@@ -24,7 +25,7 @@ def printable(text: str) -> str:
 
 def shorten(text: str, width: int) -> str:
     """Cut out the middle, since long keys and terms tend to differ at their ends."""
-    if cell_len(text) <= width:
+    if 2 * len(text) <= width or cell_len(text) <= width:
         return text
     tail = (width - len(_CUT)) // 2
     head = set_cell_size(text, width - len(_CUT) - tail).rstrip()
@@ -61,6 +62,25 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value + 0.0:.{digits}g}"  # adding 0 turns -0.0 into 0.0
 
 
+def digits_to_tell_apart(low: float, high: float, least: int = 4) -> int:
+    """Enough that the ends of a narrow interval differ by two digits."""
+    if not 0 < high - low < math.inf:
+        return least
+    needed = math.ceil(math.log10(max(abs(low), abs(high)) / (high - low))) + 2
+    return needed if least < needed <= _MOST_DIGITS else least
+
+
+def interval(low: float, high: float) -> str:
+    if math.isnan(low) or math.isnan(high):
+        return "-"
+    digits = digits_to_tell_apart(low, high)
+    return f"{number(low, digits)} to {number(high, digits)}"
+
+
+def interval_name(level: float, kind: str = "interval") -> str:
+    return f"{100 * level:g}% {kind}"
+
+
 def probability(value: float | None) -> str:
     """A p-value that underflowed is shown as a bound, not as 0."""
     return "<1e-300" if value is not None and value < 1e-300 else number(value, 3)
@@ -74,6 +94,13 @@ def share(part: int, whole: int) -> str:
         return f"{part / whole:.0%}"
     percent = 100 * part / whole
     return "<0.1%" if percent < 0.1 else ">99.9%" if percent > 99.9 else f"{percent:.1f}%"
+
+
+def joined(parts: Sequence[str], word: str, most: int) -> str:
+    """Such as "a, b or c"."""
+    if len(parts) > most:
+        parts = [*parts[: most - 1], f"{len(parts) - most + 1:,} others"]
+    return f"{', '.join(parts[:-1])} {word} {parts[-1]}" if len(parts) > 1 else parts[0]
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,11 +6,10 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from gpu_regress.inference.distributions import t_multipliers
 from gpu_regress.report.content import SIGNIFICANCE, quantiles
 from gpu_regress.report.plots.canvas import BLUE, GREY, SKY, VERMILION, Canvas
 from gpu_regress.report.results import OK, Coefficient, Results
-from gpu_regress.report.wording import counted, number
+from gpu_regress.report.wording import counted, interval_name, number
 
 _MOST_INTERVALS = 300
 _MOST_POINTS = 3_000
@@ -45,13 +44,8 @@ def padded(low: float, high: float) -> tuple[float, float]:
     return low - (high - low) / 25, high + (high - low) / 25
 
 
-def interval_reach(results: Results, fits: np.ndarray, term: int, level: float) -> np.ndarray:
-    """Half the width of each confidence interval."""
-    return results.std_error[fits, term] * t_multipliers(level, results.inference_df[fits])
-
-
 def _note_counts(canvas: Canvas, results: Results, coefficient: Coefficient, drawn: int) -> None:
-    total = len(results.status_codes[results.of_response(coefficient.response)])
+    total = int((~results.warm_up[results.of_response(coefficient.response)]).sum())
     canvas.note(f"{drawn:,} of " * (drawn < total) + counted(total, results.unit))
     if drawn == 0:
         canvas.nothing(f"No {results.unit} has a value")
@@ -88,16 +82,16 @@ def distribution(canvas: Canvas, results: Results, coefficient: Coefficient) -> 
         ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         canvas.zero_line(vertical=True)
         _note_hidden(canvas, values, low, high)
-    canvas.finish(coefficient.name, "estimate", f"{results.unit}s")
+    canvas.finish(coefficient.name, results.coefficient_label(), f"{results.unit}s")
 
 
-def caterpillar(canvas: Canvas, results: Results, coefficient: Coefficient, level: float) -> None:
-    fits, most_named = results.comparable(coefficient), canvas.lines()
+def caterpillar(canvas: Canvas, results: Results, coefficient: Coefficient) -> None:
+    fits, most_named, level = results.comparable(coefficient), canvas.lines(), results.level
     _note_counts(canvas, results, coefficient, len(fits))
     y_label = f"{results.unit}s, ranked" if len(fits) > most_named else ""
     if len(fits):
         values = results.estimate[fits, coefficient.term]
-        reach = interval_reach(results, fits, coefficient.term, level)
+        reach = results.reach(fits, coefficient.term)
         order = np.argsort(values)
         fits, values, reach = fits[order], values[order], reach[order]
         if len(fits) > _MOST_INTERVALS:
@@ -111,11 +105,7 @@ def caterpillar(canvas: Canvas, results: Results, coefficient: Coefficient, leve
             canvas.ax.set_yticks(np.linspace(0, len(fits) - 1, 5))
             canvas.ax.yaxis.set_major_formatter(PercentFormatter(len(fits) - 1, decimals=0))
         canvas.zero_line(vertical=True)
-    canvas.finish(coefficient.name, "estimate", y_label)
-
-
-def interval_name(level: float, kind: str = "interval") -> str:
-    return f"{100 * level:g}% {kind}"
+    canvas.finish(coefficient.name, results.coefficient_label(), y_label)
 
 
 def _ranked_intervals(
@@ -167,11 +157,11 @@ def _ranked_bands(canvas: Canvas, values: np.ndarray, reach: np.ndarray, level: 
 
 def volcano(canvas: Canvas, results: Results, coefficient: Coefficient) -> None:
     ax, fits = canvas.ax, results.comparable(coefficient)
-    fits = fits[np.isfinite(results.p_value[fits, coefficient.term])]
+    fits = fits[np.isfinite(results.p_adjusted[fits, coefficient.term])]
     _note_counts(canvas, results, coefficient, len(fits))
     if len(fits):
         values = results.estimate[fits, coefficient.term]
-        evidence = -np.log10(np.maximum(results.p_value[fits, coefficient.term], _SMALLEST_P))
+        evidence = -np.log10(np.maximum(results.p_adjusted[fits, coefficient.term], _SMALLEST_P))
         (low, high), threshold = padded(*view_range(values)), -np.log10(SIGNIFICANCE)
         top = 1.05 * max(evidence.max(), 1.5 * threshold)
         if len(fits) <= _MOST_POINTS:
@@ -181,11 +171,18 @@ def volcano(canvas: Canvas, results: Results, coefficient: Coefficient) -> None:
         else:
             _density(canvas, values, evidence, (low, high, 0, top))
             canvas.note("dark is dense")
-        ax.axhline(threshold, color=GREY, ls="--", lw=1, label=f"p = {SIGNIFICANCE}", zorder=3)
+        ax.axhline(
+            threshold,
+            color=GREY,
+            ls="--",
+            lw=1,
+            label=f"{results.p_name} = {SIGNIFICANCE}",
+            zorder=3,
+        )
         ax.set(xlim=(low, high), ylim=(-top / 40, top))
         canvas.zero_line(vertical=True)
         _note_hidden(canvas, values, low, high)
-    canvas.finish(coefficient.name, "estimate", "−log10 p")
+    canvas.finish(coefficient.name, results.coefficient_label(), f"−log10 {results.p_name}")
 
 
 def _density(

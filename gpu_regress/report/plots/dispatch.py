@@ -1,7 +1,7 @@
 """From the arguments of `Fit.plot` to a figure."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -27,15 +27,13 @@ _NAMED_IF_TALL = range(20, 31)
 _ACROSS = ("distribution", "caterpillar", "volcano")
 _OVER_TIME = "rolling"
 _OVER_VARIANTS = "quantiles"
-_MOST_LINES = 11
 # What each kind takes, besides `response` and `q`.
 _OPTIONS = {
     "distribution": ("term",),
     "caterpillar": ("term", "level"),
     "volcano": ("term",),
     "scatter": ("key", "x", "level", "jitter", "means", "data"),
-    "residuals": ("key", "data"),
-    "qq": ("key", "data"),
+    **dict.fromkeys(residuals.CHECKS, ("key", "data")),
     "contour": ("key", "x", "y", "data"),
     _OVER_TIME: ("term", "key", "level"),
     _OVER_VARIANTS: ("term", "key", "level"),
@@ -71,6 +69,13 @@ def _default_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
     return "scatter" if has_rows or request.key is not ... else "caterpillar"
 
 
+def _offered(results: Results) -> list[str]:
+    suits = dict.fromkeys(_OPTIONS, results.can_draw_rows) | dict.fromkeys(_ACROSS, True)
+    suits["volcano"] = results.estimator.has_inference
+    suits |= {_OVER_TIME: results.per_window, _OVER_VARIANTS: bool(results.estimator.variants)}
+    return [kind for kind in _OPTIONS if suits[kind]]
+
+
 def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str:
     given = request.kind
     if given in results.model.terms and given not in _OPTIONS:
@@ -82,17 +87,15 @@ def _checked_kind(results: Results, request: PlotRequest, has_rows: bool) -> str
         unset = value is field.default or (field.name == "level" and value == field.default)
         if not unset and field.name not in ("kind", "response", "q", *_OPTIONS[kind]):
             raise RegressError(f"`{field.name}` does not apply to a {kind} plot.")
-    name = results.estimator.name
-    suits = results.per_window if kind == _OVER_TIME else results.can_draw_rows
-    suits = bool(results.estimator.variants) if kind == _OVER_VARIANTS else suits
-    if not (suits or kind in _ACROSS):
-        raise RegressError(f"A {kind} plot has no meaning for a {name} fit.")
-    if not results.model.terms and kind not in ("residuals", "qq"):
+    if kind not in (offered := _offered(results)):
+        raise RegressError(
+            f"A {kind} plot is not offered for {results.estimator.name} models. "
+            f"They have: {', '.join(offered)}."
+        )
+    if not results.model.terms and kind not in residuals.CHECKS:
         raise RegressError(
             f"Effects alone have no terms for a {kind} plot. Plot a group's 'residuals' or 'qq'."
         )
-    if kind == "volcano" and not results.estimator.has_inference:
-        raise RegressError(f"A {name} fit has no p-values, so it has no volcano plot.")
     return kind
 
 
@@ -101,10 +104,10 @@ def _variant(results: Results, q: float | None) -> int:
     found = results.estimator.variants
     if found is None and q is not None:
         raise RegressError(f"`q` does not apply to a {results.estimator.name} fit.")
-    values = found.values if found else (0.5,)
+    values = found.values if found else ()
     if q is not None and q not in values:
         raise RegressError(f"`q` must be one that was fitted: {', '.join(map(str, values))}.")
-    return int(np.abs(np.subtract(values, 0.5 if q is None else q)).argmin())
+    return results.middle_variant if q is None else values.index(q)
 
 
 def _one_fit(results: Results, request: PlotRequest, response: int | None, kind: str) -> int:
@@ -133,21 +136,20 @@ def _prepare(
     results: Results, request: PlotRequest, kind: str, source: FittedRows | None
 ) -> Callable[[Canvas], None]:
     response = None if request.response is None else find_response(results, request.response)
-    term, level = find_term(results, request.term), check_level(request.level)
+    term = find_term(results, request.term)
     if kind in _ACROSS:
         chosen = results.responses_apart[0] if response is None else response
         if (variant := _variant(results, request.q)) or results.model.n_variants > 1:
             chosen = (chosen or 0) + variant
-        options = {"level": level} if kind == "caterpillar" else {}
         coefficient = results.coefficient(term, chosen)
-        return partial(getattr(across, kind), results=results, coefficient=coefficient, **options)
+        return partial(getattr(across, kind), results=results, coefficient=coefficient)
     fit = _one_fit(results, request, response, kind)
     if kind == _OVER_TIME:
         title = results.series_name(fit)
-        return lambda canvas: over_time.rolling(canvas, results, fit, term, title, level)
+        return lambda canvas: over_time.rolling(canvas, results, fit, term, title)
     if kind == _OVER_VARIANTS:
         title = results.name(fit, results.keys.num_columns - 1)
-        return lambda canvas: variants.against_variants(canvas, results, fit, term, title, level)
+        return lambda canvas: variants.against_variants(canvas, results, fit, term, title)
     title = results.name(fit) if results.keys.num_columns else results.formula
     if not results.keys.num_columns and len(title) > _LONGEST_FORMULA:
         title = results.response_name(0)
@@ -177,15 +179,9 @@ def _of_group(
         )
     if kind == "scatter":
         marks = {name: getattr(request, name) for name in ("x", "level", "jitter", "means")}
-        beside = results.variants_of(fit).tolist()
-        beside = [each for each in beside[:: -(-len(beside) // _MOST_LINES)] if each != fit]
-        others = {
-            results.key_labels(each)[-1]: Group(results.alone(each), group.rows, "", False)
-            for each in beside
-        }
+        others = scatter.other_variants(results, fit, group)
         return partial(scatter.scatter, group=group, others=others, **marks)
-    draw = residuals.against_fitted if kind == "residuals" else residuals.normal_quantiles
-    return partial(draw, group=group)
+    return partial(residuals.CHECKS[kind][1], group=group)
 
 
 def plot(results: Results, request: PlotRequest, source: FittedRows | None, ax: Any) -> Figure:
@@ -193,7 +189,7 @@ def plot(results: Results, request: PlotRequest, source: FittedRows | None, ax: 
     kind = _checked_kind(results, request, source is not None)
     if not isinstance(ax, Axes | None):
         raise RegressError(f"`ax` must be one Matplotlib Axes, not {type(ax).__name__}.")
-    draw = _prepare(results, request, kind, source)
+    draw = _prepare(replace(results, level=check_level(request.level)), request, kind, source)
     if ax is not None:
         draw(Canvas(ax))
         return ax.figure.figure  # the whole figure, even from a subfigure

@@ -1,12 +1,16 @@
-"""One group's residuals: against the fitted values, and against a normal distribution."""
+"""One group's checks: its residuals, one by one or in bins, and its calibration."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
 from gpu_regress.report.group import Group
-from gpu_regress.report.plots.canvas import GREY, VERMILION, Canvas
+from gpu_regress.report.noise import is_nothing_beside
+from gpu_regress.report.plots.canvas import BLUE, GREY, SKY, VERMILION, Canvas
 
 _LOW_WEIGHT = 0.5
+_CALIBRATION_BINS, _MOST_BINS, _LEAST_PER_BIN = 10, 40, 5
 
 
 def begin(canvas: Canvas, group: Group) -> bool:
@@ -67,3 +71,56 @@ def normal_quantiles(canvas: Canvas, group: Group, title: str) -> None:
         else:
             canvas.nothing("No residual variation")
     canvas.finish(title, "normal quantile", "standardised residual")
+
+
+def _in_bins(canvas: Canvas, group: Group, n_bins: int) -> tuple[np.ndarray, ...] | None:
+    """For bins of rows with like fitted values: the mean of those, the mean residual, its error."""
+    fitted, residual = group.diagnostics["fitted"], group.diagnostics["residual"]
+    known = np.isfinite(residual)
+    if not known.any():
+        canvas.nothing("No residuals")
+        return None
+    fitted, residual, repeats = fitted[known], residual[known], group.repeats[known]
+    edges = np.unique(fitted)
+    if len(edges) > n_bins:
+        shares = np.arange(1, n_bins + 1) / n_bins
+        edges = np.unique(np.quantile(fitted, shares, method="inverted_cdf", weights=repeats))
+    which, weights = np.searchsorted(edges, fitted), group.weights[known]
+    total = np.bincount(which, weights)
+    centre, mean = (np.bincount(which, weights * each) / total for each in (fitted, residual))
+    # Squares about 0 and not about the bin's mean, so that a bin of equal outcomes has an error.
+    error = np.sqrt(np.bincount(which, (weights * residual) ** 2 / repeats)) / total
+    canvas.note(f"means of {len(total)} bins of rows")
+    return centre, mean, error
+
+
+def calibration(canvas: Canvas, group: Group, title: str) -> None:
+    """If the model is right, the mean response in each bin is near the diagonal."""
+    n_bins = int(np.clip(group.repeats.sum() // _LEAST_PER_BIN, 2, _CALIBRATION_BINS))
+    if begin(canvas, group) and (bins := _in_bins(canvas, group, n_bins)):
+        centre, mean, _ = bins
+        ends = [min(centre.min(), (centre + mean).min()), max(centre.max(), (centre + mean).max())]
+        canvas.ax.plot(ends, ends, color=GREY, linewidth=0.8, label="perfect agreement")
+        canvas.ax.plot(centre, centre + mean, "o-", color=BLUE, lw=0.8, ms=5, label="observed")
+    canvas.finish(title, f"mean fitted {group.response}", f"mean observed {group.response}")
+
+
+def binned(canvas: Canvas, group: Group, title: str) -> None:
+    """Single residuals of 0/1 data lie on two curves whatever the fit, so they are averaged."""
+    n_bins = int(np.clip(np.sqrt(group.repeats.sum()), 2, _MOST_BINS))
+    if begin(canvas, group) and (bins := _in_bins(canvas, group, n_bins)):
+        centre, mean, error = bins
+        mean = np.where(is_nothing_beside(mean, error), 0.0, mean)
+        canvas.ax.vlines(centre, -2 * error, 2 * error, SKY, lw=3, label="±2 standard errors")
+        canvas.points(centre, mean, alpha=1)
+        canvas.ax.axhline(0, color=GREY, linewidth=0.8)
+    canvas.finish(title, f"mean fitted {group.response}", "mean residual")
+
+
+# By the names that `Fit.plot` and a model's `Display` give them.
+CHECKS: dict[str, tuple[str, Callable[..., None]]] = {
+    "residuals": ("Residuals against fitted", against_fitted),
+    "qq": ("Normal Q-Q", normal_quantiles),
+    "calibration": ("Calibration", calibration),
+    "binned": ("Binned residuals", binned),
+}

@@ -11,13 +11,14 @@ from gpu_regress.data.values import to_numbers
 from gpu_regress.errors import RegressError, unknown
 from gpu_regress.formula.expression import Factor
 from gpu_regress.report.group import Group
-from gpu_regress.report.plots.across import interval_name
 from gpu_regress.report.plots.canvas import BLUE, GREY, SKY, VERMILION, Canvas
 from gpu_regress.report.plots.residuals import begin, mark_outliers, marker_sizes
-from gpu_regress.report.wording import label, printable
+from gpu_regress.report.results import Results
+from gpu_regress.report.wording import interval_name, label, printable
 
 _GRID_POINTS = 60
 _MOST_MEANS = 50
+_MOST_LINES = 11
 _MOST_NAMED_LEVELS = 25
 _STRAIGHTENED = ("log", "log1p", "log2", "log10", "sqrt")
 _JITTER = 0.3  # of the step between values, each way
@@ -101,6 +102,16 @@ def _line(
             else:
                 ax.bar(x, high - low, 0.7, low, **band)
     ax.use_sticky_edges = False
+
+
+def other_variants(results: Results, fit: int, group: Group) -> dict[str, Group]:
+    """Some other fits of the same rows, such as at other quantiles, by their labels."""
+    beside = results.variants_of(fit).tolist()
+    return {
+        results.key_labels(each)[-1]: Group(results.alone(each), group.rows, "", False)
+        for each in beside[:: -(-len(beside) // _MOST_LINES)]
+        if each != fit
+    }
 
 
 def _other_lines(
