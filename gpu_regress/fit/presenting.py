@@ -87,7 +87,8 @@ def write_report(
         fit._require("adjust")
         adjust = one_of("adjust", adjust, get_args(Adjustment))
     flavor = replace(fit._flavor, library="pyarrow", key_types={})
-    in_arrow = type(fit)(fit._fitted, flavor, fit._source and fit._source.source, fit._resources)
+    source = None if fit._source is None else fit._source.source
+    in_arrow = type(fit)(fit._fitted, flavor, source, fit._resources)
     answers = []
     for name in METHODS:
         if (given := asked.get(name)) is not None and given is not False:

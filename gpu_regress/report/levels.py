@@ -70,7 +70,8 @@ class Levels:
             return Gaps({}, "")
         missing, stand_ins = np.isnan(self._results.estimate[fit]), self._stand_ins(fit)
         absent = [_cell((Indicator(each, 0, True),)) for each, _ in stand_ins.values()]
-        by_term, dropped, against = {}, [], {}
+        by_term, dropped = {}, []
+        against: dict[tuple[str, str], dict[str, None]] = {}
         for at, column in enumerate(columns):
             moved = [
                 (each, stand_ins[each.category.factor.name][1])
@@ -156,9 +157,9 @@ class Levels:
         for at, category in enumerate(self._model.contrasted):
             counts = {0: int((estimated & (self._first[:, at] == 0)).sum())}
             for term, empty in self._empty.items():
-                (level, *others) = self._model.columns[term].indicators
-                if not others and level.category.factor == category.factor and level.code:
-                    counts[level.code] = int((estimated & ~empty).sum())
+                (own, *others) = self._model.columns[term].indicators
+                if not others and own.category.factor == category.factor and own.code:
+                    counts[own.code] = int((estimated & ~empty).sum())
             code, total = max(counts, key=counts.__getitem__), int(estimated.sum())
             if counts[0] == total or len(counts) < len(category.levels):
                 continue

@@ -27,7 +27,7 @@ def _selection(results: Results, fits: np.ndarray) -> np.ndarray:
     allowed[fits] = True
     bad = [code for code in np.flatnonzero(np.bincount(codes)) if code != OK]
     troubled = [fits[codes == code][: _SELECTED // (2 * len(bad))] for code in bad]
-    queues = []
+    queues: list[list[int]] = []
     slopes = [each for each in results.coefficients if each.term in results.slopes]
     for coefficient in slopes[:_MOST_RANKED_TERMS]:
         own = results.comparable(coefficient)

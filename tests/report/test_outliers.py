@@ -46,5 +46,5 @@ def test_plots_across_groups_show_one_quantile():
 
 @pytest.mark.parametrize("options", [{"kind": "quantiles", "key": 0}, {"q": 0.5}])
 def test_other_models_have_no_quantiles(options):
-    with pytest.raises(gr.RegressError, match="ols fit"):
+    with pytest.raises(gr.RegressError, match=r"ols (fit|models)"):
         gr.ols("y ~ x", ROWS, by="g").plot(**options)

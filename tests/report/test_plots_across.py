@@ -135,7 +135,7 @@ def test_it_draws_on_the_axes_given(countries, pyplot):
         ({"key": "Chadd"}, "Did you mean 'Chad'"),
         ({"key": "Chad", "x": "pop"}, "'pop'"),
         ({"kind": "contour", "key": "Chad"}, "quadratic surface"),
-        ({"kind": "rolling"}, "no meaning for an? ols"),
+        ({"kind": "rolling"}, "not offered for ols models. They have: dist"),
         ({"ax": []}, "`ax`"),
     ],
 )
