@@ -42,6 +42,7 @@ from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
 from gpu_regress.fit.fit import Fit
+from gpu_regress.fit.presenting import write_report
 from gpu_regress.fit.rows import RowTable
 from gpu_regress.fit.saving import model_files, model_writer
 from gpu_regress.inference.adjust import adjust_p_values
@@ -313,7 +314,8 @@ def _write(job: Job, source: FileSource, folder: Path) -> Tally:
         source.near_rows(partial(_write_rows, rows, path, job.file_format, source.resources))
     if job.report:
         Stage("Drawing the report", 0)
-        Fit(fitted, Flavor(), source).report(folder / _REPORT)
+        fit, path = Fit(fitted, source.flavor, source), folder / _REPORT
+        write_report(fit, path, job.tables(), job.level, job.adjust, file_format=job.file_format)
     return tally
 
 

@@ -43,6 +43,8 @@ Method = Literal[
     "test",
     "vcov",
 ]
+Check = Literal["residuals", "qq", "calibration", "binned"]
+Across = Literal["distribution", "caterpillar", "volcano", "timeline"]
 # A model with a fit for each group that lists one of these has the others too.
 _IMPLIED: dict[Method, set[Method]] = {"predict": {"means", "score"}, "vcov": {"shrink"}}
 # The statuses that solving a factor can give.
@@ -65,6 +67,21 @@ class Goodness(NamedTuple):
     label: str
     share: Callable[[Statistics], Array]  # of the response's variation that each fit explains
     column: str  # the statistic or extra that closes the wide table
+
+
+class Display(NamedTuple):
+    """What the report shows of a model, and how summaries name its estimates."""
+
+    unit: str = ""  # of the estimates, unless it is the response's own: "log-odds"
+    ratio: str = ""  # what the exponential of a slope is, if it is worth a column: "odds ratio"
+    reading: str = ""  # what a reader must know to read the estimates
+    checks: tuple[Check, ...] = ("residuals", "qq")  # the plots of one group's rows
+    across: tuple[Across, ...] = ("distribution", "caterpillar", "volcano")  # of a term
+    metrics: tuple[str, ...] = ()  # those that are listed for every group, beside `goodness`
+
+    @property
+    def scale_note(self) -> str:
+        return f"Estimates are on the scale of {self.unit}." * bool(self.unit)
 
 
 class Variants(NamedTuple):
@@ -156,6 +173,10 @@ class Estimator(Options, ABC):
     @property
     def variants(self) -> Variants | None:
         return None
+
+    @property
+    def display(self) -> Display:
+        return Display() if self.has_inference else Display(across=("distribution", "caterpillar"))
 
     @property
     def in_title(self) -> tuple[str, ...]:

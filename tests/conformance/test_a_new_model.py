@@ -60,5 +60,5 @@ def test_it_is_drawn_without_what_it_lacks(fit):
     pytest.importorskip("matplotlib")
     assert "A bare fit" in fit.report("report.html", data="data.parquet").read_text("utf-8")
     for kind in ("scatter", "residuals", "qq", "contour", "rolling", "volcano"):
-        with pytest.raises(gr.RegressError, match="bare fit"):
+        with pytest.raises(gr.RegressError, match="not offered for bare models"):
             fit.plot(kind)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gpu_regress.errors import RegressError, listing
-from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness
+from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Display, Estimator, Goodness
 from gpu_regress.models.fixed_effects import FixedEffects
+from gpu_regress.models.glm.display import display_of
 from gpu_regress.models.glm.families import FAMILIES, Family, FamilyName, LinkName
 from gpu_regress.models.standard_errors import StandardErrors
 from gpu_regress.spec import Use, one_of, option, real_number
@@ -28,11 +29,15 @@ if TYPE_CHECKING:
     from gpu_regress.models.statistics import Statistics
 
 _LEAST_THETA = 1e-8
+_LEAST_DEVIANCE = 1e-20  # of a row
 
 
 def _deviance_explained(stats: Statistics) -> Array:
-    total = stats["null_deviance"]
-    return 1 - stats["deviance"] / stats.xp.where(total > 0, total, float("nan"))
+    total, estimator = stats["null_deviance"], stats.model.spec.estimator
+    assert isinstance(estimator, Glm)
+    # A constant response leaves rounding. Only a Gaussian's deviance can be so small by its units.
+    least = _LEAST_DEVIANCE * stats.n_obs * (estimator.family != "gaussian")
+    return 1 - stats["deviance"] / stats.xp.where(total > least, total, float("nan"))
 
 
 def _checked_theta(family: Family, given: object) -> float:
@@ -84,6 +89,10 @@ class Glm(FixedEffects, StandardErrors, Estimator):
     @property
     def title(self) -> str:
         return f"{self.family.replace('_', ' ').capitalize()} GLM, {self.link} link"
+
+    @property
+    def display(self) -> Display:
+        return display_of(self.distribution)
 
     @property
     def cost(self) -> Cost:

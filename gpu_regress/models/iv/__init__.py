@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Estimator, Parser
+from gpu_regress.models.estimator import (
+    R_SQUARED,
+    SOLVER_STATUSES,
+    Cost,
+    Display,
+    Estimator,
+    Parser,
+)
 from gpu_regress.models.fixed_effects import FixedEffects
 from gpu_regress.models.iv.brackets import find_brackets, parse_instrumented
 from gpu_regress.models.standard_errors import StandardErrors
@@ -45,6 +52,11 @@ class Iv(FixedEffects, StandardErrors, Estimator):
     )
     goodness = R_SQUARED
     is_linear = True
+    display = Display(
+        reading="Trust an estimate only as far as its instruments: the first-stage F should be "
+        "well above 10, and a small p of Sargan says that the instruments disagree.",
+        metrics=("first_stage_f", "sargan_p_value"),
+    )
 
     @classmethod
     def claim_on(cls, formula: str) -> str | None:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from gpu_regress.errors import RegressError
-from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Estimator
+from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Display, Estimator
 from gpu_regress.models.standard_errors import InTime
 from gpu_regress.spec import Use, option, real_number, whole_number
 
@@ -68,6 +68,12 @@ class Penalized(InTime, Estimator):
     extras = ("total_norm", "penalty", "cv_rmse")
     goodness = R_SQUARED
     is_linear = True
+    display = Display(
+        reading="Penalized or constrained estimates have no intervals or p-values.",
+        checks=("residuals",),
+        across=("distribution", "caterpillar"),
+        metrics=("penalty", "cv_rmse"),
+    )
     shifts_only_intercept = True  # the other terms are penalized
 
     def __post_init__(self) -> None:

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gpu_regress.errors import RegressError
-from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness, Variants
+from gpu_regress.models.estimator import (
+    SOLVER_STATUSES,
+    Cost,
+    Display,
+    Estimator,
+    Goodness,
+    Variants,
+)
 from gpu_regress.models.standard_errors import InTime
 from gpu_regress.spec import option, real_number
 
@@ -47,6 +54,10 @@ class Quantile(InTime, Estimator):
         "pseudo R-squared", lambda stats: stats["pseudo_r_squared"], "pseudo_r_squared"
     )
     is_linear = True
+    display = Display(
+        reading="A coefficient is the change in the quantile q of the response, not in its mean.",
+        checks=("residuals",),
+    )
     subtracts_offset = False  # nor has it intervals for new rows, which this would promise
 
     def __post_init__(self) -> None:

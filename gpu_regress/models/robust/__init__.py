@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, get_args
 
-from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Estimator, Goodness
+from gpu_regress.models.estimator import SOLVER_STATUSES, Cost, Display, Estimator, Goodness
 from gpu_regress.models.standard_errors import InTime
 from gpu_regress.spec import one_of, option
 
@@ -31,6 +31,11 @@ class Robust(InTime, Estimator):
     more_diagnostics = ("weight",)
     goodness = Goodness("pseudo R-squared", lambda stats: stats["pseudo_r_squared"], "sigma")
     is_linear = True
+    display = Display(
+        reading="Rows far from the fit count for less, and the plots ring those that count least.",
+        checks=("residuals",),
+        metrics=("sigma",),
+    )
     in_title = ("loss",)
 
     def __post_init__(self) -> None:

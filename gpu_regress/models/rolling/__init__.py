@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpu_regress.errors import RegressError
 from gpu_regress.inference.cov_types import COVARIANCES, Cov, Covariance, NeweyWest
-from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, WindowEstimator
+from gpu_regress.models.estimator import R_SQUARED, SOLVER_STATUSES, Cost, Display, WindowEstimator
 from gpu_regress.models.standard_errors import InTime, checked_lags
 from gpu_regress.spec import Options, Use, length_of_time, one_of, option, whole_number
 
@@ -99,6 +99,13 @@ class Rolling(InTime, WindowEstimator):
         if self.halflife is not None:
             return "Exponentially weighted least squares"
         return f"{'Rolling' if self.window or self.span else 'Expanding'} least squares"
+
+    @property
+    def display(self) -> Display:
+        return Display(
+            reading="Neighbouring windows share rows, so they are not separate evidence.",
+            across=("timeline", "distribution") if self.order else ("distribution",),
+        )
 
     @property
     def cost(self) -> Cost:
