@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 
 import gpu_regress
+from gpu_regress.data.arrays import free_name
 from gpu_regress.errors import RegressError, missing_extra
 from gpu_regress.models.registry import MODELS
 from gpu_regress.spec import column_names, one_of
@@ -32,12 +33,6 @@ def _names_in(frame: Any) -> list[str]:
     """A pandas index level can be named like a column."""
     index = nw.maybe_get_index(frame)
     return [*frame.columns, *(() if index is None else index.names)]
-
-
-def _unused_name(name: str, taken: Sequence[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _with_column(frame: Any, name: str, argument: str, given: Any) -> Any:
@@ -109,12 +104,12 @@ class GroupedRegressor(RegressorMixin, BaseEstimator):
         frame, options = _as_frame(X), dict(self.options or {})
         for name in {"by", "responses", "formula", "data"} & options.keys():
             raise RegressError(f"`options` cannot hold `{name}`.")
-        response = _unused_name("y", _names_in(frame))
+        response = free_name("y", _names_in(frame))
         rows = _with_column(frame, response, "y", y)
         if sample_weight is not None:
             if options.get("weights") is not None:
                 raise RegressError("Give either `sample_weight` or the option `weights`.")
-            options["weights"] = _unused_name("sample_weight", _names_in(frame))
+            options["weights"] = free_name("sample_weight", _names_in(frame))
             rows = _with_column(rows, options["weights"], "sample_weight", sample_weight)
         fit = model(f"{response} ~ {self._right_side()}", rows.to_native(), by=self.by, **options)
         if np.size(options.get("q", 0)) > 1:
@@ -136,4 +131,4 @@ class GroupedRegressor(RegressorMixin, BaseEstimator):
         if self._weights is not None:
             frame = _with_column(frame, self._weights, "weights", np.ones(len(frame)))
         predictions = nw.from_native(self.fit_.predict(frame.to_native()), eager_only=True)
-        return np.array(predictions[_unused_name("fitted", keys)].to_numpy(), np.float64)
+        return np.array(predictions[free_name("fitted", keys)].to_numpy(), np.float64)

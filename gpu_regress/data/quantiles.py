@@ -4,14 +4,14 @@ A row counts as often as its frequency says. Weights only leave out the rows tha
 missing value does. A group with no rows has NaN.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from gpu_regress.backends import Array
-from gpu_regress.data.design import Batch, Columns, Design, Piece
+from gpu_regress.data.design import Design
 from gpu_regress.kernels import selection
 
 _HELD_ROWS = 512  # a CPU reads a tile that is no longer only once
@@ -25,14 +25,7 @@ class Neighbours(NamedTuple):
     quantile: Array
 
 
-def quantiles(
-    batch: Batch, sample: Callable[[Piece], Columns], probabilities: Sequence[float]
-) -> Array:
-    """A row for each group, of the one response in `sample`, whose columns have no terms."""
-    return design_quantiles(Design(batch, sample, n_terms=0), probabilities)
-
-
-def design_quantiles(design: Design, probabilities: Sequence[float]) -> Array:
+def quantiles(design: Design, probabilities: Sequence[float]) -> Array:
     """A row for each fit, of its response in its usable rows."""
     found = design.backend.xp.empty((design.n_fits, len(probabilities)))
     for at, probability in enumerate(probabilities):

@@ -16,7 +16,7 @@ from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.groups import INPUT_ROW, Groups, group_rows
 from gpu_regress.data.labels import row_positions
-from gpu_regress.data.values import Values, to_numbers
+from gpu_regress.data.values import Values, is_categorical, to_numbers
 from gpu_regress.data.variables import Variables
 from gpu_regress.execution import rolling
 from gpu_regress.execution.batches import BatchJob, run_in_batches
@@ -44,6 +44,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _PER_ROW_BYTES = 200  # for each response: the results and the steps towards them
 _BATCHES_IN_MEMORY = 2  # a card has room for one group as large as this many batches
+
+
+class FileFrame(Frame):
+    """Rows of a file, where 7 and "7" are the same key."""
 
 
 class LongGroup(NamedTuple):
@@ -207,6 +211,12 @@ class RowJob(Generic[Result]):
     track_rows: bool = False
 
 
+def keys_to_match(fitted: Fitted, frame: Frame) -> pa.Table:
+    """The fit's keys, as this frame would hold them."""
+    is_file = isinstance(frame, FileFrame)
+    return fitted.keys_as_text(lambda name: is_file and is_categorical(frame[name]))
+
+
 def map_fitted_rows(
     resources: Resources, fitted: Fitted, frame: Frame, job: RowJob[Result]
 ) -> list[Result]:
@@ -236,7 +246,7 @@ def _map_block(
     known = np.zeros(1, np.int64)
     if spec.by:
         keys = numbered_keys(spec, len(groups)) if groups.keys is None else groups.keys
-        known = row_positions(keys, fitted.keys, resources.host)
+        known = row_positions(keys, keys_to_match(fitted, frame), resources.host)
     if groups.order is not None:
         known = known[np.argsort(home.to_host(groups.order))]
     fits = known[:, None] * fitted.model.n_responses + np.arange(responses.start, responses.stop)

@@ -3,7 +3,7 @@
 That keeps fitting free of copies and hashes: only a call that needs the rows pays for the check.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -76,7 +76,7 @@ def _difference(fitted: Fitted, again: Fitted, whole: bool, resources: Resources
         return ""
     if same_keys and same_terms and _are_identical(fitted.solution, again.solution):
         return None
-    keys = with_text_keys(fitted, lambda name: is_text(plain(again.keys[name][:0]).type)).keys
+    keys = fitted.keys_as_text(lambda name: is_text(plain(again.keys[name][:0]).type))
     known = (
         row_positions(again.keys, keys, resources.host) if keys.num_columns else np.zeros(1, int)
     )
@@ -114,15 +114,6 @@ def _are_identical(one: Solution, other: Solution) -> bool:
             a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all())
             for a, b in zip(arrays(one), arrays(other), strict=True)
         )
-
-
-def with_text_keys(fitted: Fitted, is_text: Callable[[str], bool]) -> Fitted:
-    """A new key such as `A7` turns a file's integer keys into text; the old ones still match."""
-    keys = fitted.keys
-    for at, field in enumerate(keys.schema):
-        if pa.types.is_integer(field.type) and is_text(field.name):
-            keys = keys.set_column(at, field.name, keys[at].cast(pa.large_string()))
-    return replace(fitted, keys=keys)
 
 
 def _measures(

@@ -23,10 +23,6 @@ if TYPE_CHECKING:
 RowMapper = Callable[[Frame, Resources], pa.Table]
 
 
-class FileFrame(Frame):
-    """Rows of a file, where 7 and "7" are the same key."""
-
-
 @dataclass(frozen=True)
 class WindowFlavor(Flavor):
     """Keeps a pandas input's index, for a rolling fit's tables with a row for each input row."""

@@ -11,13 +11,12 @@ import pyarrow as pa
 from gpu_regress.backends import Array, backend_of
 from gpu_regress.data.cubes import CubeFlavor
 from gpu_regress.data.frames import Flavor, Frame
-from gpu_regress.data.values import is_categorical
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.in_memory import compute_values
 from gpu_regress.execution.memory import naming_lack_of_memory
-from gpu_regress.execution.rereading import FittedRows, with_text_keys
+from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.sources import FileFrame, MemorySource
+from gpu_regress.execution.sources import MemorySource
 from gpu_regress.fit.cube_source import CubeSource
 from gpu_regress.fit.datasets import estimates_dataset, windows_dataset
 from gpu_regress.fit.tables import Tables
@@ -41,10 +40,7 @@ class _Values:
     name: RowValue
 
     def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
-        fitted = self.fitted
-        if isinstance(frame, FileFrame):
-            fitted = with_text_keys(fitted, lambda name: is_categorical(frame[name]))
-        values, _ = compute_values(resources, fitted, frame, self.name)
+        values, _ = compute_values(resources, self.fitted, frame, self.name)
         return pa.table({f"\0{self.name}": backend_of(values).to_host(values).ravel()})
 
 

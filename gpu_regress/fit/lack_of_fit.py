@@ -17,13 +17,12 @@ from gpu_regress.data.design import Batch
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.groups import Groups, group_rows
 from gpu_regress.data.labels import plain, row_positions
-from gpu_regress.data.values import is_categorical, to_arrow, to_numbers
+from gpu_regress.data.values import to_arrow, to_numbers
 from gpu_regress.data.variables import Variables
-from gpu_regress.execution.in_memory import compute_rows
+from gpu_regress.execution.in_memory import compute_rows, keys_to_match
 from gpu_regress.execution.memory import naming_lack_of_memory
-from gpu_regress.execution.rereading import FittedRows, with_text_keys
+from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.sources import FileFrame
 from gpu_regress.execution.summing import as_lists, from_lists
 from gpu_regress.fit.assembly import table
 from gpu_regress.fit.tables import Tables
@@ -74,8 +73,6 @@ class _Cells:
         fitted, model, host = self.fitted, self.fitted.model, resources.host
         if frame.n_rows == 0:
             return pa.table({})
-        if isinstance(frame, FileFrame):
-            fitted = with_text_keys(fitted, lambda name: is_categorical(frame[name]))
         with host.active():
             frame = with_lags(model.spec, model.coding.formula.lagged, frame, host)
         options = {WEIGHTS: model.spec.weights, FREQUENCY: model.spec.frequency}
@@ -90,7 +87,7 @@ class _Cells:
         assert cells.keys is not None
         group = np.zeros(len(cells), np.int64)
         if model.spec.by:
-            group = row_positions(cells.keys, fitted.keys, host)
+            group = row_positions(cells.keys, keys_to_match(fitted, frame), host)
         labels = {name: plain(cells.keys[name]) for name in _variables(model)}
         return pa.table({_GROUP: group, **labels, _MOMENTS: as_lists(moments)}).filter(group >= 0)
 

@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.data.frames import Frame
-from gpu_regress.data.values import is_categorical, to_arrow
+from gpu_regress.data.values import to_arrow
 from gpu_regress.execution.in_memory import compute_rows
-from gpu_regress.execution.rereading import with_text_keys
 from gpu_regress.execution.resources import Resources
-from gpu_regress.execution.sources import FileFrame
 from gpu_regress.fit.assembly import labels, response_column, table
 from gpu_regress.models import per_row
 from gpu_regress.models.fitted import Fitted
@@ -30,8 +28,6 @@ class RowTable:
     def results(self, frame: Frame, resources: Resources) -> dict[str, Any]:
         """The columns after the keys. Numbers have the shape (rows, responses)."""
         fitted = self.fitted
-        if isinstance(frame, FileFrame):
-            fitted = with_text_keys(fitted, lambda name: is_categorical(frame[name]))
         columns: dict[str, Any] = compute_rows(resources, fitted, frame, self.level)
         if "pred_low" in columns:
             _warn_of_missing_weights(fitted.model.spec, frame)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.quantiles import design_quantiles
+from gpu_regress.data.quantiles import quantiles
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.learning import Learnt, Sample, State, Transform, numbered, row_items
 from gpu_regress.kernels.splines import GIVEN, TAKEN, evaluate_splines
@@ -86,7 +86,7 @@ class Spline(Transform):
             knots = xp.asarray(self.knots or (), np.float64)[None]
         else:
             shares = np.arange(1, self.n_knots + 1) * (1 / (self.n_knots + 1))
-            knots = _off_boundaries(design_quantiles(sample.design, shares.tolist()), *ends, xp)
+            knots = _off_boundaries(quantiles(sample.design, shares.tolist()), *ends, xp)
         knots = xp.where((knots > ends[0]) & (knots < ends[1]), knots, ends[1])
         table = xp.concatenate([ends[0], xp.sort(knots, axis=1), ends[1]], axis=1)
         return Learnt(table, (xp.maximum(-low, high), (high - low) / 4))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.quantiles import design_quantiles
+from gpu_regress.data.quantiles import quantiles
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.harmonics import Harmonic
 from gpu_regress.formula.learning import Learnt, Sample, State, Transform
@@ -64,7 +64,7 @@ class Winsor(Transform):
     def learn(self, sample: Sample) -> Learnt:
         assert self.upper is not None
         xp = sample.design.backend.xp
-        bounds = design_quantiles(sample.design, [self.lower, self.upper])
+        bounds = quantiles(sample.design, [self.lower, self.upper])
         return Learnt(xp.where(xp.isnan(bounds), xp.asarray([-np.inf, np.inf]), bounds))
 
     def apply(self, x: Array, state: State, backend: Backend) -> Array:

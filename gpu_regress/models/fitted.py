@@ -1,5 +1,6 @@
 """A model with its solution and its keys."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +37,14 @@ class Fitted:
         if rows is None:
             return per_row
         return per_row.take(backend_of(rows).to_host(rows[:: self.model.n_responses]) - first_row)
+
+    def keys_as_text(self, is_text: Callable[[str], bool]) -> pa.Table:
+        """A new key such as `A7` turns a file's integer keys into text. The old ones must match."""
+        keys = self.keys
+        for at, field in enumerate(keys.schema):
+            if pa.types.is_integer(field.type) and is_text(field.name):
+                keys = keys.set_column(at, field.name, keys[at].cast(pa.large_string()))
+        return keys
 
     def __getattr__(self, name: Literal["keys"]) -> pa.Table:  # type: ignore[misc]
         """Make a stack's keys on first use: a fit that is only read as arrays needs none."""

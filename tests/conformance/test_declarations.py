@@ -132,7 +132,7 @@ def test_nothing_else_tests_which_model_it_has():
     package = ROOT / "gpu_regress"
     homes = [Path(inspect.getfile(model)) for model in MODELS.values()]
     allowed = {home.parent if home.stem == "__init__" else home for home in homes}
-    allowed |= {package / "models" / "registry.py", package / "api.py", package / "__init__.py"}
+    allowed |= {package / "models" / "registry.py", package / "api", package / "__init__.py"}
     allowed.add(package / "fit" / "format_1.py")  # no new model is ever saved in that format
     found = [
         f"{path.relative_to(ROOT)}:{line}"

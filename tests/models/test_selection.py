@@ -6,7 +6,7 @@ import pytest
 from gpu_regress.backends import host
 from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.data.design import Batch, Columns, Design
-from gpu_regress.data.quantiles import design_quantiles, quantiles
+from gpu_regress.data.quantiles import quantiles
 from gpu_regress.data.variables import Variables
 
 PROBABILITIES = [0, 0.01, 0.25, 0.5, 2 / 3, 0.999, 1]
@@ -49,7 +49,9 @@ def test_quantiles_are_those_of_numpy(kind, backend):
     x = KINDS[kind](random, sum(SIZES))
     x[random.random(len(x)) < 0.05] = np.nan
     with backend.active():
-        found = backend.to_host(quantiles(as_batch(SIZES, backend, x=x), sample, PROBABILITIES))
+        found = backend.to_host(
+            quantiles(Design(as_batch(SIZES, backend, x=x), sample, 0), PROBABILITIES)
+        )
     np.testing.assert_allclose(found, expected(x, SIZES), rtol=1e-11)
 
 
@@ -59,14 +61,14 @@ def test_frequencies_repeat_rows_and_weights_only_leave_them_out(backend):
     weights = random.choice([0, 0.1, 7], len(x))
     with backend.active():
         batch = as_batch(SIZES, backend, x=x, weights=weights, frequency=frequency)
-        found = backend.to_host(quantiles(batch, sample, PROBABILITIES))
+        found = backend.to_host(quantiles(Design(batch, sample, 0), PROBABILITIES))
     np.testing.assert_allclose(found, expected(x, SIZES, frequency * (weights > 0)), rtol=1e-11)
 
 
 def test_infinities_are_ordinary_values():
     x = np.array([np.inf, 1, -np.inf, 3, 2, np.inf, -np.inf, np.inf, 1e308])
     with host().active():
-        found = quantiles(as_batch([9], host(), x=x), sample, np.arange(9) / 8)
+        found = quantiles(Design(as_batch([9], host(), x=x), sample, 0), np.arange(9) / 8)
     assert (found[0] == np.sort(x)).all()
 
 
@@ -78,7 +80,7 @@ def test_a_group_may_be_read_in_pieces():
 
     batch = Batch(host(), np.array([0, len(x)]), len(x), read, piece_rows=5000)
     with host().active():
-        found = quantiles(batch, sample, PROBABILITIES)
+        found = quantiles(Design(batch, sample, 0), PROBABILITIES)
     np.testing.assert_allclose(found, expected(x, [len(x)]))
 
 
@@ -87,6 +89,6 @@ def test_each_response_of_the_wanted_groups_has_its_own():
     design = Design(as_batch(SIZES, host(), x=x), sample, n_terms=0, n_responses=2)
     wanted = np.array(SIZES) % 2 == 1
     with host().active():
-        found = design_quantiles(design.only(wanted), PROBABILITIES).reshape(len(SIZES), 2, -1)
+        found = quantiles(design.only(wanted), PROBABILITIES).reshape(len(SIZES), 2, -1)
     for at in range(2):
         np.testing.assert_allclose(found[wanted, at], np.array(expected(x[:, at], SIZES))[wanted])

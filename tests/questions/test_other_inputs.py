@@ -138,3 +138,13 @@ def test_windows_take_nonlinear_and_one_sided_tests(backend):
     last = gr.ols("y ~ x + z", data[-20:], cov="HC1", backend=backend)
     found, expected = (each.test("x / z = 1", alternative="less") for each in (windows, last))
     same_table(found.drop(columns="t")[-1:], expected)
+
+
+def test_a_new_key_that_makes_a_files_keys_text_hides_no_old_one(tmp_path):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"g": [1, 2] * 9, "on": [0, 0, 1] * 6, "y": random.normal(size=18)})
+    fit = gr.ols("y ~ on", data, by="g")
+    pd.concat([data, data.assign(g="A7")]).to_csv(path := tmp_path / "more.csv", index=False)
+    same_table(fit.score(path), fit.score(data))
+    same_table(fit.means("on", data=path), fit.means("on"))
+    same_table(fit.lack_of_fit(data=path), fit.lack_of_fit())

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Design
-from gpu_regress.data.quantiles import design_quantiles
+from gpu_regress.data.quantiles import quantiles
 from gpu_regress.data.table import Column
 from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms
 from gpu_regress.inference.goodness import residual_norm
@@ -97,7 +97,7 @@ def _spread(problem: Orthonormal, residuals: Design) -> Array:
     """The less of the residuals' standard deviation and the one that their quartiles imply."""
     xp, about_mean = problem.xp, residuals.columns._replace(terms=[Column()])
     norm = residual_norm(factor(residuals.with_columns(about_mean, n_terms=1, constant=1)), 1)
-    lower, upper = design_quantiles(residuals, (0.25, 0.75)).T
+    lower, upper = quantiles(residuals, (0.25, 0.75)).T
     return xp.minimum(norm / xp.sqrt(problem.n_obs - 1), (upper - lower) / _NORMAL_IQR)
 
 
