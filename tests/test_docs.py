@@ -1,16 +1,22 @@
-"""The examples in the manual and in docstrings run, and the manual's links lead somewhere."""
+"""The examples in the manual and in docstrings run, and the manual's links and tables are true."""
 
 import doctest
 import importlib
+import inspect
 import re
 import shutil
+from typing import get_args
 
 import pytest
 
+import gpu_regress as gr
+from gpu_regress.models.estimator import Method
+from gpu_regress.models.registry import MODELS
+from gpu_regress.models.status import STATUS_NAMES
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN_ELSEWHERE = ("files.md", "gpu.md", "large-data.md", "plots.md", "tutorial.md")
+RUN_ELSEWHERE = ("gpu.md", "large-data.md", "plots.md", "saved-models.md", "tutorial.md")
 RUN = [p for p in PAGES if "```python" in p.read_text("utf-8") and p.name not in RUN_ELSEWHERE]
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
@@ -48,3 +54,44 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text("utf-8")))
+    assert linked == {page.name for page in PAGES[1:]}
+
+
+def table(page, first_heading):
+    """The rows of a page's table, as dicts, without links or backticks."""
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    lines = re.search(rf"^\| {first_heading} \|.*?(?=\n\n|\Z)", text, re.M | re.S)[0].splitlines()
+    plain = [re.sub(r"\[|\]\(.*?\)|`", "", line) for line in lines]
+    names, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in plain)
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def ticked(rows, name):
+    assert list(rows[0])[1:] == list(MODELS)
+    return [next(iter(row.values())) for row in rows if row[name] == "yes"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_manual_lists_exactly_the_options_that_a_model_takes(name):
+    cells = [row["Option"] for row in table("python.md", "Option")]
+    cells += ticked(table("models.md", "Option"), name)
+    own = {row["Function"]: row["Its own options"] for row in table("models.md", "Function")}
+    listed = set(re.findall(r"\w+", " ".join([*cells, own[f"gr.{name}"]])))
+    assert listed == inspect.signature(getattr(gr, name)).parameters.keys() - {"formula", "data"}
+    assert MODELS[name].declared().keys() <= listed
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_manual_lists_exactly_the_methods_that_a_model_offers(name):
+    model, rows = MODELS[name], table("models.md", "Method")
+    assert {row["Method"].split(",")[0] for row in rows} == {*get_args(Method), "anova(type=2)"}
+    offered = model.methods | ({"anova(type=2)"} if model.tests_terms.fget(model) else set())
+    assert {cell.split(",")[0] for cell in ticked(rows, name)} == offered
+
+
+def test_the_manual_lists_the_statuses_in_order_of_precedence():
+    assert [row["Status"] for row in table("results.md", "Status")] == STATUS_NAMES

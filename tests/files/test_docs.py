@@ -16,7 +16,7 @@ def page(name):
 
 @pytest.mark.parametrize(
     ("name", "written"),
-    [("command-line", "forecast.csv"), ("files", "results/model"), ("large-data", "spill")],
+    [("command-line", "forecast.csv"), ("saved-models", "results/model"), ("large-data", "spill")],
 )
 def test_the_examples_run(name, written, cli, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
