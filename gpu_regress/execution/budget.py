@@ -62,6 +62,6 @@ class Budget:
                 f"{group} has {n_rows:,} rows, which this model must hold at once. That needs "
                 f"about {-(-n_rows * self.working // 10**6):,} MB of memory, but the limit "
                 f"is {round(self.memory / 1e6, 1):,g} MB. Raise --memory (`memory` in Python). "
-                "Penalized models need no such room, nor does least squares without `absorb`, "
-                "clusters or HAC. Lags need room for each `panel` unit."
+                "Least squares needs no such room without `absorb`, clusters or HAC, nor does a "
+                "penalized model without cross-validation. Lags need room for each `panel` unit."
             )

@@ -1,4 +1,4 @@
-"""A fit's saved form: Parquet and JSON. docs/files.md describes it."""
+"""A fit's saved form: Parquet and JSON. docs/saved-models.md describes it."""
 
 import json
 import math

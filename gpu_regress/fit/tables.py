@@ -1,4 +1,4 @@
-"""The per-group tables, in Arrow. docs/python.md defines their columns."""
+"""The per-group tables, in Arrow. docs/results.md defines their columns."""
 
 from functools import cached_property
 from typing import Any, get_args
