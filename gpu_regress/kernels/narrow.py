@@ -73,7 +73,7 @@ def sweep(
     a1 = a2 = a3 = a4 = a5 = a6 = a7 = b1 = b2 = b3 = b4 = b5 = b6 = b7 = 0.0
     for i in range(min(n, block.shape[1])):
         prefetch(cursor[SOURCE, i & (LANES - 1)] + 8 * i)
-        if later == 1:  # nothing reads the residuals again
+        if later == 1 and j >= 0:  # nothing reads the residuals again
             head = fma(s1, block[j, i], block[j + 1, i])
         else:
             head = stepped(block, j, j + 1, i, s1)
