@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from gpu_regress.data.files.options import Files
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Files",
     "Fit",

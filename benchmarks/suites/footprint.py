@@ -1,6 +1,8 @@
 """Working memory, the first compilation, and the cost of ten times the work."""
 
+import compileall
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -56,17 +58,27 @@ def _working_memory(bench: Bench) -> None:
 
 
 def _first_fit(bench: Bench) -> None:
+    checkout = Path(gr.__file__).parent.parent
+
+    def time_process(case: str, package: Path | str, cache: str, most: float) -> None:
+        started = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-c", FIRST_FIT],
+            env=os.environ | {"NUMBA_CACHE_DIR": cache},
+            cwd=package,
+            capture_output=True,
+            check=True,
+        )
+        bench.figure(case, time.perf_counter() - started, "s", at_most=most)
+
     with TemporaryDirectory() as cache:
-        for case, bound in (("first fit, compiling", 15), ("first fit of a later process", None)):
-            started = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-c", FIRST_FIT],
-                env=os.environ | {"NUMBA_CACHE_DIR": cache},
-                cwd=Path(gr.__file__).parent.parent,
-                capture_output=True,
-                check=True,
-            )
-            bench.figure(case, time.perf_counter() - started, "s", at_most=bound)
+        time_process("first fit, compiling", checkout, cache, 7.5)
+        time_process("first fit of a later process", checkout, cache, 1)
+    for wheel in checkout.glob("dist/*.whl"):  # which `make wheel` builds
+        with TemporaryDirectory() as cache, TemporaryDirectory() as installed:
+            shutil.unpack_archive(wheel, installed, "zip")
+            compileall.compile_dir(installed, quiet=1)  # as pip does
+            time_process(f"first fit, from {wheel.name}", installed, cache, 1.9)
 
 
 def _table(sample: Sample, columns: Columns, convert: Callable = dict, **options: Any) -> Job:
