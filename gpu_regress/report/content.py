@@ -294,7 +294,7 @@ def _explanation(results: Results, levels: Levels, fit: int) -> str:
     if results.status(fit) == "ok":
         return ""
     meaning, advice = levels.explain(results.status(fit), np.array([fit]))
-    return " ".join(filter(None, [meaning, levels.of_fit(fit).sentence, advice]))
+    return " ".join(filter(None, [levels.of_fit(fit).sentence, meaning, advice]))
 
 
 def regression(

@@ -42,7 +42,7 @@ def ends(
 
 
 def _extreme(results: Results) -> list[Pick]:
-    slopes, picks = [each for each in results.coefficients if each.term in results.slopes][:2], []
+    slopes, picks = results.slope_coefficients[:2], []
     for coefficient in slopes:
         depth = _MOST_EXTREME // (2 * len(slopes))
         lowest, highest = ends(results, coefficient, depth, results.comparable(coefficient))

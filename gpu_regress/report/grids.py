@@ -134,7 +134,9 @@ def all_fits(results: Results, levels: Levels, fits: np.ndarray, terms: Sequence
     asides = []
     for fit in fits.tolist():
         gaps, status = levels.of_fit(fit).by_term, results.status(fit)
-        asides += [gaps.get(term) or status * (status != "ok") for term in terms or [0]]
+        asides += [
+            gaps.get(term) or status.replace("_", " ") * (status != "ok") for term in terms or [0]
+        ]
     grid = grid_of(results, row_heading(results), names, columns, labels)
     return grid._replace(sublabels=sublabels, asides=asides)
 

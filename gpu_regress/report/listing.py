@@ -28,8 +28,7 @@ def _selection(results: Results, fits: np.ndarray) -> np.ndarray:
     bad = [code for code in np.flatnonzero(np.bincount(codes)) if code != OK]
     troubled = [fits[codes == code][: _SELECTED // (2 * len(bad))] for code in bad]
     queues: list[list[int]] = []
-    slopes = [each for each in results.coefficients if each.term in results.slopes]
-    for coefficient in slopes[:_MOST_RANKED_TERMS]:
+    for coefficient in results.slope_coefficients[:_MOST_RANKED_TERMS]:
         own = results.comparable(coefficient)
         own = own[allowed[own]]
         queues += ends(results, coefficient, _SELECTED, own)
@@ -51,7 +50,8 @@ def choose(results: Results) -> Listed:
             f"{' and the smallest p-values' * results.estimator.has_inference}. "
             f"The other {counted(len(every) - len(fits), unit)} are left out."
         )
-    terms = sorted(range(len(results.model.terms)), key=lambda term: term not in results.slopes)
+    n_terms = len(results.model.terms)
+    terms = list(dict.fromkeys([*results.slopes, *range(n_terms)]))[:n_terms]
     most = MOST_ROWS // len(fits)
     if len(terms) > most:
         notes.append(f"Only {most:,} of the {len(terms):,} terms are listed.")

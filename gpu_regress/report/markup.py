@@ -11,6 +11,7 @@ from gpu_regress.report.wording import shorten
 _LONGEST_TEXT = 200
 _LONGEST_LINE = 1_000
 _MOST_TERMS = 25
+_BLANKS = ("", "-")
 _AS_TEXT = ' class="text" style="text-align:left"'
 
 
@@ -36,7 +37,10 @@ def table(grid: Grid, labelled: bool = False) -> str:
     def row(at: int, cells: list[str]) -> str:
         name = _text(cells[0], _LONGEST_TEXT)
         name += beneath("small", grid.sublabels, at) + beneath("em", grid.asides, at)
-        others = (f"<td{aligned[j]}{labels[j]}>{_escaped(cells[j])}</td>" for j in places[1:])
+        others = (
+            f"<td{aligned[j]}{labels[j] * (cells[j] not in _BLANKS)}>{_escaped(cells[j])}</td>"
+            for j in places[1:]
+        )
         return f"<tr><th{aligned[0] * (not grid.columns)}>{name}</th>{''.join(others)}</tr>"
 
     places = range(len(headings))

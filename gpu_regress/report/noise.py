@@ -93,6 +93,6 @@ def without_noise_of_exact_fits(
         sizes = np.where(estimates == 0, np.nan, np.abs(estimates))
         least = np.fmin.reduce(sizes, axis=1, keepdims=True, initial=np.nan)
         noise = (found["std_error"] == 0) & (np.abs(found["estimate"]) < _LEAST_SHARE * least)
-        names = found.keys() & {"estimate", "conf_low", "conf_high"}
+        names = found.keys() & {"estimate", "conf_low", "conf_high", "raw_estimate"}
         found |= {name: np.where(noise, 0.0, found[name]) for name in names}
     return found

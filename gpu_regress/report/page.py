@@ -120,6 +120,8 @@ def _headline_figures(results: Results) -> dict[str, str]:
 
 
 def _how_to_read(results: Results) -> list[str]:
+    if not results.model.terms:
+        return ["The model has only absorbed effects, so there are no coefficients."]
     found = [results.estimator.display.reading]
     if results.estimator.has_inference:
         found.append(f"Intervals are {interval_name(results.level, 'confidence intervals')}.")

@@ -140,11 +140,25 @@ class Results:
 
     @cached_property
     def slopes(self) -> list[int]:
-        """The terms to read one by one: not the intercept or a basis, if there are others."""
+        """The terms to read one by one: not the intercept or a basis, if there are others.
+
+        Instrumented terms come first, since they are the question.
+        """
         columns = self.model.columns
         terms = [at for at, column in enumerate(columns) if column.term >= 0]
         whole = [at for at in terms if all(f.node.operation != "part" for f in columns[at].numeric)]
-        return whole or terms or [0]
+        formula = self.model.coding.formula
+        n_exogenous = len(formula.terms) - formula.n_endogenous
+        return sorted(whole or terms, key=lambda at: columns[at].term < n_exogenous) or [0]
+
+    @property
+    def slope_coefficients(self) -> list[Coefficient]:
+        return [
+            self.coefficient(term, each)
+            for each in self.responses_apart
+            for term in self.slopes
+            if self.model.terms
+        ]
 
     def is_learnt_basis(self, term: int) -> bool:
         return any(f.node.is_basis and f.node.learner for f in self.factors_of(term))

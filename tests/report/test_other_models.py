@@ -68,6 +68,10 @@ def test_each_model_lists_its_own_measures(shops, tmp_path):
         assert shown == pytest.approx(fit.metrics()[column][1], 1e-3)
 
 
+def test_an_instrumented_term_comes_first(shops):
+    assert words(gr.iv("y ~ z + [x ~ v]", shops, by="shop").plot()).startswith("x ")
+
+
 def test_each_quantile_is_listed_and_drawn(shops, tmp_path):
     fit = gr.quantile("y ~ x", shops, by="shop", q=[0.25, 0.5, 0.75])
     page = Page(fit.report(tmp_path / "report.html"))
