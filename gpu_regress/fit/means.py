@@ -88,7 +88,12 @@ def _predictions(model: Model, column: str, levels: pa.Array, host: Backend) -> 
     values = {name: to_numbers(each) for name, each in variables.items()}
     settings = [{n: float(each[at]) for n, each in values.items()} for at in range(len(levels))]
     stale = frozenset(map(short_test_variable, nodes))
-    return Predictions([*settings, *[{}] * bool(model.spec.absorb)], stale)
+    changed = [
+        at
+        for at, each in enumerate(model.columns)
+        if each.term >= 0 and any(column in f.node.sources for f in formula.terms[each.term])
+    ]
+    return Predictions([*settings, *[{}] * bool(model.spec.absorb)], stale, changed)
 
 
 def _estimates(

@@ -14,6 +14,8 @@ from gpu_regress.errors import RegressError, listing, unknown
 from gpu_regress.inference.covariance import multiply
 from gpu_regress.inference.derivatives import FUNCTIONS, PLACEHOLDER, differentiate
 
+_SIZES = 2.0 ** np.array([0, -10, -20, -40])  # of the coefficients at which constraints are tried
+
 
 @dataclass(frozen=True)
 class Linear:
@@ -61,11 +63,13 @@ def read_constraints(given: Any, terms: Sequence[str], value: Any) -> Linear | N
                 raise RegressError("A hypothesis can only hold finite numbers.")
             _check_distinct(found.matrix)
             return found
-        # Constraints that depend on each other at an arbitrary point do so everywhere.
-        arbitrary = np.random.default_rng(0).uniform(0.5, 1.5, (1, len(terms)))
+        # Constraints that depend on each other at an arbitrary point do so everywhere. But at
+        # any one size of coefficient, a gradient such as that of exp(-1000 * x) may underflow.
+        arbitrary = np.random.default_rng(0).uniform(0.5, 1.5, len(terms)) * _SIZES[:, None]
         gradients, differences = found.at(arbitrary, host(1))
-    if np.isfinite(differences).all() and (len(gradients[0]) > 1 or not gradients.any()):
-        _check_distinct(gradients[0])
+    gradients = gradients[np.isfinite(differences).all(1) & np.isfinite(gradients).all((1, 2))]
+    if len(gradients):
+        _check_distinct(gradients[np.argmax(gradients.any(axis=2).sum(axis=1))])
     return found
 
 

@@ -160,3 +160,10 @@ def test_adjustment_is_within_a_term_and_skips_missing_values(backend, method):
 def test_each_response_is_a_fit_to_adjust_for(backend):
     table = gr.ols("y + y2 ~ x", panel(), by="g", backend=backend).coefficients(adjust="bonferroni")
     close(table.p_adjusted, np.minimum(8 * table.p_value, 1))
+
+
+def test_a_gradient_that_underflows_elsewhere_is_no_mistake():
+    x = np.arange(9.0) * 1000
+    fit = gr.ols("y ~ x", {"x": x, "y": x / 2000 + np.cos(x)})
+    found = fit.test("exp(-5000 * x)").estimate
+    np.testing.assert_allclose(found, np.exp(-5000 * fit.estimate[:, 1]))

@@ -192,3 +192,28 @@ def test_a_loo_residual_is_the_error_of_the_fit_without_that_row(backend):
         close(table.loo_residual[row], data.y[row] - book.predict(data.loc[[row]])["fitted"][0])
     close(table.loo_residual[0], NAN)
     close(gr.penalized("y ~ x", data, penalty=0.1).diagnostics().loo_residual, NAN)
+
+
+@pytest.mark.parametrize(("family", "boundary"), [("poisson", 0), ("binomial", 1)])
+@pytest.mark.parametrize("closed", [0, 3])
+def test_separated_rows_count_in_a_mean_at_their_boundary(backend, family, boundary, closed):
+    data = panel([160]).assign(day=lambda d: d.t % 4, on=lambda d: d.t // 4 % 2)
+    data["won"] = np.where(data.day == closed, boundary, data.y > data.y.median())
+    fit, others = (
+        gr.glm("won ~ on * z + C(day)", rows, family=family, backend=backend)
+        for rows in (data, data[data.day != closed])
+    )
+    assert fit.status[0] == "partly_separated"
+    found, rest = fit.means("on"), others.means("on")
+    close(found.estimate, 0.75 * rest.estimate + 0.25 * boundary, 1e-6)
+    close(found.std_error, 0.75 * rest.std_error, 1e-6)
+    absorbed = gr.glm("won ~ on * z", data, family=family, absorb="day", backend=backend)
+    close(absorbed.means("on").estimate, found.estimate, 1e-6)
+    assert list(fit.means("day").estimate.isna()) == [day == closed for day in range(4)]
+
+
+def test_a_mean_is_missing_if_its_column_takes_part_in_the_separation():
+    data = panel([160]).assign(day=lambda d: d.t % 4, on=lambda d: d.t // 4 % 2)
+    data["won"] = (data.y > data.y.median()) & ((data.day != 3) | (data.on == 0))
+    means = gr.glm("won ~ on * C(day)", data, family="poisson").means("on")
+    assert list(means.estimate.isna()) == [False, True]
