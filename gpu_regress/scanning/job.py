@@ -1,31 +1,25 @@
 """A scan from its arguments to its table."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Backend, backend_of
+from gpu_regress.backends import Backend
 from gpu_regress.backends.choice import choose_backend, falling_back, home_of
 from gpu_regress.backends.cuda.rates import Load
-from gpu_regress.data.arrays import check_indexes, numeric_array
-from gpu_regress.data.frames import Flavor, as_column
-from gpu_regress.data.labels import plain
-from gpu_regress.data.values import to_arrow
-from gpu_regress.errors import RegressError
+from gpu_regress.data.frames import Flavor
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.resources import Resources
 from gpu_regress.fit.assembly import labels, table
-from gpu_regress.formula.parse import MOST_TERMS, too_many_terms
 from gpu_regress.models.status import STATUS_NAMES, status_codes
 from gpu_regress.scanning.basis import Shared, bases, bases_in_passes
 from gpu_regress.scanning.candidates import Candidates
+from gpu_regress.scanning.inputs import check_rows, checked_names, library_of, own_names, shared_of
 from gpu_regress.scanning.pairs import PANEL, fit_pairs
-from gpu_regress.scanning.results import EveryPair, Hits, Results, neg_log10_p, statistics
+from gpu_regress.scanning.results import EveryPair, Hits, Results, neg_log10_p
 from gpu_regress.scanning.screen import plan_screens, single_threaded_blas
 from gpu_regress.spec import real_number
 
@@ -43,12 +37,12 @@ def run_scan(
     resources: Resources,
 ) -> Any:
     max_p = None if max_p is None else real_number("max_p", max_p, 0.0, 1.0)
-    check_indexes(y=y, X=x, covariates=covariates)
+    check_rows(y=y, X=x, covariates=covariates)
     candidates = Candidates.of(x, missing)
     n_rows, n_candidates = candidates.matrix.shape
-    shared = _shared(y, covariates, bool(intercept), n_rows)
+    shared = shared_of(y, covariates, bool(intercept), n_rows)
     n_responses = shared.responses.shape[1]
-    listed = _own_names(x) if names is None else _checked_names(names, n_candidates)
+    listed = own_names(x) if names is None else checked_names(names, n_candidates)
 
     def attempt(request: str) -> tuple[np.ndarray, np.ndarray, Results]:
         shape = n_responses, n_candidates
@@ -60,9 +54,9 @@ def run_scan(
 
     with naming_lack_of_memory(), resources.host.active():
         response, candidate, results = falling_back(resources.backend, attempt)
-        statistic = statistics(results.estimate, results.std_error)
+        statistic = results.estimate / results.std_error
         columns = {
-            "response": _labelled(response, _own_names(y)),
+            "response": _labelled(response, own_names(y)),
             "candidate": _labelled(candidate, listed),
             "estimate": results.estimate,
             "std_error": results.std_error,
@@ -72,7 +66,7 @@ def run_scan(
             "n_obs": results.n_obs,
             "status": labels(STATUS_NAMES, status_codes(results.flags)),
         }
-        return Flavor(_library(x, y)).frame(table(pa.table({}), columns))
+        return Flavor(library_of(x, y)).frame(table(pa.table({}), columns))
 
 
 def _scan(
@@ -110,64 +104,5 @@ def _worker(
     return choose_backend(request, home, load, resources.memory)
 
 
-def _columns(name: str, given: Any, n_rows: int) -> np.ndarray:
-    array = numeric_array(name, given)
-    if array.ndim not in (1, 2) or len(array) != n_rows:
-        raise RegressError(
-            f"`{name}` has shape {tuple(array.shape)}, but `X` has {n_rows:,} rows. It needs a "
-            "row for each of them, and a column for each variable."
-        )
-    array = backend_of(array).to_host(array)
-    return array[:, None] if array.ndim == 1 else array
-
-
-def _shared(y: Any, covariates: Any, intercept: bool, n_rows: int) -> Shared:
-    if y is None or (y := _columns("y", y, n_rows)).shape[1] == 0:
-        raise RegressError("`y` must be an array of one or more responses.")
-    if covariates is None:
-        return Shared(y, np.empty((n_rows, 0)), intercept)
-    covariates = _columns("covariates", covariates, n_rows)
-    if covariates.shape[1] >= MOST_TERMS:
-        raise too_many_terms(covariates.shape[1] + 1)
-    # A constant column is an intercept, which spares the candidates' offsets from cancelling.
-    least, most = np.fmin.reduce(covariates), np.fmax.reduce(covariates)
-    return Shared(y, covariates, intercept or bool(((least == most) & (most != 0)).any()))
-
-
-def _own_names(given: Any) -> pa.Array | None:
-    """Those of a frame's columns, or of a series that has one."""
-    if nw.dependencies.is_into_dataframe(given):
-        is_pandas = nw.dependencies.is_pandas_dataframe(given)
-        names = given.columns if is_pandas else nw.from_native(given).columns
-    elif isinstance(name := getattr(given, "name", None), str) and name and len(given.shape) == 1:
-        names = [name]
-    else:
-        return None
-    try:
-        return _checked_names(names, len(names))
-    except RegressError:  # of several types or levels
-        return pa.array(map(str, names), pa.large_string())
-
-
-def _checked_names(names: Any, count: int) -> pa.Array:
-    if isinstance(names, str) or not isinstance(names, Iterable):
-        raise RegressError("`names` must be a list with a name for each column of `X`.")
-    found = plain(to_arrow(as_column("names", names)).combine_chunks())
-    if pa.types.is_nested(found.type):
-        raise RegressError("`names` must be text or numbers.")
-    if len(found) != count:
-        raise RegressError(f"`X` has {count:,} columns, but `names` has {len(found):,}.")
-    return found
-
-
 def _labelled(numbers: np.ndarray, names: pa.Array | None) -> Any:
     return numbers if names is None else names.take(numbers)
-
-
-def _library(*inputs: Any) -> str:
-    for given in inputs:
-        if nw.dependencies.is_polars_dataframe(given) or nw.dependencies.is_polars_series(given):
-            return "polars"
-        if isinstance(given, pa.Table | pa.ChunkedArray | pa.Array):
-            return "pyarrow"
-    return "pandas"

@@ -94,6 +94,13 @@ def _refit_doubtful(basis: Basis, run: Run, pairs: Pairs) -> None:
         # A covariate that is dropped changes nothing about the candidate.
         dropped = xp.isnan(solved.estimate[:, -1]) * RANK_DEFICIENT
         pairs.flags[place] = solved.flags & (NON_FINITE | SATURATED | EXACT_FIT) | dropped
+        exact = pairs.flags[place] == EXACT_FIT
+        if (shared.intercept or len(terms) > 1) and bool(exact.any()):
+            # A candidate that makes the fit exact has p = 0. One that it can spare has no test.
+            own = xp.where(xp.isnan(x), np.nan, y[response].ravel())
+            without = shared.fit(terms[:-1], own, n_rows, [], backend)
+            is_spare = exact & (without.flags & EXACT_FIT != 0)
+            pairs.estimate[place] = xp.where(is_spare, 0.0, pairs.estimate[place])
 
 
 def _spoil(basis: Basis, run: Run, pairs: Pairs) -> None:

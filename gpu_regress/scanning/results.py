@@ -1,6 +1,6 @@
 """Collecting a scan's results on the host: every pair, or only the hits."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,12 +27,6 @@ class Results(NamedTuple):
 
 
 _TYPES = (*[np.float64] * 4, np.int64, np.int16)
-
-
-def statistics(estimate: Array, std_error: Array, xp: Any = np) -> Array:
-    statistic = estimate / std_error
-    xp.copyto(statistic, np.nan, where=std_error == 0)
-    return statistic
 
 
 def _p_values(statistic: Array, df: Array, backend: Backend) -> Array:
@@ -79,7 +73,7 @@ class EveryPair:
         self._results = Results(*(np.empty(shape, kind) for kind in _TYPES))
 
     def add(self, pairs: Pairs, backend: Backend) -> None:
-        statistic = statistics(pairs.estimate, pairs.std_error, backend.xp)
+        statistic = pairs.estimate / pairs.std_error
         p_value = _p_values(statistic, pairs.df, backend)
         found = (pairs.estimate, pairs.std_error, p_value, pairs.df, pairs.n_obs, pairs.flags)
         first = int(pairs.candidates[0])
@@ -108,7 +102,7 @@ class Hits:
         from scipy import special
 
         xp, width = backend.xp, len(pairs.responses)
-        statistic = statistics(pairs.estimate, pairs.std_error, xp).ravel()
+        statistic = (pairs.estimate / pairs.std_error).ravel()
         # No t is more extreme than the same value of the normal distribution.
         least = -special.ndtri(max(self._max_p, _UNDERFLOWING) / 2) * (1 - 1e-9)
         near = xp.flatnonzero(xp.abs(statistic) >= float(least))
