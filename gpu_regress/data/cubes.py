@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
@@ -17,6 +19,9 @@ from gpu_regress.data.labels import plain
 from gpu_regress.data.values import Values, is_arrow, to_arrow
 from gpu_regress.errors import RegressError, unknown
 
+_MISSING_CODES = ("_FillValue", "missing_value")
+_DAYS = "days since 1970-01-01"
+
 
 @dataclass(frozen=True)
 class CubeFlavor(Flavor):
@@ -26,6 +31,7 @@ class CubeFlavor(Flavor):
     # For a dimension whose labels do not rise: the place of each among them, once sorted.
     ranks: Mapping[str, Sequence[int]] = field(default_factory=dict)
     coords: Mapping[str, Any] = field(default_factory=dict)  # with their attributes; never saved
+    calendars: Mapping[str, str] = field(default_factory=dict)  # of cftime's dates, by variable
 
 
 def is_cube(data: Any) -> bool:
@@ -56,12 +62,57 @@ def _flat(name: str, variable: Any) -> Values:
     if variable.ndim == 1 and not isinstance(variable.dtype, np.dtype):
         return as_column(name, variable.to_index().array)
     values = variable.to_numpy()
-    if values.dtype == object and values.size and hasattr(values.flat[0], "calendar"):
-        raise RegressError(
-            f"{name!r} holds cftime dates. Give it as numbers, or convert them with "
-            "data.convert_calendar('standard', use_cftime=False)."
-        )
     return as_column(name, values.ravel())
+
+
+def calendar_of(variable: Any) -> str | None:
+    """That of cftime's dates, which climate models write."""
+    if variable.dtype != object or variable.size == 0:
+        return None
+    return getattr(variable[(0,) * variable.ndim].to_numpy().item(), "calendar", None)
+
+
+def _in_days(name: str, variable: Any) -> Any:
+    """cftime's dates as days since 1970 in their own calendar; anything else as it is."""
+    if (calendar := calendar_of(variable)) is None:
+        return variable
+    dates = variable.to_numpy()
+    if not calendar or {getattr(each, "calendar", None) for each in dates.flat} != {calendar}:
+        raise RegressError(f"{name!r} must hold dates of one calendar, with none missing.")
+    days = import_module("cftime").date2num(dates, _DAYS, calendar)
+    return type(variable)(variable.dims, np.asarray(days, np.float64))
+
+
+def as_dates(days: Any, calendar: str | None) -> Any:
+    """Undo `_in_days`. A saved fit may be opened where cftime is not installed."""
+    if calendar is None or not find_spec("cftime"):
+        return days
+    return np.asarray(import_module("cftime").num2date(np.asarray(days), _DAYS, calendar))
+
+
+def _masked(variable: Any) -> Any:
+    """With NaN for the codes that its attributes call missing, as where a file was not decoded."""
+    given = [variable.attrs[key] for key in _MISSING_CODES if key in variable.attrs]
+    if not (given and isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "iuf"):
+        return variable
+    codes = np.concatenate([np.ravel(each) for each in given])
+    if codes.dtype.kind not in "iuf" or np.isnan(codes).all():
+        return variable
+    values, is_float = variable.to_numpy(), variable.dtype.kind == "f"
+    with np.errstate(over="ignore"):
+        is_missing = np.isin(values, codes.astype(values.dtype) if is_float else codes)
+    if not is_missing.any():
+        return variable
+    return type(variable)(variable.dims, np.where(is_missing, np.nan, values))
+
+
+def has_labels(dataset: Any, dim: str) -> bool:
+    """Whether a dimension has labels that a table can hold."""
+    own = dataset.variables.get(dim)
+    if own is None or own.dims != (dim,):
+        return False
+    is_text = own.dtype == object and all(isinstance(each, str) for each in own.to_numpy())
+    return own.dtype != object or is_text or calendar_of(own) is not None
 
 
 @dataclass(frozen=True)
@@ -79,7 +130,7 @@ class Cube:
         for name in names:
             if name not in dataset.variables and name not in dataset.dims:
                 raise unknown("variable", name, known)
-            variables[name] = dataset[name].variable.to_base_variable()
+            variables[name] = _in_days(name, dataset[name].variable.to_base_variable())
         fullest = sorted(variables.values(), key=lambda variable: -variable.ndim)
         dims = {dim: range(dataset.sizes[dim]) for variable in fullest for dim in variable.dims}
         return cls(variables, dims, ())
@@ -89,10 +140,8 @@ class Cube:
         labels = {}
         for dim in points:
             own = dataset[dim].variable.to_base_variable()
-            is_usable = own.dims == (dim,) and (
-                own.dtype != object or all(isinstance(each, str) for each in own.to_numpy())
-            )
-            labels[dim] = own if is_usable else type(own)(dim, np.arange(dataset.sizes[dim]))
+            steps = type(own)(dim, np.arange(dataset.sizes[dim]))
+            labels[dim] = _in_days(dim, own) if has_labels(dataset, dim) else steps
         return replace(self, variables={**self.variables, **labels}, points=tuple(points))
 
     @cached_property
@@ -128,7 +177,7 @@ class Cube:
         per_point = max(self.n_steps * sum(each.dtype.itemsize for each in large), 1)
         chunks = {dim: max(sizes) for each in large for dim, sizes in each.chunksizes.items()}
         for slab in self._cut(max(most_bytes // per_point, 1), chunks):
-            yield from slab._loaded()._cut(most_points, {})
+            yield from map(Cube._with_masks, slab._loaded()._cut(most_points, {}))
 
     def _loaded(self) -> "Cube":
         import xarray
@@ -136,6 +185,12 @@ class Cube:
         # Together, so that Dask does only once the work that they share.
         loaded = xarray.Dataset({f"\0{n}": each for n, each in self.variables.items()}).compute()
         return replace(self, variables={n: loaded.variables[f"\0{n}"] for n in self.variables})
+
+    def _with_masks(self) -> "Cube":
+        masked = {
+            n: each if n in self.dims else _masked(each) for n, each in self.variables.items()
+        }
+        return replace(self, variables=masked)
 
     def _cut(self, most_points: int, chunks: Mapping[str, int]) -> Iterator["Cube"]:
         """Start from one chunk; thin it along the first dimensions, or repeat it along the last."""

@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.data.arrays import free_name
-from gpu_regress.data.cubes import Cube, CubeFlavor, as_dataset, is_cube, names_in
+from gpu_regress.data.cubes import (
+    Cube,
+    CubeFlavor,
+    as_dataset,
+    calendar_of,
+    has_labels,
+    is_cube,
+    names_in,
+)
 from gpu_regress.data.frames import Flavor
 from gpu_regress.data.values import is_text
 from gpu_regress.errors import RegressError, listing, unknown
@@ -24,6 +32,7 @@ from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.residuals import RowValue
+from gpu_regress.models.standard_errors import StandardErrors
 from gpu_regress.spec import Spec, column_names
 
 _IN_PARTS = "Pass a part of the cube at a time to predict() or diagnostics()."
@@ -56,10 +65,70 @@ def with_keys(data: Any, fitted: Fitted, flavor: Flavor) -> Any:
     dataset = as_dataset(data)
     known = flavor.coords if isinstance(flavor, CubeFlavor) else {}
     dims = flavor.dims if isinstance(flavor, CubeFlavor) else fitted.model.spec.by
+    if isinstance(flavor, CubeFlavor):
+        _check_numbered(dataset, fitted, flavor)
+    _check_calendars(dataset, fitted, flavor)
     lacking = [n for n in fitted.model.spec.by if n in dims and n not in names_in(dataset)]
     labels = {name: axis(name, fitted.keys[name], flavor, as_met=False)[0] for name in lacking}
     own = {n: c for n, c in known.items() if c.dims and {*c.dims} <= {*lacking}}
     return dataset.assign_coords(labels | {n: c for n, c in own.items() if n not in dataset})
+
+
+def _check_numbered(dataset: Any, fitted: Fitted, flavor: CubeFlavor) -> None:
+    """Points with no labels are matched by position, so they must be those that were fitted."""
+    for dim in fitted.model.spec.by:
+        if dim not in flavor.dims or dim not in dataset.dims or has_labels(dataset, dim):
+            continue
+        is_whole = fitted.keys[dim].unique().sort().to_pylist() == [*range(dataset.sizes[dim])]
+        if not is_whole or any(
+            _contradicts(dataset.variables[name], known)
+            for name, known in flavor.coords.items()
+            if dim in known.dims and name in dataset.coords
+        ):
+            raise RegressError(
+                f"{dim!r} has no plain labels, so its points are matched by position, but they are "
+                "not those that were fitted. Pass them all, in their order, or give "
+                f"{dim!r} a coordinate before fitting and selecting."
+            )
+
+
+def _contradicts(new: Any, known: Any) -> bool:
+    """A coordinate that another dimension has cut short cannot be compared."""
+    new = new.to_base_variable()
+    return new.sizes == known.sizes and not new.transpose(*known.dims).equals(known)
+
+
+def _check_calendars(dataset: Any, fitted: Fitted, flavor: Flavor) -> None:
+    calendars = flavor.calendars if isinstance(flavor, CubeFlavor) else {}
+    for name in fitted.model.columns_needed(with_response=False):
+        known = calendars.get(name)
+        if name in dataset.variables and calendar_of(dataset.variables[name]) != known:
+            how = f"{known!r}, use_cftime=True" if known else "'standard', use_cftime=False"
+            raise RegressError(
+                f"{name!r} is not in the calendar that it was fitted in. Convert it with "
+                f"data.convert_calendar({how})."
+            )
+
+
+def _check_step(dataset: Any, spec: Spec, formula: Formula) -> None:
+    """cftime's dates become numbers, whose usual step of 1 would find no lag in monthly data."""
+    order = dataset.variables.get(spec.order)
+    if formula.lagged and spec.step is None and order is not None and calendar_of(order):
+        raise RegressError(
+            f"{spec.order!r} holds cftime dates, so give `step`: a number of days, or 'row' for "
+            "the neighbouring row."
+        )
+
+
+def _in_time_order(spec: Spec, dataset: Any, along: tuple[str, ...]) -> Spec:
+    """Newey-West's lags run along the times, even if those are stored out of order."""
+    errors, index = spec.estimator, dataset.indexes.get(along[0]) if len(along) == 1 else None
+    if not isinstance(errors, StandardErrors) or errors.cov != "HAC" or errors.order:
+        return spec
+    if index is None or index.is_monotonic_increasing or index.is_monotonic_decreasing:
+        return spec
+    is_time = index.dtype.kind in "iufmM" or calendar_of(dataset.variables[along[0]])
+    return replace(spec, estimator=replace(errors, order=along[0])) if is_time else spec
 
 
 @dataclass(frozen=True)
@@ -79,7 +148,9 @@ class CubeSource:
         for dim in self.along:
             if dim not in dataset.dims:
                 raise unknown("dimension", dim, dataset.dims, "`along` names the one to fit over.")
+        spec = _in_time_order(spec, dataset, self.along)
         is_first, formula = formula is None, formula or formula_of(spec, list(dataset.data_vars))
+        _check_step(dataset, spec, formula)
         cube = Cube.of(dataset, [*formula.columns, *spec.option_columns])
         points = self._points(cube, spec) if is_first else [n for n in spec.by if n in cube.dims]
         spec = replace(spec, by=tuple(dict.fromkeys([*points, *spec.by])))
@@ -197,4 +268,6 @@ def _flavor(cube: Cube, dataset: Any, spec: Spec) -> CubeFlavor:
         if {*each.dims} <= {*keys} and name not in stacked
     }
     unsorted = {dim: each.tolist() for dim, each in ranks.items() if (np.diff(each) < 0).any()}
-    return CubeFlavor(dims=tuple(cube.dims), ranks=unsorted, coords=coords)
+    read = [name for name in cube.variables if name in dataset.variables]
+    calendars = {name: kind for name in read if (kind := calendar_of(dataset.variables[name]))}
+    return CubeFlavor(dims=tuple(cube.dims), ranks=unsorted, coords=coords, calendars=calendars)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from gpu_regress.backends import host
 from gpu_regress.data.arrays import free_name
-from gpu_regress.data.cubes import CubeFlavor
+from gpu_regress.data.cubes import CubeFlavor, as_dates
 from gpu_regress.data.frames import Flavor
 from gpu_regress.data.labels import plain
 from gpu_regress.data.values import from_arrow
@@ -79,10 +80,17 @@ class Grid:
             )
         return cls({name: labels for name, (labels, _) in found.items()}, cells, flavor)
 
+    @cached_property
+    def _fits(self) -> np.ndarray:
+        """The one in each cell, or -1."""
+        fits = np.full(math.prod(map(len, self.axes.values())), -1)
+        fits[self.cells] = np.arange(len(self.cells))
+        return fits
+
     def spread(self, values: np.ndarray, absent: Any = np.nan) -> np.ndarray:
         shape = [*map(len, self.axes.values())]
-        laid_out = np.full((math.prod(shape), *values.shape[1:]), absent, values.dtype)
-        laid_out[self.cells] = values
+        laid_out = values.take(self._fits, axis=0)
+        laid_out[self._fits < 0] = absent
         return laid_out.reshape((*shape, *values.shape[1:]))
 
     def dataset(self, variables: Mapping[str, Any], **more_coords: Any) -> Any:
@@ -90,10 +98,11 @@ class Grid:
 
         sizes = {name: len(labels) for name, labels in self.axes.items()}
         coords = self.flavor.coords if isinstance(self.flavor, CubeFlavor) else {}
+        calendars = self.flavor.calendars if isinstance(self.flavor, CubeFlavor) else {}
         kept = {n: c for n, c in coords.items() if c.sizes.items() <= sizes.items()}
         kept = {n: c for n, c in kept.items() if n not in more_coords}
         # A stacked dimension comes back as its levels, which `set_index` can stack again.
-        labels = {n: each for n, each in self.axes.items() if n not in kept}
+        labels = {n: as_dates(e, calendars.get(n)) for n, e in self.axes.items() if n not in kept}
         taken = [*labels, *kept, *more_coords]
         named = {free_name(name, taken): each for name, each in variables.items()}
         return xarray.Dataset(named, {**labels, **kept, **more_coords})
@@ -102,6 +111,8 @@ class Grid:
 def estimates_dataset(fitted: Fitted, tables: Tables, flavor: Flavor) -> Any:
     if not find_spec("xarray"):
         raise missing_extra("to_xarray()", "xarray")
+    from xarray import Variable
+
     stats, terms = tables.stats, fitted.model.terms
     grid = Grid.of(fitted, tables.keys, flavor, 3 * len(terms) + 3)
     dims, term = tuple(grid.axes), free_name("term", list(grid.axes))
@@ -113,7 +124,8 @@ def estimates_dataset(fitted: Fitted, tables: Tables, flavor: Flavor) -> Any:
     variables["n_obs"] = dims, grid.spread(stats.host(stats.n_obs), 0)
     variables[measure] = dims, grid.spread(stats.host(stats[measure]))
     codes = grid.spread(stats.status_codes, STATUS_NAMES.index("too_few_rows"))
-    variables["status"] = dims, np.array(STATUS_NAMES, object)[codes.ravel()].reshape(codes.shape)
+    statuses = np.array(STATUS_NAMES, object).take(codes.ravel()).reshape(codes.shape)
+    variables["status"] = Variable(dims, statuses, fastpath=True)  # or pandas inspects each text
     return grid.dataset(variables, **{term: np.array(terms, object)})
 
 
