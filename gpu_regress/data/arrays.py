@@ -80,6 +80,11 @@ def check_indexes(**inputs: Any) -> None:
                 f"`{first}` and `{second}` have different indexes. Match their rows by label with "
                 f"{second}.reindex({first}.index), or by position with to_numpy()."
             )
+    y, weights = (pandas_names(inputs.get(name)) for name in (RESPONSE, WEIGHTS))
+    if y != weights and {*y} == {*weights}:
+        raise RegressError(
+            "`weights` has the columns of `y` in another order. Match them with weights[y.columns]."
+        )
 
 
 def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:

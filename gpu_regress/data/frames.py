@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import narwhals as nw
@@ -147,7 +147,7 @@ def as_frame(data: Any) -> Frame:
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return from_table(pa.table(data), "pyarrow")
+        return from_table(data if isinstance(data, pa.Table) else pa.table(data), "pyarrow")
     if nw.dependencies.is_pandas_dataframe(data):
         return _from_pandas(data)
     if nw.dependencies.is_polars_dataframe(data):
@@ -159,12 +159,14 @@ def as_frame(data: Any) -> Frame:
 
 
 def from_table(table: pa.Table, library: str) -> Frame:
-    ranked = pandas_categories(table.schema)
+    ranked = cache(partial(pandas_categories, table.schema))  # slow to parse, if the table is wide
 
     def read(name: str) -> Values:
+        column = table[name]
         if periods := PandasType.of(table.field(name)):
-            return periods.as_category(table[name])
-        return _with_meaningful_order(table[name]) if name in ranked else from_arrow(table[name])
+            return periods.as_category(column)
+        is_ranked = pa.types.is_dictionary(column.type) and name in ranked()
+        return _with_meaningful_order(column) if is_ranked else from_arrow(column)
 
     def native_type(name: str) -> pa.DataType:
         periods = PandasType.of(table.field(name))

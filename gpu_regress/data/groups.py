@@ -67,6 +67,15 @@ def group_rows(
     return Groups(variables, offsets, _labels(names, codes, counts, backend))
 
 
+def are_together(name: str, key: Values, backend: Backend) -> bool:
+    """Whether `group_rows` would leave the rows where they are."""
+    if not _has_runs([key], backend):
+        return False
+    heads = take_rows(key, _run_offsets([key], backend)[:-1], backend)
+    codes = _on(backend, encode_together([name], [heads], backend))
+    return int(count_rows(codes, backend).max()) == 1
+
+
 def _on(backend: Backend, codes: Codes) -> Codes:
     return replace(codes, values=backend.to_device(codes.values))
 

@@ -48,8 +48,8 @@ def from_pandas(data: Any, places: np.ndarray) -> np.ndarray | None:
 
 def from_polars(data: Any, names: Sequence[str]) -> np.ndarray | None:
     some = data[list(names)]
-    kind, *others = set(some.dtypes)
-    return some.to_numpy() if str(kind) in ("Float32", "Float64") and not others else None
+    kind, *others = set(map(type, some.dtypes))  # the types themselves compare slowly
+    return some.to_numpy() if kind.__name__ in ("Float32", "Float64") and not others else None
 
 
 def from_table(table: pa.Table, names: Sequence[str]) -> np.ndarray | None:

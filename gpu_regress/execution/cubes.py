@@ -21,6 +21,7 @@ from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.residuals import RowValue
+from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.spec import Spec
 
 _POINT = "\0point"  # the one key that stands for the dimensions: a point's place in their order
@@ -50,17 +51,21 @@ def fit_cube(cube: Cube, spec: Spec, formula: Formula, resources: Resources) -> 
         return fit_frame(resources, inner, formula, frame, levels)
 
     def parts() -> Iterator[Fitted]:
-        per_row = FITTING_BYTES if shares_design else 8 * (len(cube.variables) - len(axes) + 1)
+        per_row = 8 * (len(cube.variables) - len(axes) + 1)
+        if shares_design:  # mostly read in place, so blocks can be larger and fewer
+            per_row = FITTING_BYTES // (1 if resources.memory else 2)
         for at, block in enumerate(blocks_of(cube, per_row, resources)):
             part = fit(block)
             if at == 0:
-                times = cube.n_points // block.n_points
-                n_bytes, n_fits = 2 * times * part.solution.nbytes, times * len(part.solution)
+                n_fits = len(part.solution) * cube.n_points // block.n_points
+                n_bytes = 2 * part.solution.nbytes * cube.n_points // block.n_points
                 check_results_fit(n_bytes, n_fits, len(part.model.terms))
             yield part
 
     if spec.estimator.per_window:
         fitted = concatenate(list(parts()))
+    elif shares_design:
+        fitted = _join_points(parts(), cube.n_points)
     else:
         fitted = join_groups(parts(), resources.host)
     places = fitted.keys[_POINT].to_numpy()
@@ -68,6 +73,25 @@ def fit_cube(cube: Cube, spec: Spec, formula: Formula, resources: Resources) -> 
         fitted = take_keys(fitted, np.argsort(places, kind="stable"))
     keys = _keys(np.sort(places), axes) | {n: fitted.keys[n] for n in fitted.keys.column_names[1:]}
     return replace(fitted, model=replace(fitted.model, spec=spec), keys=pa.table(keys))
+
+
+def _join_points(parts: Iterator[Fitted], n_points: int) -> Fitted:
+    """Each block's plain fits are copied to their places before the next are made."""
+    arrays: dict[str, np.ndarray] = {}
+    originals, backends = [], set()
+    for part in parts:
+        places = part.keys[_POINT].to_numpy()
+        for name, array in part.solution.arrays().items():
+            if name not in arrays:
+                arrays[name] = np.empty((n_points, *array.shape[1:]), array.dtype)
+            arrays[name][places] = array
+        if (own := part.solution.originals) is not None:
+            originals.append((places[own.fit], own.factors))
+        backends.add(part.backend)
+    listed = [np.concatenate(each) for each in zip(*originals, strict=True)]
+    solution = Solution.of(arrays, {"originals": Originals(*listed)} if listed else {})
+    keys = pa.table({_POINT: np.arange(n_points)})
+    return Fitted(part.model, keys, solution, ", ".join(sorted(backends)))
 
 
 def values_of_shared_design(

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pyarrow as pa
 
 from gpu_regress.data.frames import Flavor, Frame
-from gpu_regress.execution.in_memory import fit_frame
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.scattered import fit_in_memory
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.models.fitted import Fitted
@@ -93,7 +93,7 @@ class MemorySource:
         formula = formula or self.formula or formula_of(spec, columns)
         check_order(spec, frame)
         with naming_lack_of_memory():
-            fitted = fit_frame(self.resources, spec, formula, frame)
+            fitted = fit_in_memory(self.resources, spec, formula, frame)
         flavor = frame.flavor(spec.key_columns)
         if spec.estimator.per_window and frame.index is not None:
             index = fitted.of_input(frame.index)

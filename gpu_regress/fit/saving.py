@@ -78,7 +78,9 @@ def model_writer(folder: Path, flavor: Flavor) -> Iterator[Callable[[Fitted], No
             description["keys"] = part.keys.column_names
             description["unordered"] = list(flavor.unordered)
             if isinstance(flavor, CubeFlavor):
-                description["cube"] = {"dims": flavor.dims, "ranks": flavor.ranks}
+                description["cube"] = {
+                    n: getattr(flavor, n) for n in ("dims", "ranks", "calendars")
+                }
             description["arrays"] = _shapes(solution.arrays())
         k, columns = model.n_responses, {name: _column(a) for name, a in solution.arrays().items()}
         columns |= {

@@ -15,6 +15,7 @@ from gpu_regress.kernels.packed import shift_at
 from gpu_regress.kernels.refine import correct_estimates, sum_residual_products
 from gpu_regress.kernels.solve import NEEDS_REFINEMENT, REDUCED, Solved, solve_factors
 from gpu_regress.models import wide
+from gpu_regress.models.missing_patterns import missing_patterns
 from gpu_regress.models.solution import Originals
 
 
@@ -56,36 +57,14 @@ def merge_into(
         design.backend.launch(merge_factors, items_for(len(targets), design.backend), *arguments)
 
 
-def _missing_patterns(design: Design) -> np.ndarray:
-    """A number for each response, equal for those that are missing in the same rows."""
-    if design.n_responses == 1 or design.batch.piece_rows is not None:
-        return np.arange(design.n_responses)
-    backend, responses = design.backend, design.columns.responses
-    xp = backend.xp
-    if isinstance(responses, list):
-        totals = xp.stack([response.sum() for response in responses])
-    else:
-        totals = responses.sum(axis=0)
-    suspects = np.flatnonzero(backend.to_host(xp.isnan(totals)))
-    patterns = np.zeros(design.n_responses, np.int64)
-    if len(suspects):
-        if isinstance(responses, list):
-            missing = xp.stack([xp.isnan(responses[at]) for at in suspects])
-        else:
-            missing = xp.isnan(responses).T[backend.to_device(suspects)]
-        bits = np.ascontiguousarray(np.packbits(backend.to_host(missing), axis=1))
-        patterns[suspects] = (
-            1 + np.unique(bits.view(f"V{bits.shape[1]}")[:, 0], return_inverse=True)[1]
-        )
-    return patterns
-
-
 def _response_panels(design: Design, widest: int) -> Iterator[np.ndarray]:
     """Matrices whose rows list responses that can share a factorisation; one for each width."""
     if design.n_responses == 1 or widest == 1:
         yield np.arange(design.n_responses).reshape(-1, 1)
         return
-    patterns = _missing_patterns(design)
+    patterns = np.arange(design.n_responses)
+    if design.batch.piece_rows is None:
+        patterns = missing_patterns(design.columns.responses, design.backend)
     responses = np.argsort(patterns, kind="stable")
     _, starts, counts = np.unique(patterns[responses], return_index=True, return_counts=True)
     widths = np.minimum(2 ** np.ceil(np.log2(counts)).astype(np.int64), widest)

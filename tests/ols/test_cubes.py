@@ -250,6 +250,68 @@ def test_questions_and_pictures_read_the_cube(cube, tmp_path):
     assert fit.plot("scatter", key=(60, 0), x="enso").axes
 
 
+@pytest.mark.parametrize("formula", ["sst ~ enso", "sst ~ wind"])
+@pytest.mark.parametrize(
+    ("key", "dtype", "code"), [("_FillValue", "i2", -32768), ("missing_value", "f4", 1e20)]
+)
+def test_a_code_that_the_attributes_call_missing_is_missing(cube, formula, key, dtype, code):
+    plain = cube.assign(sst=(100 * cube.sst).round())
+    packed = plain.assign(sst=plain.sst.fillna(code).astype(dtype).assign_attrs({key: code}))
+    found, expected = (gr.ols(formula, each, along="time", **TIGHT) for each in (packed, plain))
+    same_table(found.coefficients(), expected.coefficients())
+    close(found.residuals, expected.residuals)
+
+
+@pytest.mark.parametrize(("calendar", "year"), [("noleap", 365), ("360_day", 360)])
+def test_a_models_calendar_counts_its_own_days(cube, calendar, year, tmp_path):
+    pytest.importorskip("cftime")
+    time = xr.date_range("1970-02-20", periods=30, freq="17D", calendar=calendar, use_cftime=True)
+    dated, counted = (
+        cube.assign_coords(time=t) for t in (time, 50 - (year == 360) + 17 * np.arange(30))
+    )
+    formula = f"sst ~ time + harmonic(time, {year})"
+    fit, expected = (gr.ols(formula, each, along="time") for each in (dated, counted))
+    same_table(fit.coefficients(), expected.coefficients())
+    fit.save(tmp_path / "fit")
+    for each in (fit, gr.load(tmp_path / "fit")):
+        found = each.predict(dated.time[-2:]).fitted
+        close(found, expected.predict(counted.time[-2:]).fitted)
+        assert found.indexes["time"].equals(time[-2:])
+        with refused(f"convert_calendar.'{calendar}'"):
+            each.predict(cube)
+    windows = [gr.rolling("sst ~ enso", each, along="time", window=9) for each in (dated, counted)]
+    close(*(each.to_xarray().estimate for each in windows))
+    assert windows[0].residuals.indexes["time"].equals(time)
+    some = gr.rolling("sst ~ enso", dated, along="time", span=200, every=100).to_xarray()
+    assert 1 < some.sizes["time"] < 30 and some.indexes["time"].isin(time).all()
+    with refused("give `step`"):
+        gr.ols("sst ~ lag(enso)", dated, along="time")
+    with refused("convert_calendar.'standard'"):
+        gr.ols(formula, cube, along="time").predict(dated)
+    maps = gr.ols("sst ~ wind", dated, along=KEYS)
+    close(maps.predict(dated.isel(time=[7, 3])).fitted, maps.predict().fitted.isel(time=[7, 3]))
+    assert maps.to_xarray().indexes["time"].equals(time)
+
+
+@pytest.mark.parametrize(
+    ("change", "dim"),
+    [(lambda cube: cube.stack(cell=KEYS), "cell"), (lambda cube: cube.drop_vars(KEYS), "lon")],
+)
+def test_points_with_no_labels_are_not_mistaken_for_others(cube, change, dim):
+    data = change(cube)
+    fit = gr.ols("sst ~ enso", data, along="time")
+    close(fit.predict(data.isel(time=[3])).fitted, fit.predict().fitted.isel(time=[3]))
+    for others in (slice(2, None), slice(None, None, -1)):
+        with refused("matched by position"):
+            fit.predict(data.isel({dim: others}))
+
+
+def test_newey_west_follows_the_times_in_any_order(cube):
+    shuffled = cube.isel(time=np.random.default_rng(0).permutation(30))
+    fits = (gr.ols("sst ~ enso", c, along="time", cov="HAC", lags=2) for c in (cube, shuffled))
+    same_table(*(fit.coefficients() for fit in fits))
+
+
 def test_any_fit_has_a_dataset():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(30, 3)), columns=["x", "z", "y"])

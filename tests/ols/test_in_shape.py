@@ -182,3 +182,49 @@ def test_mistakes_in_a_wide_frame_name_the_column():
         gr.ols("~ c0", data, responses=[*data.columns[1:80], "c99"])
     with refused("'text' holds text"):
         gr.ols("~ c0", data, responses=data.columns[1:])
+
+
+def test_weights_whose_columns_are_in_another_order_are_refused():
+    y = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (9, 2)), columns=["a", "b"])
+    with refused("another order"):
+        gr.lstsq(np.ones((9, 1)), y, weights=y[["b", "a"]])
+
+
+@pytest.mark.parametrize("kind", ["float", "text", "category", "polars"])
+def test_scattered_groups_are_fitted_a_few_at_a_time(backend, kind):
+    rng = np.random.default_rng(0)
+    x, y, weights = rng.normal(size=(1500, 2)), *rng.uniform(1, 2, (2, 1500, 2))
+    groups = rng.choice([NAN, 0.0, -0.0, *range(1, 20)], 1500)
+    if kind != "float":
+        groups = pd.Series(groups).map("g{}".format, na_action="ignore")
+        groups = groups.astype("category") if kind == "category" else groups
+    if kind == "polars":
+        polars = pytest.importorskip("polars")
+        groups = polars.from_pandas(groups).cast(polars.Categorical)
+    options = {"groups": groups, "weights": weights, "cluster": rng.integers(0, 9, 1500)}
+    whole, parts = (gr.lstsq(x, y, **options, memory=m, backend=backend) for m in (None, "100kB"))
+    same_fit(parts, whole)
+    close(parts.residuals, whole.residuals)
+    with refused("row 1234"):
+        gr.lstsq(x, y, groups=groups, weights=1 - 2 * (np.arange(1500) == 1234), memory="100kB")
+
+
+def test_memory_bounds_scattered_groups():
+    rows = np.random.default_rng(0).integers(0, 100, (1_000_000, 5), np.int8)
+
+    def fit():
+        return gr.lstsq(rows[:, :3], rows[:, 3], groups=rows[:, 4], memory="8MB", backend="cpu")
+
+    assert peak_bytes(fit) < 8e6
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_threads_find_the_same_gaps_in_many_responses(order):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(203, 2)), np.asarray(rng.normal(size=(203, 8000)), order=order)
+    y[np.arange(7500, 8000) % 203, np.arange(7500, 8000)] = y[:, :40] = y[5:9, 40:90] = NAN
+    fit = gr.lstsq(x, y, threads=3, backend="cpu")
+    usable = ~np.isnan(y[:, 40:])
+    grams, products = np.einsum("ik,ip,iq->kpq", usable, x, x), np.nan_to_num(y[:, 40:]).T @ x
+    close(fit.estimate[40:], np.linalg.solve(grams, products[..., None])[..., 0])
+    assert set(fit.status[:40]) == {"too_few_rows"}

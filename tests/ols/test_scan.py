@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -174,8 +175,60 @@ def test_statuses(backend):
         rows = np.column_stack([covariates, x[:, row.candidate]])
         alone = gr.lstsq(rows, y[:, row.response], intercept=True, backend="cpu")
         assert (row.status, row.n_obs) == (alone.status[0], alone.n_obs[0]), row
-        for name in ("estimate", "std_error", "statistic", "p_value"):
+        is_perfect = (row.response, row.candidate) == (0, 7)
+        for name in ("estimate", "std_error", "statistic", "p_value")[: 2 if is_perfect else 4]:
             close(getattr(row, name), getattr(alone, name)[0, -1], name=name)
+
+
+@pytest.mark.parametrize("k", [1, 18])
+def test_a_candidate_that_explains_everything_is_a_hit(backend, k):
+    _, x, covariates = sample()
+    x = with_gaps(x, 0.05)
+    y = 0.3 - 0.7 * np.nan_to_num(x[:, :k]) + covariates[:, :1]
+    hits = gr.scan(y, x, covariates, max_p=1e-12, backend=backend)
+    assert hits.candidate.tolist() == hits.response.tolist() == list(range(k))
+    expected = {"estimate": -0.7, "statistic": -np.inf, "p_value": 0, "neg_log10_p": np.inf}
+    close_columns(hits, expected)
+    assert set(hits.status) == {"exact_fit"}
+
+
+def test_a_candidate_that_an_exact_fit_can_spare_is_not(backend):
+    _, x, covariates = sample()
+    x, y = x.astype(float), 0.3 + covariates @ [0.7, 1.1]
+    for lost in (0, 1):  # the second time, only the candidates' gaps make the fit exact
+        x[:lost], y[:lost] = NAN, 5
+        table = gr.scan(y, x, covariates, backend=backend)
+        assert set(table.status) == {"exact_fit"} and (table.estimate == 0).all()
+        assert table.p_value.isna().all() and gr.scan(y, x, covariates, max_p=1).empty
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_text_and_categories_among_the_covariates_get_an_effect_for_each_level(intercept):
+    y, x, numbers = sample()
+    site, sex = np.tile([1, 2, 7], 20), np.repeat(["f", "m"], 30).astype(object)
+    dummies = np.column_stack([numbers[:, 0], site == 2, site == 7, sex == "m"])
+    sex[5], dummies[5] = None, NAN
+    frame = pd.DataFrame({"age": numbers[:, 0], "site": pd.Categorical(site), "sex": sex})
+    for covariates in (frame, pa.table(frame), frame.assign(site=site.astype(str), lab="a")):
+        close_columns(gr.scan(y, x, covariates, intercept), one_by_one(y, x, dummies))
+    for alone in (frame.site, frame.site.array, pa.array(site.astype(str))):
+        close_columns(gr.scan(y, x, alone), one_by_one(y, x, site[:, None] == [2, 7]))
+    with refused("'id' is a category with 60 levels"):
+        gr.scan(y, x, frame.assign(id=list(map(str, range(60)))))
+
+
+def test_xarray_gives_names_and_dask_does_not():
+    xr, da = pytest.importorskip("xarray"), pytest.importorskip("dask.array")
+    y, x, _ = sample(m=2, k=1)
+    height = xr.DataArray(y[:, 0], {"person": range(60)}, name="height")
+    calls = xr.DataArray(x, {"person": range(60), "variant": ["rs1", "rs2"]})
+    table = gr.scan(height, calls)
+    assert [*table.response, *table.candidate] == ["height", "height", "rs1", "rs2"]
+    assert gr.scan(da.from_array(y[:, 0]), x).response.tolist() == [0, 0]
+    with refused("different indexes"):
+        gr.scan(height[::-1], calls)
+    with refused("`y` is a Dataset"):
+        gr.scan(height.to_dataset(), calls)
 
 
 def test_a_redundant_covariate_costs_nothing(backend):
