@@ -266,11 +266,23 @@ class Design:
 
         return self.tiles.merge(totals, self.n_responses, merge)
 
+    def add_up(
+        self,
+        kernel: Kernel,
+        width: int,
+        *arguments: Any,
+        n_minima: int = 0,
+        extra: Side | None = None,
+    ) -> Array:
+        """Each fit's totals, by a kernel of `(item, rows, terms, height, *arguments, totals)`."""
+        totals = self.per_tile(width)
+        self.launch(kernel, self.n_terms, self.block_rows, *arguments, totals, extra=extra)
+        return self.merge_totals(totals, n_minima)
+
     def summarize(self) -> Summary:
         columns = self.n_terms + 1
-        totals = self.per_tile(3 * columns)
-        self.launch(summarize_tiles, self.n_terms, self.block_rows, totals)
-        totals = self.merge_totals(totals, n_minima=2 * columns).reshape(-1, 3, columns)
+        totals = self.add_up(summarize_tiles, 3 * columns, n_minima=2 * columns)
+        totals = totals.reshape(-1, 3, columns)
         return Summary(totals[:, 0], -totals[:, 1], totals[:, 2])
 
 

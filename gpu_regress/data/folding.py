@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.data.sorting import edges_of
+from gpu_regress.data.spans import spans_and_places
 from gpu_regress.kernels.folding import fold_pieces
 
 _LONGEST_PIECE = 256
@@ -28,8 +29,8 @@ class Folding:
                 levels.append((members, edges, targets))
                 break
             # The pieces of a long list leave their sums in their first rows, for the next level.
-            owner = group_of_rows(first, backend)
-            starts = edges[owner] + (xp.arange(len(owner)) - first[owner]) * _LONGEST_PIECE
+            owner, place = spans_and_places(first, backend)
+            starts = edges[owner] + place * _LONGEST_PIECE
             is_long = counts > 1
             places = xp.where(is_long[owner], members[starts], targets[owner])
             levels.append((members, xp.concatenate([starts, edges[-1:]]), places))
@@ -48,10 +49,3 @@ class Folding:
 def padded(width: int, backend: Backend) -> int:
     """The least width of whole lanes that holds this one."""
     return -(-width // backend.lanes) * backend.lanes
-
-
-def runs_in(keys: Array, backend: Backend) -> Array:
-    """The edges of the runs of equal keys. A NaN is a run by itself."""
-    opens = backend.xp.ones(len(keys) + 1, bool)
-    opens[1:-1] = keys[1:] != keys[:-1]
-    return backend.xp.flatnonzero(opens)

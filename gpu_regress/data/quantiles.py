@@ -57,7 +57,7 @@ def _closed_brackets(design: Design, probability: float) -> Array:
     if tiles.first is None:
         narrow(None, totals, 0, True)
         return totals
-    is_long = xp.diff(tiles.first) > 1
+    is_long = tiles.is_split()
     by_tile = totals.reshape(len(tiles), design.n_responses, fields)
     if bool((~is_long).any()):
         narrow(~is_long, totals, 0, True)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.data.sorting import edges_of
+from gpu_regress.data.spans import spans_and_places
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ class Tiles:
             )
         counts = xp.maximum(-(-sizes // longest), 1)
         first = edges_of(counts, backend)
-        owner = group_of_rows(first, backend)
+        owner, place = spans_and_places(first, backend)
         length = -(-sizes // counts)
-        within = xp.minimum((xp.arange(len(owner)) - first[owner]) * length[owner], sizes[owner])
+        within = xp.minimum(place * length[owner], sizes[owner])
         edges = xp.concatenate([offsets[owner] + within, offsets[-1:]])
         return cls(backend, edges, owner, _by_length(xp.diff(edges), backend), first)
 
@@ -57,6 +58,11 @@ class Tiles:
 
     def __len__(self) -> int:
         return len(self.owner)
+
+    def is_split(self) -> Array:
+        """Whether each group has several tiles."""
+        xp = self.backend.xp
+        return xp.zeros(len(self), bool) if self.first is None else xp.diff(self.first) > 1
 
     def only(self, wanted: Array | None) -> "Tiles":
         if wanted is None:

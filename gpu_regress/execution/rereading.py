@@ -20,7 +20,6 @@ from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.sources import RowMapper, Source
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.solution import Solution, fits_of_groups
-from gpu_regress.models.status import FAILED
 
 # Well above what another order of the rows, or another backend, does to a fit that iterates.
 _TOLERANCE = 1e-6
@@ -90,7 +89,7 @@ def _difference(fitted: Fitted, again: Fitted, whole: bool, resources: Resources
         ):
             differs = (np.abs(one - other) > allowed) | (np.isnan(one) != np.isnan(other))
             apart |= differs.any(axis=tuple(range(1, differs.ndim)))
-    apart = (apart & (before.flags & FAILED == 0)) | (before.n_rows != now.n_rows)
+    apart = (apart & ~before.failed) | (before.n_rows != now.n_rows)
     if not apart.any():
         return None
     key = [column[groups[apart.argmax() // k]].as_py() for column in again.keys.columns]

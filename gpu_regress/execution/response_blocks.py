@@ -31,9 +31,7 @@ _LEAST_GATHERED = 64  # columns of a frame; fewer are read where they are
 _LEAST_IN_A_BLOCK = 256  # unless `memory` says less: enough to fill a thread's panels and lanes
 # Not scaled by the threads: which responses share a panel could then change a last digit.
 _HOST_BYTES, _CARD_BYTES = 2**25, 2**28
-FITTING_BYTES = (
-    12  # for each value of a block: its copy as a float, and the masks of what is missing
-)
+FITTING_BYTES = 12  # for each value of a block: its copy as a float, and the masks of what it lacks
 
 
 @dataclass(frozen=True)

@@ -173,10 +173,8 @@ def spilled_lags(
     if lagging is None:
         yield lambda start, stop: None
         return
-    spec, budget = (
-        replace(plan.spec, by=tuple(plan.spec.series_keys)),
-        replace(plan.budget, streams=False),
-    )
+    spec = replace(plan.spec, by=tuple(plan.spec.series_keys))
+    budget = replace(plan.budget, streams=False)
 
     def placed() -> Iterator[pa.Table]:
         done = 0

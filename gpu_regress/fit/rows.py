@@ -47,7 +47,7 @@ class RowTable:
 
 
 def _warn_of_missing_weights(spec: Spec, frame: Frame) -> None:
-    has_intervals = spec.estimator.has_inference and spec.estimator.subtracts_offset
+    has_intervals = spec.estimator.has_prediction_intervals
     if has_intervals and spec.weights is not None and spec.weights not in frame:
         warnings.warn(
             f"The fit is weighted, but the new rows have no {spec.weights!r}, so their prediction "

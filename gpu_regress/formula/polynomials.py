@@ -50,9 +50,7 @@ class Polynomial(Transform):
         table = xp.zeros((len(low), self.state_size))
 
         def sums(degree: int) -> Array:
-            totals = design.per_tile(2)
-            design.launch(sum_polynomial_squares, 0, design.block_rows, degree, table, totals)
-            return design.merge_totals(totals).T
+            return design.add_up(sum_polynomial_squares, 2, degree, table).T
 
         size, varies = xp.maximum(-low, high), high > low
         unit = xp.where(varies, high - low, xp.where(size > 0, size, 1.0))

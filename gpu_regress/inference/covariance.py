@@ -23,6 +23,14 @@ def inverse_factors(factors: Array, n_terms: int, constant: int, backend: Backen
     return inverse.reshape(len(factors), n_terms, n_terms)
 
 
+def classical_errors(
+    factors: Array, estimate: Array, sigma: Array, constant: int, backend: Backend
+) -> Array:
+    """The standard errors that a given sigma implies; NaN where there is no estimate."""
+    xp, inverse = backend.xp, inverse_factors(factors, estimate.shape[1], constant, backend)
+    return xp.where(xp.isnan(estimate), np.nan, sigma[:, None] * row_norms(inverse, xp))
+
+
 def factor_block(
     factors: Array, rows: Sequence[int], columns: Sequence[int], backend: Backend
 ) -> Array:

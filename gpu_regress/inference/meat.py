@@ -4,8 +4,9 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design, Side
-from gpu_regress.data.folding import Folding, padded, runs_in
+from gpu_regress.data.folding import Folding, padded
 from gpu_regress.data.sorting import edges_of
+from gpu_regress.data.spans import runs_in
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.inference.multiway import combine_clusterings
 from gpu_regress.kernels import scores
@@ -58,7 +59,7 @@ def _sum_products(
     has_extra = design.batch.piece_rows is None and extra in design.columns.side
     first_end, n_ends = xp.empty(0, np.int64), 0
     if tiles.first is not None and covariance.sorted_by:
-        is_split = xp.diff(tiles.first)[tiles.owner] > 1
+        is_split = tiles.is_split()[tiles.owner]
         first_end = edges_of(xp.minimum(xp.diff(tiles.edges), 2 * lags + 2) * is_split, backend)
         n_ends = int(first_end[-1])
     ends = xp.zeros((k * n_ends, padded(terms + 2, backend)))
@@ -91,9 +92,7 @@ def _add_edge_windows(
     series = used // n_ends * n_groups + design.tiles.owner[tile]
 
     # Join the parts of each run.
-    code, opens = ends[:, terms + scores.RUN_CODE][used], xp.ones(len(used) + 1, bool)
-    opens[1:-1] = (code[1:] != code[:-1]) | (series[1:] != series[:-1])
-    edges = xp.flatnonzero(opens)
+    edges = runs_in(backend, series, ends[:, terms + scores.RUN_CODE][used])
     runs, series = used[edges[:-1]], series[edges[:-1]]
     Folding.of(used, edges, runs, backend).apply(ends)
 
@@ -105,7 +104,7 @@ def _add_edge_windows(
     arguments = (terms, lags, ends, runs, pieces, start[begins], stop[begins], sums)
     backend.launch(sum_edge_windows, len(begins) * terms * terms, *arguments)
 
-    edges = runs_in(series, backend)
+    edges = runs_in(backend, series)
     Folding.of(xp.arange(len(sums)), edges, edges[:-1], backend).apply(sums)
     series = series[edges[:-1]]
     totals[series % n_groups * design.n_responses + series // n_groups] += sums[edges[:-1]]

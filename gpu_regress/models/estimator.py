@@ -141,11 +141,11 @@ class Estimator(Options, ABC):
 
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         """The columns `PREDICTIONS`, if "predict" is among `methods`."""
-        raise NotImplementedError
+        return rows.linear_predictions(level)
 
     def diagnose(self, rows: BatchRows) -> dict[str, Array]:
         """The columns `DIAGNOSTICS`, if "diagnostics" is among `methods`."""
-        raise NotImplementedError
+        return rows.residuals()
 
     def mean_and_slope(self, rows: BatchRows, eta: Array) -> tuple[Array, Array | None]:
         """The prediction for each linear predictor, and its derivative: `None` if that is 1."""
@@ -197,6 +197,11 @@ class Estimator(Options, ABC):
     def subtracts_offset(self) -> bool:
         """Whether the design's response has the offset taken from it."""
         return self.is_linear
+
+    @property
+    def has_prediction_intervals(self) -> bool:
+        """Whether a new row's response varies about its prediction by `sigma`."""
+        return self.has_inference and self.subtracts_offset
 
     def default_min_obs(self, n_terms: int) -> int:
         return 1

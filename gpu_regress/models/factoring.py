@@ -87,6 +87,12 @@ def empty_solved(n_fits: int, n_terms: int, backend: Backend) -> Solved:
     )
 
 
+def noise_for_kernel(noise: Array | None, n_terms: int, backend: Backend) -> Array:
+    """A kernel takes a matrix with no rows for none."""
+    xp = backend.xp
+    return xp.empty((0, n_terms + 1)) if noise is None else xp.ascontiguousarray(noise)
+
+
 def solve(
     factors: Array,
     n_terms: int,
@@ -102,7 +108,7 @@ def solve(
     xp, n_fits = backend.xp, len(factors)
     solved = empty_solved(n_fits, n_terms, backend)
     rounding = np.zeros((1, n_terms + 1)) if storage_rounding is None else storage_rounding
-    noise = xp.empty((0, n_terms + 1)) if noise is None else xp.ascontiguousarray(noise)
+    noise = noise_for_kernel(noise, n_terms, backend)
     originals = xp.empty((0, 0)) if originals is None else originals
 
     def by_kernel(
@@ -137,7 +143,7 @@ def fit_design(
     if has_own_thread and design.tiles.first is None:
         factors = design.per_tile(factor_width(terms))
         solved, any_flagged = empty_solved(design.n_fits, terms, backend), xp.zeros(1, np.int64)
-        noise = xp.empty((0, terms + 1)) if noise is None else xp.ascontiguousarray(noise)
+        noise = noise_for_kernel(noise, terms, backend)
         sizes = (terms, constant, backend.factor_rows(terms + 1))
         arrays = (storage_rounding, noise, factors, room, solved, any_flagged)
         design.launch(factor_and_solve, *sizes, min_obs, *arrays)

@@ -153,7 +153,8 @@ class Model:
             return 8 * self.n_responses * self.spec.estimator.values_per_window(n_terms)
         cost = self.spec.estimator.cost
         squares = cost.factors * factor_width(n_terms) + cost.matrices * n_terms**2
-        return 8 * self.n_responses * (squares + 2 * n_terms + 8)
+        states = len(self.group_nodes) * self.state_size
+        return 8 * self.n_responses * (squares + states + 2 * n_terms + 8)
 
     def evaluator(self, piece: Piece, moments: Array | None) -> Evaluator:
         """`moments[group, node]` is the state of each of `group_nodes`."""

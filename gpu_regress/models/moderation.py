@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpu_regress.errors import RegressError
-from gpu_regress.inference.covariance import inverse_factors, row_norms
+from gpu_regress.inference.covariance import classical_errors
 from gpu_regress.inference.variance_prior import find_variance_prior
 from gpu_regress.kernels.solve import BASELINE_ABSENT
 from gpu_regress.models.solution import Solution
@@ -41,11 +41,8 @@ def moderate(stats: Statistics) -> Solution:
         # An exact or saturated fit has no errors of its own to scale.
         bare = xp.flatnonzero(~(own > 0) & ~stats.failed)
         if len(bare):
-            inverse = inverse_factors(
-                solution.factors[bare], stats.n_terms, model.constant, backend
-            )
-            errors = row_norms(inverse, xp) * sigma[bare, None]
-            std_error[bare] = xp.where(xp.isnan(solution.estimate[bare]), np.nan, errors)
+            fits = (solution.factors[bare], solution.estimate[bare], sigma[bare])
+            std_error[bare] = classical_errors(*fits, model.constant, backend)
         # The prior cannot know more than all the fits together do.
         total_df = xp.maximum(xp.minimum(df + prior.df, float(pooled_df.sum())), df)
         return replace(

@@ -81,10 +81,8 @@ class Orthonormal:
     def residuals(self, coefficients: Array, fits: Array, signed: bool) -> tuple[Design, Array]:
         """As a design with no terms, which is good until the next call; and their two sums."""
         design = self.design.only(fits)
-        totals = design.per_tile(2)
-        arrays = (coefficients, self._residuals, totals)
-        design.launch(write_residuals, design.n_terms, design.block_rows, signed, *arrays)
-        return self.design_of(self._residuals).only(fits), design.merge_totals(totals)
+        sums = design.add_up(write_residuals, 2, signed, coefficients, self._residuals)
+        return self.design_of(self._residuals).only(fits), sums
 
     def weighted_estimate(self, weights: Array, fits: Array) -> Array:
         """Least squares on the terms as they were given, with these weights too."""
@@ -153,17 +151,13 @@ class Orthonormal:
         fail(solution, is_stuck, NOT_CONVERGED)
         varies = explained_norm(start.factors, terms, constant, constant > 0, backend) > 0
         explained = xp.where(active, explained, xp.where(varies, 1.0, np.nan))
-        failed = solution.flags & FAILED != 0
-        return solution.adding(
-            pseudo_r_squared=xp.where(failed, np.nan, explained),
-            negligible=xp.where(failed, np.nan, xp.where(active, negligible, np.inf)),
-        )
+        negligible = xp.where(active, negligible, np.inf)
+        return solution.adding_measures(pseudo_r_squared=explained, negligible=negligible)
 
 
 def by_length(design: Design, fits: Array) -> tuple[Array, int, Array]:
     """Those of some fits that have one tile, a block's height that holds each, and the rest."""
-    first = design.tiles.first
-    short = fits if first is None else fits & (design.backend.xp.diff(first) == 1)
+    short = fits & ~design.tiles.is_split()
     longest = int((design.batch.sizes * short).max())
     return short, max(longest + longest % 2, _LEAST_HEIGHT), fits & ~short
 
@@ -186,4 +180,4 @@ def predict(rows: BatchRows, level: float) -> dict[str, Array]:
     xp, solution = rows.batch.backend.xp, rows.solution
     sigma = xp.where(solution.flags & ZERO_SCALE != 0, np.nan, solution.sigma)
     rows = replace(rows, solution=replace(solution, sigma=sigma))
-    return rows.linear_predictions(level, with_errors=True)
+    return rows.linear_predictions(level)

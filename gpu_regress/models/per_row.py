@@ -16,7 +16,6 @@ from gpu_regress.models.instruments import without_incomplete_rows
 from gpu_regress.models.long_form import long_forms
 from gpu_regress.models.model import OFFSET, WEIGHTS, Model, effect_variable
 from gpu_regress.models.solution import Solution
-from gpu_regress.models.status import FAILED
 
 PREDICTIONS = ("fitted", "se_fit", "conf_low", "conf_high", "pred_low", "pred_high", "status")
 ROW_STATUSES = ["ok", "not_estimable", "missing_input", "unseen_level", "unseen_group"]
@@ -64,7 +63,7 @@ class BatchRows:
     def row_statuses(self, variance: Array) -> Array:
         """Each prediction's place in `ROW_STATUSES`, given the projection's variance."""
         xp, model, variables = self.batch.backend.xp, self.model, self.batch.whole.variables
-        impossible, failed = xp.isinf(variance), self.solution.flags & FAILED != 0
+        impossible, failed = xp.isinf(variance), self.solution.failed
         if bool(failed.any()):
             impossible |= self.spread(failed)
         for at, category in enumerate(model.contrasted):
@@ -91,7 +90,13 @@ class BatchRows:
         if OFFSET in self.batch.whole.variables:
             fitted += self.batch.whole.variables[OFFSET][:, None]
 
-    def linear_predictions(self, level: float, *, with_errors: bool) -> dict[str, Array]:
+    @property
+    def _has_errors(self) -> bool:
+        """The uncertainty of absorbed effects is known only for one, with classical errors."""
+        spec, most_effects = self.model.spec, 0 if self.model.covariance.is_robust else 1
+        return spec.estimator.has_inference and len(spec.absorb) <= most_effects
+
+    def linear_predictions(self, level: float) -> dict[str, Array]:
         """The linear predictor, and its intervals."""
         solution, backend = self.solution, self.batch.backend
         design = self.design(with_response=False)
@@ -99,19 +104,20 @@ class BatchRows:
         fitted, status = projection[0], self.row_statuses(projection[2])
         backend.xp.copyto(fitted, np.nan, where=status != _OK)
         self._add_offset(fitted)
-        sigma = solution.sigma if with_errors else solution.sigma * np.nan
+        sigma = solution.sigma if self._has_errors else solution.sigma * np.nan
         df = backend.to_host(inference_df(self.model, solution))
         per_fit = (sigma, backend.to_device(t_multipliers(level, df)))
         weights = self.batch.whole.variables.get(WEIGHTS)
         se_fit, *intervals = _for_each_row(find_intervals, design, weights, per_fit, projection, 5)
-        if self.model.spec.weights is not None and weights is None:
+        spec = self.model.spec
+        if not spec.estimator.has_prediction_intervals or (spec.weights and weights is None):
             intervals[2][:] = intervals[3][:] = np.nan  # a new row's variance is not known
         return dict(zip(PREDICTIONS, (fitted, se_fit, *intervals, status), strict=True))
 
     def project_fitted_rows(self, design: Design) -> Array:
         """With the offset, and with nothing for the rows of a fit that failed."""
         projection = self.project(design)
-        failed = self.spread(self.solution.flags & FAILED != 0)
+        failed = self.spread(self.solution.failed)
         design.backend.xp.copyto(projection, np.nan, where=failed)
         self._add_offset(projection[0])
         return projection
@@ -124,6 +130,8 @@ class BatchRows:
 
     def linear_influence(self) -> dict[str, Array]:
         """The diagnostics of least squares. Its kernel itself blanks the fits that failed."""
+        if len(self.model.spec.absorb) > 1:  # then leverages are not known
+            return self.residuals()
         fits, design = self.solution.unmoderated(), self.design(with_response=True)
         projection = self.project(design)
         self._add_offset(projection[0])

@@ -14,7 +14,6 @@ from gpu_regress.kernels.packed import entry_at
 from gpu_regress.kernels.solve import BASELINE_ABSENT
 from gpu_regress.models.model import Model
 from gpu_regress.models.solution import Solution
-from gpu_regress.models.status import FAILED
 
 
 class Ranges(NamedTuple):
@@ -73,7 +72,7 @@ def named_baselines(model: Model) -> Iterator[tuple[int, list[int]]]:
 
 def flag_changed_baselines(model: Model, solution: Solution) -> None:
     for changed, _ in changed_baselines(model, solution):
-        solution.flags[:] |= (changed & (solution.flags & FAILED == 0)) * BASELINE_ABSENT
+        solution.flags[:] |= (changed & ~solution.failed) * BASELINE_ABSENT
 
 
 def find_ranges(model: Model, design: Design, moments: Array | None) -> Ranges:

@@ -9,7 +9,6 @@ from gpu_regress.inference.goodness import residual_norm
 from gpu_regress.kernels.packed import USED_ROWS
 from gpu_regress.kernels.residuals import SQUARES, USED, subtract_fits
 from gpu_regress.models.per_row import BatchRows
-from gpu_regress.models.status import FAILED
 
 RowValue = Literal["fitted", "residual"]
 _TOLERANCE = 1e-10
@@ -22,7 +21,7 @@ def row_values(rows: BatchRows, name: RowValue) -> tuple[Array, bool]:
         return estimator.diagnose(rows)[name], False
     design, xp = rows.design(with_response=True), rows.batch.backend.xp
     values, totals = xp.empty((rows.batch.n_rows, design.n_responses)), design.per_tile(2)
-    failed = fits.flags & FAILED != 0
+    failed = fits.failed
     sizes = (design.n_terms, design.constant, design.block_rows)
     line = (fits.factors, fits.estimate, xp.where(failed, np.nan, 0.0)[:, None])
     design.launch(subtract_fits, *sizes, *line, name == "fitted", values, totals)

@@ -11,6 +11,7 @@ import numpy as np
 from gpu_regress.backends import Array, Backend, backend_of
 from gpu_regress.backends.choice import copy_into, move
 from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
+from gpu_regress.models.status import FAILED
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,10 @@ class Solution:
         return len(self.flags)
 
     @property
+    def failed(self) -> Array:
+        return self.flags & FAILED != 0
+
+    @property
     def n_obs(self) -> Array:
         return self.factors[:, OBSERVATIONS].astype(np.int64)
 
@@ -117,6 +122,11 @@ class Solution:
 
     def adding(self, **extras: Array) -> "Solution":
         return replace(self, extras={**self.extras, **extras})
+
+    def adding_measures(self, **extras: Array | float) -> "Solution":
+        """With extras that are NaN for the fits that failed."""
+        xp, failed = backend_of(self.flags).xp, self.failed
+        return self.adding(**{n: xp.where(failed, np.nan, each) for n, each in extras.items()})
 
     def moved(self, change: Callable[[Array], Array]) -> "Solution":
         """With every array passed through `change`."""

@@ -20,7 +20,7 @@ def checked_lags(lags: object) -> int:
 
 @dataclass(frozen=True)
 class InTime(Options):
-    order: str | None = option("COLUMN", "Time, for HAC and rolling windows.", use=Use.ORDER)
+    order: str | None = option("COLUMN", "Time, for lag(), HAC, windows and folds.", use=Use.ORDER)
 
 
 @dataclass(frozen=True)

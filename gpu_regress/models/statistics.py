@@ -16,7 +16,7 @@ from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import inference_df
 from gpu_regress.models.remarks import Remark
 from gpu_regress.models.solution import Solution
-from gpu_regress.models.status import FAILED, status_codes
+from gpu_regress.models.status import status_codes
 
 Value = TypeVar("Value")
 
@@ -51,7 +51,7 @@ class Statistics:
 
     @_lazy
     def failed(self) -> Array:
-        return self.solution.flags & FAILED != 0
+        return self.solution.failed
 
     @_lazy
     def n_obs(self) -> Array:

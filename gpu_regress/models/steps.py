@@ -95,7 +95,7 @@ def with_meat(
         if len(fits := repair(meat, factors, design.constant, suspects, backend)):
             ratios[fits] = robust_ratios(inverse[fits], meat[fits], backend)
     # One cluster or period, or a leverage of 1, leaves no degrees of freedom where they are needed.
-    undefined = xp.isnan(meat[:, 0, 0]) & (solution.flags & FAILED == 0)
+    undefined = xp.isnan(meat[:, 0, 0]) & ~solution.failed
     exact = ((sigma == 0) & ~undefined)[:, None]
     return replace(
         solution,

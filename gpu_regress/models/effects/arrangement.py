@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.folding import Folding, runs_in
+from gpu_regress.data.folding import Folding
 from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.data.spans import runs_in, spans_and_places
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels.arranging import find_places, renumber_cells
 from gpu_regress.kernels.cells import CellLayout
@@ -44,9 +45,8 @@ class Arrangement:
         counts, first = (
             xp.concatenate([each[0], each[1:].T.ravel()]) for each in (self.levels, self.first_cell)
         )
-        edges = edges_of(counts, self.backend)
-        span = group_of_rows(edges, self.backend)
-        return xp.arange(len(span)) + (first - edges[:-1])[span]
+        span, place = spans_and_places(edges_of(counts, self.backend), self.backend)
+        return first[span] + place
 
 
 def arrange(layout: CellLayout, offsets: Array, n_cells: int, backend: Backend) -> Arrangement:
@@ -97,12 +97,12 @@ def _sort(keys: Array, n_keys: int, backend: Backend) -> tuple[Array, Array]:
     """Each row's place in a stable sort, and where each key starts. Every key has rows."""
     xp, n_rows = backend.xp, len(keys)
     if not bool((keys[1:] < keys[:-1]).any()):
-        return xp.empty(0, np.int64), runs_in(keys, backend)
+        return xp.empty(0, np.int64), runs_in(backend, keys)
     places = xp.empty(n_rows, np.int64)
     if backend.sorts_quickly:
         order = xp.argsort(keys, kind="stable")
         places[order] = xp.arange(n_rows)
-        return places, runs_in(keys[order], backend)
+        return places, runs_in(backend, keys[order])
     n_chunks = max(min(backend.threads, n_rows // (4 * n_keys)), 1)
     chunk, counts = -(-n_rows // n_chunks), xp.zeros((n_chunks, n_keys), np.int64)
     table = ColumnTable([Column(keys)], n_rows, backend)
@@ -126,8 +126,8 @@ def _cut(offsets: Array, n_minor: Array, backend: Backend) -> tuple[Array, Array
     first_part = edges_of(counts, backend)
     if int(first_part[-1]) == len(sizes):
         return offsets, first_part[:-1], first_part
-    owner = group_of_rows(first_part, backend)
-    within = (xp.arange(len(owner)) - first_part[owner]) * sizes[owner] // counts[owner]
+    owner, place = spans_and_places(first_part, backend)
+    within = place * sizes[owner] // counts[owner]
     return xp.concatenate([offsets[owner] + within, offsets[-1:]]), owner, first_part
 
 
@@ -135,7 +135,7 @@ def _into_first(members: Array, keys: Array, backend: Backend) -> tuple[Folding,
     """Sums over the runs of members with equal keys, into each run's first; and each one's."""
     if len(members) == 0:
         return Folding(backend), members
-    runs = runs_in(keys, backend)
+    runs = runs_in(backend, keys)
     firsts = members[runs[:-1]]
     return Folding.of(members, runs, firsts, backend), firsts[group_of_rows(runs, backend)]
 
@@ -166,8 +166,8 @@ def _slots_for_all(
     group = group_of_rows(first_minor, backend)
     cells = xp.flatnonzero(is_split[parts.first_part[group]])
     edges = edges_of(xp.diff(parts.first_part)[group[cells]], backend)
-    listed = group_of_rows(edges, backend)
-    part = xp.arange(len(listed)) + (parts.first_part[group[cells]] - edges[:-1])[listed]
+    listed, place = spans_and_places(edges, backend)
+    part = parts.first_part[group[cells]][listed] + place
     over_slots = Folding.of(cells[listed] + base[part], edges, cells, backend)
     return parts._replace(slot_base=base), int(first_slot[-1]), over_slots
 
@@ -183,6 +183,6 @@ def _slots_in_use(
     distinct, slot = xp.unique(keys.ravel(), return_inverse=True)
     slots, cell = parts.minors.copy(), distinct // n_parts
     slots[shared] = n_minor + slot.reshape(keys.shape)
-    runs = runs_in(cell, backend)
+    runs = runs_in(backend, cell)
     over_slots = Folding.of(n_minor + xp.arange(len(cell)), runs, cell[runs[:-1]], backend)
     return parts._replace(slots=slots), n_minor + len(cell), over_slots

@@ -13,6 +13,7 @@ from scipy import sparse
 from gpu_regress.backends import Array, Backend, host
 from gpu_regress.data.folding import padded
 from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.data.spans import runs_in
 from gpu_regress.kernels.laplacian import Elimination, Graphs, eliminate_nodes, solve_laplacians
 from gpu_regress.models.effects.arrangement import Arrangement
 
@@ -107,9 +108,7 @@ class _Pair:
 
 def _distinct_links(ones: np.ndarray, others: np.ndarray, weight: np.ndarray) -> sparse.csr_array:
     """The total weight of each pair of cells, where it has any."""
-    opens = np.ones(len(ones), bool)
-    opens[1:] = (ones[1:] != ones[:-1]) | (others[1:] != others[:-1])
-    runs = np.flatnonzero(opens)
+    runs = runs_in(host(), ones, others)[:-1]
     links = sparse.csr_array((np.add.reduceat(weight, runs), (ones[runs], others[runs])))
     links.eliminate_zeros()
     return links

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpu_regress.backends import Array, Backend, host
 from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.data.spans import spans_and_places
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels import cells
 from gpu_regress.kernels.cells import NO_ROW, CellLayout
@@ -188,9 +189,8 @@ class _Elimination:
         first = edges_of(counts, self.backend)
         if int(first[-1]) == int(edges[-1]):
             return xp.arange(int(edges[-1]))
-        group = group_of_rows(first, self.backend)
-        within = (xp.arange(len(group)) - first[group]) * lengths[group] // counts[group]
-        return edges[group] + within
+        group, place = spans_and_places(first, self.backend)
+        return edges[group] + place * lengths[group] // counts[group]
 
     def _impose(self, rows: Array, first_place: Array, bound: Array) -> tuple[Array, Array]:
         backend, layout, xp = self.backend, self.layout, self.backend.xp
@@ -222,10 +222,8 @@ class _Elimination:
             group, cell = group[wanted], cell[wanted]
             place = self.used_before[cell] + self.place_base[effect][group]
             per_cell[cell] = solution[first_place[group] + place]
-        broken, largest = (
-            xp.empty(len(layout.weight), np.int64),
-            xp.where(pending, self.largest, -1),
-        )
+        broken = xp.empty(len(layout.weight), np.int64)
+        largest = xp.where(pending, self.largest, -1)
         arguments = (layout, self.witness, largest, per_cell, broken)
         backend.launch(find_broken_rows, len(layout.owner), *arguments)
         return xp.flatnonzero(broken)

@@ -13,6 +13,7 @@ import numpy as np
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.folding import padded
 from gpu_regress.data.sorting import group_of_rows
+from gpu_regress.data.spans import spans_and_places
 from gpu_regress.kernels import conjugate, effects
 from gpu_regress.kernels import parts as fields
 from gpu_regress.kernels.conjugate import N_TURNS, PAUSED, RUNNING, Search, iterate_effects
@@ -133,11 +134,8 @@ class Removal:
             found -= errors.fitted[:, 0]
 
     def _judge(self) -> None:
-        xp, work, width = self.backend.xp, self.work, self.data.width
-        facts, sums = (
-            self._by_field(work.facts)[..., :width],
-            self._by_field(work.sums)[..., :width],
-        )
+        xp, work = self.backend.xp, self.work
+        facts, sums = self._by_field(work.facts), self._by_field(work.sums)
         scale = facts[fields.SCALE]
         self.unconverged = xp.any(facts[conjugate.ACTIVE] > 0, axis=1)
         self.offset = xp.abs(facts[fields.SHIFT]) * xp.sqrt(sums[fields.WEIGHT])
@@ -160,9 +158,8 @@ class Removal:
     def _by_field(self, per_part: Array) -> Array:
         """Each group's totals, as [field, group, column]."""
         totals = per_part[self.parts.first_part[:-1]]
-        return totals.reshape(len(totals), -1, self.n_panels * self.backend.lanes).transpose(
-            1, 0, 2
-        )
+        totals = totals.reshape(len(totals), -1, self.n_panels * self.backend.lanes)
+        return totals.transpose(1, 0, 2)[..., : self.data.width]
 
     def _launch(self, kernel: Kernel, *arguments: Any, chosen: Array | None = None) -> None:
         chosen = self.chosen if chosen is None else chosen
@@ -194,14 +191,14 @@ class Removal:
         xp, work, first_minor = self.backend.xp, self.work, self.parts.first_minor
         found, width, nothing = self._minor_effects(), self.data.width, xp.empty((0, 0))
         if self.probe or start is not None:
-            group = group_of_rows(first_minor, self.backend)
+            group, place = spans_and_places(first_minor, self.backend)
         if self.probe:
-            found[:, width] = xp.sin((xp.arange(len(group)) - first_minor[group] + 2.0) ** 1.5)
+            found[:, width] = xp.sin((place + 2.0) ** 1.5)
         if start is not None:
             found[:, :width], self.is_hard = start._minor_effects()[:, :width], start.is_hard
         self._centre(nothing, xp.empty(0))
         if start is not None:
-            sums = self._by_field(work.sums)[..., :width]
+            sums = self._by_field(work.sums)
             is_worse = ~(sums[fields.SQUARES] <= 4 * sums[fields.SPREAD])
             if bool(is_worse.any()):  # than no start at all: it could cost digits
                 found[:, :width] = xp.where(is_worse[group], 0.0, found[:, :width])

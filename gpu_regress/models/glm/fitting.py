@@ -13,7 +13,7 @@ from gpu_regress.data.values import Values
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.inputs import evaluator_of
 from gpu_regress.inference import goodness
-from gpu_regress.inference.covariance import inverse_factors, row_norms
+from gpu_regress.inference.covariance import classical_errors
 from gpu_regress.kernels import reweigh
 from gpu_regress.kernels.packed import COUNTS, OBSERVATIONS
 from gpu_regress.kernels.solve import EXACT_FIT, SATURATED, SEPARATED, TOO_FEW_ROWS
@@ -62,13 +62,14 @@ def fit_glm(family: Family, model: Model, batch: Batch) -> Solution:
 
 def _with_deviances(model: Model, solution: Solution, backend: Backend) -> Solution:
     """Least squares as a Gaussian model."""
-    factors, n_terms, failed = solution.factors, len(model.terms), solution.flags & FAILED != 0
+    factors, n_terms = solution.factors, len(model.terms)
     total = solution.extras.get("total_norm")
     if total is None:
         total = goodness.total_norm(factors, n_terms, model.constant, model.has_intercept, backend)
-    norms = goodness.residual_norm(factors, n_terms), total
-    deviance, null_deviance = (backend.xp.where(failed, np.nan, norm * norm) for norm in norms)
-    return replace(solution, extras={"deviance": deviance, "null_deviance": null_deviance})
+    residual = goodness.residual_norm(factors, n_terms)
+    return replace(solution, extras={}).adding_measures(
+        deviance=residual**2, null_deviance=total**2
+    )
 
 
 def _maximize(
@@ -95,42 +96,35 @@ def _fit_iteratively(family: Family, model: Model, design: Design, drops: Array 
     xp, (state, solution) = backend.xp, _maximize(family, model, design, drops)
     if state.reduced is not None:
         _keep_identified(state, state.reduced, design, solution)
-    failed, flags, pearson = (
-        solution.flags & FAILED != 0,
-        solution.flags,
-        state.totals[:, reweigh.PEARSON_SUM],
-    )
+    flags, pearson = solution.flags, state.totals[:, reweigh.PEARSON_SUM]
 
     if family.fixed_dispersion:
         # The variance is known, so only a sandwich or a theta needs residuals to estimate it from.
         flags &= ~(EXACT_FIT | SATURATED * (not (is_robust or family.estimates_theta)))
         sigma = xp.ones(len(flags))
-        solution = solution.adding(pearson=xp.where(failed, np.nan, pearson))
+        solution = solution.adding_measures(pearson=pearson)
     else:
         if not family.is_concave:  # a row whose mean has vanished has no weight, but a residual
             flags &= ~(EXACT_FIT * (pearson > _EXACT * state.totals[:, reweigh.INFORMATION_SUM]))
         dispersion = pearson / (solution.n_obs - solution.rank)
         sigma = xp.where(flags & EXACT_FIT != 0, 0.0, xp.sqrt(dispersion))
     sigma = xp.where(flags & (FAILED | SATURATED) != 0, np.nan, sigma)
-    inverse = inverse_factors(solution.factors, design.n_terms, design.constant, backend)
-    std_error = xp.where(
-        xp.isnan(solution.estimate), np.nan, sigma[:, None] * row_norms(inverse, xp)
+    std_error = classical_errors(
+        solution.factors, solution.estimate, sigma, design.constant, backend
     )
     solution = state.add_covariance(replace(solution, sigma=sigma, std_error=std_error))
 
     null_deviance, saturated = null_and_saturated(state)
     deviance, weight = (state.totals[:, at] for at in (reweigh.DEVIANCE_SUM, reweigh.WEIGHT_SUM))
-    deviance, null_deviance = (
-        xp.where(failed, np.nan, xp.maximum(each, 0.0)) for each in (deviance, null_deviance)
-    )
+    deviance, null_deviance = xp.maximum(deviance, 0.0), xp.maximum(null_deviance, 0.0)
     totals = Totals(deviance, weight, solution.factors[:, OBSERVATIONS])
     log_likelihood = saturated + family.log_likelihood(totals, backend)
     if not family.fixed_dispersion:
         log_likelihood = xp.where(sigma > 0, log_likelihood, np.nan)
     if family.has_theta:
         theta = 1 / state.ancillary[:, 0] if family.theta is None else family.theta
-        solution = solution.adding(theta=xp.where(failed, np.nan, theta))
-    return solution.adding(
+        solution = solution.adding_measures(theta=theta)
+    return solution.adding_measures(
         deviance=deviance, null_deviance=null_deviance, log_likelihood=log_likelihood
     )
 

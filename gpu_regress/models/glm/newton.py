@@ -7,7 +7,6 @@ from gpu_regress.data.design import Design
 from gpu_regress.kernels import reweigh
 from gpu_regress.kernels.head_start import approach_maxima
 from gpu_regress.kernels.iteration import SHARE
-from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.likelihood_sums import sum_likelihoods
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
 from gpu_regress.kernels.solve import NEEDS_REFINEMENT, NOT_CONVERGED
@@ -26,19 +25,14 @@ _GAUSS_NEWTON_TOLERANCE, _GAUSS_NEWTON_RESIDUAL = 1e-9, 4.0
 _LEAST_STARTING_MEAN = 1e-3  # of the largest response, where responses may be negative
 
 
-def launch_with_offset(
-    design: Design, kernel: Kernel, options: tuple[float, ...], *arrays: Array
-) -> None:
-    """Run a kernel whose sizes and options are followed by `has_extra`, for the offset."""
-    has_offset = Use.OFFSET in design.columns.side
-    design.launch(kernel, design.n_terms, *options, has_offset, *arrays, extra=Use.OFFSET)
+def has_offset(design: Design) -> bool:
+    return Use.OFFSET in design.columns.side
 
 
 def likelihood_sums(design: Design, family: Family, factors: Array, ancillary: Array) -> Array:
     """The totals of `sum_likelihoods`, for each fit."""
-    totals, sizes = design.per_tile(2), (design.block_rows, family.variance, family.link.code)
-    launch_with_offset(design, sum_likelihoods, sizes, factors, ancillary, totals)
-    return design.merge_totals(totals)
+    options = (family.variance, family.link.code, has_offset(design))
+    return design.add_up(sum_likelihoods, 2, *options, factors, ancillary, extra=Use.OFFSET)
 
 
 class Newton(Iteration):
@@ -53,7 +47,7 @@ class Newton(Iteration):
 
     def __init__(self, model: Model, family: Family, design: Design, noise: Array | None) -> None:
         super().__init__(design, reweigh.N_TOTALS, model.min_obs, model.storage_rounding)
-        xp, self.model, self.family, first = self.xp, model, family, design.tiles.first
+        xp, self.model, self.family = self.xp, model, family
         self.ancillary = xp.zeros((design.n_fits, 1))  # as kernels/families.py describes it
         if family.theta is not None:
             self.ancillary += 1 / family.theta
@@ -62,7 +56,7 @@ class Newton(Iteration):
             ranges = design.summarize()
             size = xp.maximum(ranges.maximum[:, -1], -ranges.minimum[:, -1])
             self.ancillary[:, 0] = xp.where(size > 0, _LEAST_STARTING_MEAN * size, 1.0)
-        self.may_hurry = xp.ones(design.n_fits, bool) if first is None else xp.diff(first) == 1
+        self.may_hurry = ~design.tiles.is_split()
         self.may_hurry &= not design.backend.team_rows(design.n_terms + 1)
         self._last_factors = xp.zeros(self.factors.shape)  # of the fits that hurried
         # Classical errors use the expected information, as R's do. A sandwich's bread is the
@@ -84,11 +78,14 @@ class Newton(Iteration):
         weighing = (family.is_concave, self.largest_residual)
         if move == reweigh.JUMP:
             weighing = (self._ends_observed, reweigh.LARGEST_RESIDUAL)
-        design, totals = design.only(fits), design.per_tile(reweigh.N_TOTALS)
-        sizes = (design.block_rows, family.variance, family.link.code, move, *weighing)
-        arrays = (factors, self.ancillary, self.course, self.work, totals)
-        launch_with_offset(design, reweigh.reweigh_rows, sizes, *arrays)
-        totals = design.merge_totals(totals, n_minima=reweigh.N_MAXIMA)
+        totals = design.only(fits).add_up(
+            reweigh.reweigh_rows,
+            reweigh.N_TOTALS,
+            *(family.variance, family.link.code, move, *weighing, has_offset(design)),
+            *(factors, self.ancillary, self.course, self.work),
+            n_minima=reweigh.N_MAXIMA,
+            extra=Use.OFFSET,
+        )
         self.xp.negative(totals[:, : reweigh.N_MAXIMA], out=totals[:, : reweigh.N_MAXIMA])
         return Reweighed(totals[:, reweigh.DEVIANCE_SUM], totals[:, reweigh.MOVED], totals)
 
@@ -138,10 +135,10 @@ class Newton(Iteration):
             height = 4 * height - 2
         # The error left is about its square. Under a canonical link, `conclude` squares that again.
         tolerance = 2e-4 if family.is_canonical else 1e-5
-        sizes = (design.constant, height, family.variance, family.link.code)
-        options = (*sizes, tolerance, again, self._ends_observed)
+        sizes = (design.n_terms, design.constant, height, family.variance, family.link.code)
+        options = (*sizes, tolerance, again, self._ends_observed, has_offset(design))
         arrays = (self.ancillary, self.factors, self._last_factors[: None if last else 0])
-        launch_with_offset(design.only(fits), approach_maxima, options, *arrays, self.totals)
+        design.only(fits).launch(approach_maxima, *options, *arrays, self.totals, extra=Use.OFFSET)
         return fits & (self.factors[:, OBSERVATIONS] >= self.min_obs)
 
     def start(self, fits: Array) -> None:

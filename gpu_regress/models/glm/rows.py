@@ -14,10 +14,7 @@ _FULL_LEVERAGE = 1 - 1e-6  # the factor has the weights of one step before the l
 
 def predict(family: Family, rows: BatchRows, level: float) -> dict[str, Array]:
     """The mean, its standard error, and the image of eta's interval. New rows get no interval."""
-    # The uncertainty of the effects themselves is known only for one, with classical errors.
-    xp, n_effects = rows.batch.backend.xp, len(rows.model.spec.absorb)
-    is_known = n_effects <= (0 if rows.model.covariance.is_robust else 1)
-    linear = rows.linear_predictions(level, with_errors=is_known)
+    xp, linear = rows.batch.backend.xp, rows.linear_predictions(level)
     if family.is_linear:
         return linear
     eta, se_fit, least, most = (linear[name] for name in PREDICTIONS[:4])
@@ -34,9 +31,8 @@ def predict(family: Family, rows: BatchRows, level: float) -> dict[str, Array]:
 
 def diagnose(family: Family, rows: BatchRows) -> dict[str, Array]:
     """R's `hatvalues`, `rstandard`, `rstudent` and `cooks.distance`. The residual is y - fitted."""
-    has_leverages = len(rows.model.spec.absorb) < 2
     if family.is_linear:
-        return rows.linear_influence() if has_leverages else rows.residuals()
+        return rows.linear_influence()
     xp, fits, design = rows.batch.backend.xp, rows.solution, rows.design(with_response=True)
     per_fit = (fits.sigma, fits.rank, fits.n_obs - fits.rank, fits.extras["deviance"])
     sigma, rank, df, total = map(rows.spread, per_fit)
@@ -45,6 +41,7 @@ def diagnose(family: Family, rows: BatchRows) -> dict[str, Array]:
     mean, slope, deviance, pearson, weight = _evaluate(family, rows, eta, y)
     prior = 1.0 if design.columns.weights is None else design.columns.weights[:, None]
     deviance, pearson = prior * xp.maximum(deviance, 0.0), prior * pearson
+    has_leverages = len(rows.model.spec.absorb) < 2
     hat, residual = prior * weight * (variance if has_leverages else np.nan), y - mean
     hat = xp.where(xp.isnan(mean), np.nan, xp.where(hat >= _FULL_LEVERAGE, 1.0, hat))
     odds = xp.where(hat < 1, 1 / (1 - hat), np.nan)

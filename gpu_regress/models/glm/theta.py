@@ -13,7 +13,8 @@ import numpy as np
 from gpu_regress.backends import Array
 from gpu_regress.kernels import likelihood_sums as sums
 from gpu_regress.kernels.solve import NOT_CONVERGED
-from gpu_regress.models.glm.newton import Newton, launch_with_offset, likelihood_sums
+from gpu_regress.models.glm.newton import Newton, has_offset, likelihood_sums
+from gpu_regress.spec import Use
 
 _MOST_STEPS = 100
 _TOLERANCE = 1e-6  # of alpha; the last step is taken, and leaves about a thousandth of this
@@ -50,10 +51,8 @@ def estimate_theta(state: Newton) -> None:
 
 def _scores(state: Newton, fits: Array) -> Array:
     design, factors = state.predictors()
-    design, totals = design.only(fits), design.per_tile(sums.N_THETA_TOTALS)
-    arrays = (factors, state.ancillary, totals)
-    launch_with_offset(design, sums.sum_theta_scores, (design.block_rows,), *arrays)
-    return design.merge_totals(totals, n_minima=1)
+    arguments = (sums.N_THETA_TOTALS, has_offset(design), factors, state.ancillary)
+    return design.only(fits).add_up(sums.sum_theta_scores, *arguments, n_minima=1, extra=Use.OFFSET)
 
 
 def _log_likelihood(state: Newton, fits: Array) -> Array:
@@ -73,11 +72,8 @@ class _Search:
     def step(self, alpha: Array, totals: Array) -> tuple[Array, Array]:
         """The next alpha, and whether it is the last."""
         xp, score, own = self.xp, totals[:, sums.SCORE], totals[:, sums.CURVATURE]
-        self.low, self.high = (
-            xp.where(score > 0, alpha, self.low),
-            xp.where(score > 0, self.high, alpha),
-        )
-
+        self.low = xp.where(score > 0, alpha, self.low)
+        self.high = xp.where(score > 0, self.high, alpha)
         # The kernel's curvature holds the coefficients still. The last step shows what they add.
         (before, last_score, last_own), self.last = self.last, (alpha, score, own)
         added = (score - last_score) / (alpha - before) - (own + last_own) / 2

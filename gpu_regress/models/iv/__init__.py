@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from gpu_regress.data.design import Batch
     from gpu_regress.formula.parse import Formula
     from gpu_regress.models.model import Model
-    from gpu_regress.models.per_row import BatchRows
     from gpu_regress.models.solution import Solution
     from gpu_regress.models.statistics import Statistics
 
@@ -80,11 +79,3 @@ class Iv(FixedEffects, StandardErrors, Estimator):
         from gpu_regress.models.iv.metrics import metrics
 
         return metrics(stats)
-
-    def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
-        # The uncertainty of the effects themselves is known only for one, with classical errors.
-        known = not self.absorb or (len(self.absorb) == 1 and not self.covariance.is_robust)
-        return rows.linear_predictions(level, with_errors=known)
-
-    def diagnose(self, rows: BatchRows) -> dict[str, Array]:
-        return rows.residuals()

@@ -20,7 +20,7 @@ from gpu_regress.models.iv.errors import Errors
 from gpu_regress.models.iv.stages import Layout, SecondStage, Stages
 from gpu_regress.models.model import Model, per_fit
 from gpu_regress.models.solution import Solution
-from gpu_regress.models.status import FAILED, NOT_IDENTIFIED, WEAK_INSTRUMENTS
+from gpu_regress.models.status import NOT_IDENTIFIED, WEAK_INSTRUMENTS
 from gpu_regress.models.steps import fail, fit_batch, with_meat
 
 WEAK_BELOW = 10.0
@@ -101,8 +101,7 @@ def _fit(model: Model, design: Design, drops: Array | None) -> Solution:
     if absorbed is not None:
         fail(solution, absorbed.unconverged, NOT_CONVERGED)
         solution = replace(solution, effects=absorbed.keeping(layout.regressors))
-    failed = solution.flags & FAILED != 0
-    solution = solution.adding(**{n: xp.where(failed, np.nan, v) for n, v in extras.items()})
+    solution = solution.adding_measures(**extras)
     return with_meat(model.covariance, design, solution, *sandwich) if sandwich else solution
 
 

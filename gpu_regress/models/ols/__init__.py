@@ -58,11 +58,5 @@ class Ols(FixedEffects, StandardErrors, Estimator):
     def metrics(self, stats: Statistics) -> dict[str, Array]:
         return stats.least_squares_metrics()
 
-    def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
-        # The uncertainty of the effects themselves is known only for one, with classical errors.
-        known = not self.absorb or (len(self.absorb) == 1 and not self.covariance.is_robust)
-        return rows.linear_predictions(level, with_errors=known)
-
     def diagnose(self, rows: BatchRows) -> dict[str, Array]:
-        # With several effects, leverages are not known.
-        return rows.residuals() if len(self.absorb) > 1 else rows.linear_influence()
+        return rows.linear_influence()

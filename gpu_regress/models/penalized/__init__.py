@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from gpu_regress.backends import Array
     from gpu_regress.data.design import Batch
     from gpu_regress.models.model import Model
-    from gpu_regress.models.per_row import BatchRows
     from gpu_regress.models.solution import Solution
     from gpu_regress.models.statistics import Statistics
 
@@ -147,9 +146,3 @@ class Penalized(InTime, Estimator):
         )
         chosen = () if self.folds is None else ("penalty", "cv_rmse")
         return columns | {name: stats[name] for name in chosen}
-
-    def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
-        return rows.linear_predictions(level, with_errors=False)
-
-    def diagnose(self, rows: BatchRows) -> dict[str, Array]:
-        return rows.residuals()

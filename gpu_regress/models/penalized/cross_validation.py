@@ -8,13 +8,12 @@ from gpu_regress.inference import goodness
 from gpu_regress.kernels.packed import USED_ROWS
 from gpu_regress.kernels.penalty_path import lay_out_penalties, measure_fold_errors
 from gpu_regress.kernels.solve import NOT_CONVERGED, TOO_FEW_ROWS
-from gpu_regress.models.factoring import factor
+from gpu_regress.models.factoring import factor, noise_for_kernel
 from gpu_regress.models.model import Model
 from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.penalized.fitting import WORK_PER_TERM_SQUARED, shrink_factors, total_weight
 from gpu_regress.models.penalized.folds import cut_folds, folds_as_groups, leave_each_out
 from gpu_regress.models.solution import Solution
-from gpu_regress.models.status import FAILED
 from gpu_regress.models.steps import fail
 
 GRID_SIZE = 50
@@ -26,19 +25,15 @@ def cross_validate(
 ) -> Solution:
     """For a design with one response, whose rows are sorted as `cut_folds` wants."""
     assert options.folds is not None
-    backend, xp, terms, constant = (
-        design.backend,
-        design.backend.xp,
-        design.n_terms,
-        design.constant,
-    )
+    backend, xp = design.backend, design.backend.xp
+    terms, constant = design.n_terms, design.constant
     folds = cut_folds(design, options.folds)
     by_fold = folds_as_groups(design, folds)
     held_out = factor(by_fold)
     (training, training_weight), (factors, weight) = leave_each_out(
         design, folds, held_out, total_weight(model, by_fold, held_out)
     )
-    noise = xp.empty((0, terms + 1)) if drops is None else xp.ascontiguousarray(drops)
+    noise = noise_for_kernel(drops, terms, backend)
     if options.penalty == "cv":
         penalties = xp.empty((len(factors), GRID_SIZE))
         arguments = (factors, terms, constant, options.l1_ratio, weight, noise, penalties)
@@ -63,15 +58,10 @@ def cross_validate(
     best = xp.argmax(errors <= least[:, None] * (1 + _ROUNDING), axis=1)
     penalty = penalties[xp.arange(len(best)), best]
 
-    assert folds.first is not None
-    too_few = xp.diff(folds.first) < 2
+    too_few = ~folds.is_split()
     if isinstance(options.folds, int):
         too_few |= factors[:, USED_ROWS] < options.folds
     solution = shrink_factors(options, model, design, drops, factors, penalty, weight)
     fail(solution, too_few, TOO_FEW_ROWS)
-    fail(solution, xp.isnan(least) & (solution.flags & FAILED == 0), NOT_CONVERGED)
-    failed = solution.flags & FAILED != 0
-    return solution.adding(
-        penalty=xp.where(failed, np.nan, penalty),
-        cv_rmse=xp.where(failed, np.nan, xp.sqrt(least / weight) * spread),
-    )
+    fail(solution, xp.isnan(least) & ~solution.failed, NOT_CONVERGED)
+    return solution.adding_measures(penalty=penalty, cv_rmse=xp.sqrt(least / weight) * spread)

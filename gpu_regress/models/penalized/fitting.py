@@ -11,7 +11,7 @@ from gpu_regress.inference import goodness
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
 from gpu_regress.kernels.shrink import shrink_estimates
 from gpu_regress.kernels.solve import NON_FINITE, RANK_DEFICIENT, TOO_FEW_ROWS, Solved
-from gpu_regress.models.factoring import empty_solved, factor, solve
+from gpu_regress.models.factoring import empty_solved, factor, noise_for_kernel, solve
 from gpu_regress.models.model import Model, per_fit
 from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.solution import Originals, Solution
@@ -37,12 +37,8 @@ def shrink_factors(
     penalty: Array,
     weight: Array,
 ) -> Solution:
-    backend, terms, constant, xp = (
-        design.backend,
-        design.n_terms,
-        design.constant,
-        design.backend.xp,
-    )
+    backend, xp = design.backend, design.backend.xp
+    terms, constant = design.n_terms, design.constant
     originals = Originals(xp.arange(len(factors)), factors.copy())
     absent = _absent_levels(model, factors, design)
     if absent is not None:
@@ -62,7 +58,7 @@ def shrink_factors(
         shrink_estimates,
         len(factors),
         *(factors, terms, constant, options.positive, options.l1_ratio, penalty * weight),
-        xp.empty((0, terms + 1)) if drops is None else drops,
+        noise_for_kernel(drops, terms, backend),
         solved,
         work=WORK_PER_TERM_SQUARED * terms * terms * len(factors),
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.data.spans import spans_and_places
 from gpu_regress.data.tiles import Tiles
 from gpu_regress.models.factoring import merge_into
 from gpu_regress.spec import Use
@@ -26,8 +27,8 @@ def cut_folds(design: Design, folds: int | str) -> Tiles:
     if isinstance(folds, int):
         sizes = xp.diff(first)
         cuts = edges_of(xp.clip(sizes - 1, 0, folds - 1), backend)
-        group = group_of_rows(cuts, backend)
-        before = xp.arange(len(group)) - cuts[group] + 1
+        group, place = spans_and_places(cuts, backend)
+        before = place + 1
         starts = first[group] + before * (sizes[group] // folds)
         starts += xp.minimum(before, sizes[group] % folds)
         if labels is not None:

@@ -58,7 +58,7 @@ class Quantile(InTime, Estimator):
         reading="A coefficient is the change in the quantile q of the response, not in its mean.",
         checks=("residuals",),
     )
-    subtracts_offset = False  # nor has it intervals for new rows, which this would promise
+    has_prediction_intervals = False  # other quantiles say those
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,9 +84,4 @@ class Quantile(InTime, Estimator):
     def predict(self, rows: BatchRows, level: float) -> dict[str, Array]:
         from gpu_regress.models.orthonormal import predict
 
-        found = predict(rows, level)
-        found["pred_low"][:] = found["pred_high"][:] = float("nan")  # other quantiles say those
-        return found
-
-    def diagnose(self, rows: BatchRows) -> dict[str, Array]:
-        return rows.residuals()
+        return predict(rows, level)

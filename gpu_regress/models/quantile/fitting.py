@@ -22,7 +22,6 @@ from gpu_regress.models.orthonormal import Orthonormal
 from gpu_regress.models.quantile.programmes import best_vertices
 from gpu_regress.models.quantile.sifting import solve
 from gpu_regress.models.solution import Solution
-from gpu_regress.models.status import FAILED
 from gpu_regress.models.steps import fit_batch
 
 _NORMAL = NormalDist()
@@ -62,11 +61,8 @@ def _fit(probability: float, model: Model, design: Design, drops: Array | None) 
     spread, objective = _spread(problem, residuals), _objective(sums, probability)
     root = _sandwich_root(problem, residuals, spread, probability)
     solution = problem.solution(coefficients, spread, root, 1 - objective / null_objective)
-    objective = xp.where(
-        solution.flags & FAILED != 0, np.nan, xp.where(problem.active, objective, 0)
-    )
-    share = solution.extras["pseudo_r_squared"]
-    return replace(solution, extras={"objective": objective, "pseudo_r_squared": share})
+    solution = replace(solution, extras={"pseudo_r_squared": solution.extras["pseudo_r_squared"]})
+    return solution.adding_measures(objective=xp.where(problem.active, objective, 0.0))
 
 
 def _objective(sums: Array, probability: float) -> Array:
@@ -88,9 +84,8 @@ def _null_objective(problem: Orthonormal, probability: float) -> Array:
     if norms.shape[1] > 0:
         kept = xp.ones((n_fits, 1))
         coefficients = best_vertices(problem, design, columns, kept, probability, problem.active)
-    totals, arrays = design.per_tile(2), (coefficients, xp.empty(columns[1:].shape))
-    design.launch(write_residuals, 1, design.block_rows, True, *arrays, totals)
-    return _objective(design.merge_totals(totals), probability)
+    sums = design.add_up(write_residuals, 2, True, coefficients, xp.empty(columns[1:].shape))
+    return _objective(sums, probability)
 
 
 def _spread(problem: Orthonormal, residuals: Design) -> Array:
