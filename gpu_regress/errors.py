@@ -62,7 +62,14 @@ def unknown(what: str, name: object, known: Iterable[str], note: str = "") -> Re
 
 
 def unknown_column(name: str, known: Iterable[str], note: str = "") -> RegressError:
-    if not note and re.search(r"[*/^+(]", name):
+    known = list(known)
+    parts = [part.strip() for part in re.split(r"[\^#:+,]", name)]
+    if not note and len(parts) > 1 and set(parts) <= set(known):
+        note = (
+            "For several columns, give a list, or repeat the flag. For their combinations, "
+            f"`absorb` takes {':'.join(parts)!r}; other options need a column that holds them."
+        )
+    elif not note and re.search(r"[*/^+(]", name):
         note = "An option takes a column's name, not an expression: add that column to the data."
     return unknown("column", name, known, note)
 

@@ -45,3 +45,10 @@ def test_another_name_gets_none(written, alike):
 def test_an_expression_is_no_column():
     with pytest.raises(gr.RegressError, match=r"There are: 'conc', 'y'.*not an expression"):
         gr.ols("y ~ conc", {"conc": [1, 2], "y": [1, 3]}, weights="1/conc**2")
+
+
+@pytest.mark.parametrize("name", ["a^b", "a#b", "a + b", "a:b", "a,b"])
+def test_columns_joined_as_in_other_programs(name):
+    data = {"y": [1.0, 2.0], "a": [0, 1], "b": [0, 1]}
+    with pytest.raises(gr.RegressError, match=r"give a list.*`absorb` takes 'a:b'"):
+        gr.ols("y ~ 1", data, cluster=name)

@@ -14,6 +14,8 @@ from gpu_regress.kernels.packed import entry_at, shift_at
 from gpu_regress.kernels.products import compare_variances, measure_rows, multiply_matrices
 from gpu_regress.kernels.whiten import invert_factors
 
+_CANCELLED = 1e-13
+
 
 def inverse_factors(factors: Array, n_terms: int, constant: int, backend: Backend) -> Array:
     """T for each fit: T T' is the inverse of X'WX, with zeros for dropped terms."""
@@ -71,6 +73,15 @@ def multiply(left: Array, right: Array, backend: Backend) -> Array:
     arguments = (_as_rows(left, xp), _as_rows(right, xp), height, product)
     backend.launch(multiply_matrices, len(product), *arguments)
     return product.reshape(count, height, width)
+
+
+def without_rounding(meat: Array, sizes: Array, xp: Any) -> Array:
+    """Zero the entries that have cancelled. Entry (i, j) was summed from parts up to sizes i × j.
+
+    Later tests compare a variance with the meat itself, so they would trust a meat of pure noise.
+    """
+    noise = _CANCELLED * sizes[:, :, None] * sizes[:, None, :]
+    return xp.where(xp.abs(meat) < noise, 0.0, meat)
 
 
 def robust_ratios(inverse: Array, meat: Array, backend: Backend) -> Array:

@@ -1,6 +1,6 @@
 """Clusters of several columns, by inclusion and exclusion (Cameron, Gelbach and Miller, 2011)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,13 @@ from gpu_regress.data.sorting import sort_within_groups
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.data.values import to_numbers
 from gpu_regress.data.variables import Variables
-from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms, unshifted_rows
+from gpu_regress.inference.covariance import (
+    inverse_factors,
+    multiply,
+    row_norms,
+    unshifted_rows,
+    without_rounding,
+)
 from gpu_regress.kernels.cell_scores import BUFFER, CellTables, sum_cell_products
 from gpu_regress.kernels.eigenvalues import root_positive_parts
 from gpu_regress.spec import Use
@@ -26,33 +32,41 @@ SumProducts = Callable[[Design, Array | slice, Array | None], Array]
 
 def combine_clusterings(design: Design, sum_products: SumProducts) -> Array:
     """For each fit, the signed sum over every set of cluster columns, then the fewest clusters."""
-    backend, k, size = design.backend, design.n_responses, design.n_terms**2
+    backend, k, terms = design.backend, design.n_responses, design.n_terms
     xp = backend.xp
     if backend.sorts_quickly or design.n_terms > _WIDEST_BY_TABLE:
-        totals = sum_products(design, slice(None), None)
-        for n_columns, cells in _sorted_clusterings(design, [0]):
-            _include(totals, n_columns, sum_products(cells, slice(None), None), size)
-        return totals
+        others = (
+            (n_columns, sum_products(cells, slice(None), None))
+            for n_columns, cells in _sorted_clusterings(design, [0])
+        )
+        return _signed_sum(sum_products(design, slice(None), None), others, terms)
     codes = _later_codes(design)
     per_row = 8 * design.n_terms
     most = max(backend.batch_bytes(per_row) // (per_row * design.batch.n_rows), 1)
-    totals = xp.empty((design.n_fits, size + 1))
+    totals = xp.empty((design.n_fits, terms**2 + 1))
     for start in range(0, k, most):
         stop = min(start + most, k)
         fits = xp.arange(design.n_fits).reshape(-1, k)[:, start:stop].ravel()
         part = design if most >= k else _with_responses(design, slice(start, stop))
         scores = xp.empty((design.batch.n_rows * part.n_responses, design.n_terms))
         own = sum_products(part, fits, scores)
-        for n_columns, products in _sum_by_table(part, codes, scores):
-            _include(own, n_columns, products, size)
-        totals[fits] = own[:, : size + 1]
+        totals[fits] = _signed_sum(own, _sum_by_table(part, codes, scores), terms)
     return totals
 
 
-def _include(totals: Array, n_columns: int, more: Array, size: int) -> None:
-    totals[:, :size] -= (-1) ** n_columns * more[:, :size]
-    if n_columns == 1:
-        totals[:, size] = backend_of(totals).xp.minimum(totals[:, size], more[:, size])
+def _signed_sum(first: Array, others: Iterable[tuple[int, Array]], terms: int) -> Array:
+    """Add the products of each further set of columns, with its sign, to the first column's."""
+    xp, size = backend_of(first).xp, terms * terms
+    totals, diagonal = first[:, : size + 1], slice(0, size, terms + 1)
+    squares = totals[:, diagonal].copy()
+    for n_columns, more in others:
+        totals[:, :size] -= (-1) ** n_columns * more[:, :size]
+        squares += more[:, diagonal]
+        if n_columns == 1:
+            totals[:, size] = xp.minimum(totals[:, size], more[:, size])
+    meat = without_rounding(totals[:, :size].reshape(-1, terms, terms), xp.sqrt(squares), xp)
+    totals[:, :size] = meat.reshape(-1, size)
+    return totals
 
 
 def _with_responses(design: Design, some: slice) -> Design:
@@ -169,6 +183,7 @@ def repair(meat: Array, factors: Array, constant: int, suspects: Array, backend:
     backend.launch(root_positive_parts, len(fits), terms, matrices.reshape(len(fits), -1))
     r = unshifted_rows(factors[fits], terms, constant, backend) * unit
     root = multiply(r, matrices, backend)
-    is_empty = ~xp.any(matrices != 0, axis=(1, 2))[:, None, None]
-    meat[fits] = xp.where(is_empty, np.nan, multiply(root, root.transpose(0, 2, 1), backend))
+    sizes = xp.sqrt(xp.abs(own[negative]).max(axis=2))
+    kept = without_rounding(multiply(root, root.transpose(0, 2, 1), backend), sizes, xp)
+    meat[fits] = xp.where(xp.any(kept != 0, axis=(1, 2))[:, None, None], kept, np.nan)
     return fits

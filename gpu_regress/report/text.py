@@ -78,7 +78,7 @@ def _first_fits(results: Results) -> list[str]:
 
 def _regression(results: Results, fit: int) -> str:
     found = content.regression(results, fit)
-    table = _table(found.coefficients, [("2.5%", "97.5%")])
+    table = _table(found.coefficients, [("2.5%", "97.5%")]) if results.model.terms else []
     opening = [*_wrap(found.name), *_wrap(found.verdict, _LONGEST_VERDICT)]
     return _paragraphs(opening, table, _pairs(found.metrics), *map(_wrap, found.remarks))
 

@@ -21,6 +21,7 @@ DATA = market()
         "y ~ (x + [ p ~ 1 + x + v + z ])",
         "y ~ . + [p ~ z + `v ~ [2]`] - v",
         "y ~ x + [p ~ z + I(v * (`it's` == ']'))]",
+        "y ~ x + [p ~ z + I(v * ((v > 0) | (v <= 0)))]",
     ],
 )
 def test_other_spellings(formula):
@@ -37,7 +38,8 @@ def test_the_endogenous_terms_come_last():
     ("formula", "message"),
     [
         ("y ~ x + p", "iv needs them in square brackets"),
-        ("y ~ x | p ~ z", "iv needs them in square brackets"),
+        ("y ~ x | p ~ z", "no meaning here. Write it as"),
+        ("y ~ x + [p ~ z] | firm", "use `absorb` for effects"),
         ("y ~ x + p ~ z]", "iv needs them in square brackets"),
         ("y ~ x + [p ~ z", "is not closed"),
         ("y ~ x + [p ~ z)", "is not closed"),

@@ -32,6 +32,8 @@ class AbsorbedNewton(Newton):
         self._target = xp.where(self._usable, 0.0, np.nan)
         self._unit_slope = xp.zeros((design.n_fits, factor_width(1)))
         self._removed: Removed | None = None
+        if len(model.spec.absorb) > 1:
+            self.one_way = separation.ONE_WAY_IF_ITERATED
 
     def predictors(self) -> tuple[Design, Array]:
         columns = self.design.columns._replace(terms=[Column(self._target)])

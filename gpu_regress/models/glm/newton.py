@@ -44,6 +44,7 @@ class Newton(Iteration):
 
     tolerance = 1e-4  # the step after one this small is about 1e-8, and `conclude` takes it
     largest_residual = reweigh.LARGEST_RESIDUAL  # of the working data, on the way
+    one_way = separation.ONE_WAY
 
     def __init__(self, model: Model, family: Family, design: Design, noise: Array | None) -> None:
         super().__init__(design, reweigh.N_TOTALS, model.min_obs, model.storage_rounding)
@@ -93,7 +94,7 @@ class Newton(Iteration):
         if not self.family.has_boundary:
             return False
         self._has_maximum |= measured & separation.rules_out(trial.totals)
-        return unsettled & ~self._has_maximum & separation.suggests(trial.totals)
+        return unsettled & ~self._has_maximum & separation.suggests(trial.totals, self.one_way)
 
     def maximize(self, fits: Array, again: bool = False, last: bool = False) -> None:
         """Find some fits' coefficients; `again`, from their own, after a change of `ancillary`.

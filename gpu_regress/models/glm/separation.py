@@ -23,14 +23,16 @@ from gpu_regress.kernels.whiten import PROJECTED_VARIANCE, project_rows
 from gpu_regress.models.factoring import factor, solve
 from gpu_regress.models.model import Model
 
-_ONE_WAY = 1e-8  # of a step's progress towards the boundaries: any other movement is rounding
+ONE_WAY = 1e-8  # of a step's progress towards the boundaries: any other movement is rounding
+# Several effects are found by iterating, which loses sight of rows before they weigh that little.
+ONE_WAY_IF_ITERATED = 1e-4
 _STILL = 1e-12  # of that progress: a row that moves less is not moving
 _BEYOND_DOUBT = 1e3  # times the largest movement in any other way
 
 
-def suggests(totals: Array) -> Array:
+def suggests(totals: Array, one_way: float) -> Array:
     """Which fits' step moved rows only towards their boundaries."""
-    return totals[:, OTHERWISE] <= _ONE_WAY * totals[:, TOWARDS]
+    return totals[:, OTHERWISE] <= one_way * totals[:, TOWARDS]
 
 
 def rules_out(totals: Array) -> Array:

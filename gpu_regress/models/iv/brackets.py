@@ -47,6 +47,16 @@ def find_brackets(text: str) -> list[tuple[int, int | None]]:
     return found + [(at, None) for at, is_in_call in opened if bare[at] == "[" and not is_in_call]
 
 
+def _has_bar(text: str) -> bool:
+    """Whether a '|' parts the formula, as in fixest. Inside a call it means "or"."""
+    depth = 0
+    for mark in re.findall(r"[(){}|]", _without_quotes(text)):
+        if mark == "|" and depth == 0:
+            return True
+        depth += (mark in "({") - (mark in ")}")
+    return False
+
+
 def _mistake(text: str, problem: str) -> RegressError:
     shown = text if len(text) <= 200 else text[:200] + "…"
     return RegressError(f"Cannot read the instruments in {shown!r}: {problem}")
@@ -55,6 +65,10 @@ def _mistake(text: str, problem: str) -> RegressError:
 def _cut(text: str) -> tuple[str, str, str]:
     """The formula with a stand-in for its brackets, then the two sides of what they hold."""
     brackets = find_brackets(text)
+    if _has_bar(text):
+        raise _mistake(
+            text, f"'|' has no meaning here. Write it as {_EXAMPLE}, and use `absorb` for effects."
+        )
     if not brackets:
         raise _mistake(text, f"iv needs them in square brackets, as in {_EXAMPLE}.")
     start, stop = brackets[0]

@@ -13,7 +13,7 @@ import numpy as np
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Columns, Design, Piece
 from gpu_regress.inference.cov_types import Covariance
-from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms
+from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms, without_rounding
 from gpu_regress.inference.meat import robust_meat
 from gpu_regress.inference.multiway import repair
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
@@ -60,7 +60,9 @@ class Errors:
             self.design, factors, second.solved.sigma, *counts, self.covariance, basis
         )
         meat = multiply(multiply(basis, wide, backend), basis.transpose(0, 2, 1), backend)
-        return meat, n_clusters
+        roots = xp.sqrt(xp.abs(xp.diagonal(wide, axis1=1, axis2=2)))
+        sizes = multiply(xp.abs(basis), roots[:, :, None], backend)[:, :, 0]
+        return without_rounding(meat, sizes, xp), n_clusters
 
     def first_stage_f(self) -> Array:
         """The least of the endogenous terms' conditional F (Sanderson and Windmeijer, 2016).

@@ -126,8 +126,10 @@ def _measures(
     whole = absorbed.total_norm
     by_effects = whole * xp.sqrt(xp.fmax(1 - (total / whole) ** 2, 0.0))
     by_terms = xp.fmax(goodness.explained_norm(second.factors, n_terms, 0, False, backend), 0.0)
+    # Where the effects explain everything, what is left to the terms is rounding.
+    nothing = (residual == 0) & (total <= 1e-10 * whole)
     return found | {
         "r_squared": 1 - (residual / whole) ** 2,
-        "within_r_squared": found["r_squared"],
+        "within_r_squared": xp.where(nothing, np.nan, found["r_squared"]),
         "explained_norm": xp.hypot(by_effects, by_terms),
     }
