@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import gpu_regress as gr
 from benchmarks.harness import Bench, Entry
@@ -112,6 +113,11 @@ def cube_with_gaps(bench: Bench, case: str, rng: np.random.Generator) -> None:
     trend = Entry("ols", lambda: ours("sst ~ time"), lambda found: found.estimate.sel(term="time"))
     slopes = Entry("xarray.polyfit", peer.run, lambda found: found.polyfit_coefficients[0])
     bench.compare("the trend alone on that cube", trend, slopes)
+    sea = np.nan_to_num(values)
+    cube = cube.copy(data=sea)
+    bench.compare("the harmonics on that cube, with no gaps", Entry("ols", ours, None), peer)
+    sea[:, :, 100:208] = np.nan
+    bench.compare("the harmonics on that cube, with land alone", Entry("ols", ours, None), peer)
 
 
 def residuals(bench: Bench, case: str, rng: np.random.Generator) -> None:
@@ -138,3 +144,4 @@ def wide_frame(bench: Bench, case: str, rng: np.random.Generator) -> None:
     import polars
 
     compare(f"{case}, in Polars", polars.from_pandas(frame), None)
+    compare(f"{case}, in PyArrow", pa.table(frame), None)
