@@ -16,7 +16,7 @@ from gpu_regress.models.status import STATUS_NAMES
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN_ELSEWHERE = ("gpu.md", "large-data.md", "plots.md", "saved-models.md", "tutorial.md")
+RUN_ELSEWHERE = ("gpu.md", "large-data.md", "saved-models.md", "tutorial.md")
 RUN = [p for p in PAGES if "```python" in p.read_text("utf-8") and p.name not in RUN_ELSEWHERE]
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
@@ -33,7 +33,11 @@ def test_the_docstrings_examples_give_what_they_show(module):
 
 
 @pytest.mark.parametrize("page", RUN, ids=lambda page: page.name)
-def test_the_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
+def test_the_examples_run_and_print_what_they_show(page, request, tmp_path, monkeypatch, capsys):
+    if ".plot(" in page.read_text("utf-8"):
+        pyplot = pytest.importorskip("matplotlib.pyplot")
+        pyplot.switch_backend("agg")
+        request.addfinalizer(lambda: pyplot.close("all"))
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
     assert blocks
     name = re.sub(r"\W", "_", page.name)
