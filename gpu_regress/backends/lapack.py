@@ -40,15 +40,15 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 @cache
-def _geqrt() -> Any:
-    """SciPy's wrapper of this routine holds the interpreter's lock; its address does not."""
-    from scipy.linalg import cython_lapack
+def _routine(called: str, n_arguments: int) -> Any:
+    """SciPy's wrapper of a routine holds the interpreter's lock; its address does not."""
+    from scipy.linalg import cython_blas, cython_lapack
 
-    capsule, api = cython_lapack.__pyx_capi__["dgeqrt"], ctypes.pythonapi
+    capsule, api = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[called], ctypes.pythonapi
     name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
     kinds = (ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address = ctypes.PYFUNCTYPE(*kinds)(("PyCapsule_GetPointer", api))(capsule, name(capsule))
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 9)(address)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
 
 
 def triangulate(columns: np.ndarray) -> None:
@@ -59,4 +59,14 @@ def triangulate(columns: np.ndarray) -> None:
     n, m, size, info = (ctypes.byref(ctypes.c_int(k)) for k in (n_columns, n_rows, block, 0))
     reflectors, work = np.empty((2, block * n_columns))
     arrays = (columns.ctypes.data, m, reflectors.ctypes.data, size, work.ctypes.data)
-    _geqrt()(m, n, size, *arrays, info)
+    _routine("dgeqrt", 9)(m, n, size, *arrays, info)
+
+
+def solve_lower(lower: np.ndarray, right: np.ndarray) -> None:
+    """Replace `right` by the inverse of a lower triangle times it."""
+    assert all(each.flags.c_contiguous and each.dtype == np.float64 for each in (lower, right))
+    assert lower.shape == (len(right), len(right))
+    if right.size:
+        n, m = (ctypes.byref(ctypes.c_int(k)) for k in right.shape)
+        one, arrays = ctypes.byref(ctypes.c_double(1)), (lower.ctypes.data, n, right.ctypes.data, m)
+        _routine("dtrsm", 11)(b"R", b"U", b"N", b"N", m, n, one, *arrays)

@@ -247,6 +247,13 @@ def _from_pandas(data: Any) -> Frame:
             data.iloc[:, position[name]] if name in position else data.index.get_level_values(name)
         )
 
+    def read(name: str) -> Values:
+        if name in position and hasattr(data, "_get_column_array"):  # a Series is slow to make
+            values = data._get_column_array(position[name])
+            if type(values) is np.ndarray and values.dtype.kind in "biuf":
+                return from_sequence(name, values)
+        return _from_series(name, series(name))
+
     def read_matrix(wanted: Sequence[str]) -> np.ndarray | None:
         places = np.array([position.get(name, -1) for name in wanted])
         return wide.from_pandas(data, places) if places.min() >= 0 else None
@@ -254,7 +261,7 @@ def _from_pandas(data: Any) -> Frame:
     return Frame(
         names + levels,
         len(data),
-        read=lambda name: _from_series(name, series(name)),
+        read=read,
         native_type=lambda name: series(name).dtype,
         index=data.index,
         index_levels=levels,

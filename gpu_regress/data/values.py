@@ -14,6 +14,7 @@ from gpu_regress.kernels.language import STORAGE_TYPES
 Values: TypeAlias = Array | pa.ChunkedArray
 
 _ROUNDING: dict[type | None, float] = {np.float32: 1e-7, np.float16: 1e-3}
+_STORED = frozenset(map(np.dtype, STORAGE_TYPES))
 _PER_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
 _NOT_A_TIME = np.iinfo(np.int64).min
 
@@ -106,7 +107,7 @@ def to_numbers(values: Values) -> Array:
     if values.dtype == bool:
         return values.view(np.uint8)
     aligned = getattr(values.flags, "aligned", True)
-    if values.dtype.name in STORAGE_TYPES and aligned:
+    if values.dtype in _STORED and aligned:
         return values
     return values.astype(np.float64)
 

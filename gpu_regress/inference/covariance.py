@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.data.dense import is_wide
+from gpu_regress.inference import wide
 from gpu_regress.kernels.packed import entry_at, shift_at
 from gpu_regress.kernels.products import compare_variances, measure_rows, multiply_matrices
 from gpu_regress.kernels.whiten import invert_factors
@@ -19,6 +21,8 @@ _CANCELLED = 1e-13
 
 def inverse_factors(factors: Array, n_terms: int, constant: int, backend: Backend) -> Array:
     """T for each fit: T T' is the inverse of X'WX, with zeros for dropped terms."""
+    if is_wide(n_terms, backend):
+        return wide.invert_factors(factors, n_terms, constant, backend)
     inverse = backend.xp.empty((len(factors), n_terms * n_terms))
     if n_terms:
         backend.launch(invert_factors, len(factors), factors, n_terms, constant, inverse)
@@ -68,6 +72,8 @@ def row_norms(matrix: Array, xp: Any) -> Array:
 def multiply(left: Array, right: Array, backend: Backend) -> Array:
     """`left @ right` for two stacks of matrices. Either may have one matrix for all."""
     xp, (height, width) = backend.xp, (left.shape[1], right.shape[2])
+    if is_wide(min(height, left.shape[2], width), backend):
+        return wide.multiply_matrices(left, right, backend)
     count = len(right) if len(left) == 1 else len(left)
     product = xp.empty((count * height, width))
     arguments = (_as_rows(left, xp), _as_rows(right, xp), height, product)
@@ -86,6 +92,8 @@ def without_rounding(meat: Array, sizes: Array, xp: Any) -> Array:
 
 def robust_ratios(inverse: Array, meat: Array, backend: Backend) -> Array:
     """Each robust standard error over the classical one; NaN if it is only rounding noise."""
+    if is_wide(inverse.shape[2], backend):
+        return wide.compare_variances(inverse, meat, backend)
     xp = backend.xp
     ratios = xp.empty(inverse.shape[:2])
     arguments = (_as_rows(inverse, xp), _as_rows(meat, xp), ratios.reshape(-1))

@@ -3,10 +3,12 @@
 import numpy as np
 
 from gpu_regress.backends import Array
+from gpu_regress.data.dense import is_wide
 from gpu_regress.data.design import Design, Side
 from gpu_regress.data.folding import Folding, padded
 from gpu_regress.data.sorting import edges_of
 from gpu_regress.data.spans import runs_in
+from gpu_regress.inference import wide
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.inference.multiway import combine_clusterings
 from gpu_regress.kernels import scores
@@ -57,6 +59,9 @@ def _sum_products(
     xp, tiles, lags = backend.xp, design.tiles, covariance.reach
     extra: Side = covariance.sorted_by or "leverage"
     has_extra = design.batch.piece_rows is None and extra in design.columns.side
+    if is_wide(terms, backend) and k == 1 and basis is None and kept is None:
+        side = extra if has_extra else None
+        return wide.sum_score_products(design, factors, sigma, covariance, side)
     first_end, n_ends = xp.empty(0, np.int64), 0
     if tiles.first is not None and covariance.sorted_by:
         is_split = tiles.is_split()[tiles.owner]

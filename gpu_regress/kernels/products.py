@@ -6,6 +6,9 @@ from gpu_regress.kernels.examples import Example, Problem
 from gpu_regress.kernels.language import NAN, FloatMatrix, Floats, checked_on, fma, kernel, sqrt
 from gpu_regress.kernels.packed import normalizer
 
+# A robust variance is rounding below these shares of its parts' size, and of the classical one.
+CANCELLED, UNMEASURABLE = 1e-14, 1e-26
+
 
 def _example(problem: Problem) -> Example:
     terms, n_rows = problem.terms, (len(problem.edges) - 1) * problem.terms
@@ -65,5 +68,5 @@ def compare_variances(row: int, inverse: FloatMatrix, meat: FloatMatrix, ratios:
         squares = fma(entry, entry, squares)
         variance = fma(entry, product, variance)
         size = fma(abs(entry), sqrt(abs(meat[first + j, j])), size)
-    is_real = variance > 1e-14 * size * size + 1e-26 * squares
+    is_real = variance > CANCELLED * size * size + UNMEASURABLE * squares
     ratios[row] = sqrt(variance / squares) if is_real else NAN

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpu_regress.backends import Array, Backend, items_for
+from gpu_regress.data.dense import is_wide
 from gpu_regress.data.design import Design
 from gpu_regress.kernels.factor import factor_tiles
 from gpu_regress.kernels.factor_and_solve import factor_and_solve
@@ -30,7 +31,7 @@ def factor(design: Design) -> Array:
     factors = design.per_tile(factor_width(terms))
     widest = backend.panel_width(terms, design.n_responses)
     team_rows = backend.team_rows(terms + widest)
-    by_library = wide.is_wide(terms, backend) and design.n_responses == 1
+    by_library = is_wide(terms, backend) and design.n_responses == 1
     if by_library:
         wide.factor_tiles(design, factors)
     for panels in () if by_library else _response_panels(design, widest):
@@ -50,7 +51,7 @@ def merge_into(
     design: Design, factors: Array, targets: Array, others: Array, sources: Array
 ) -> None:
     """Absorb each of some other factors of a design into its target, which must be distinct."""
-    if wide.is_wide(design.n_terms, design.backend):
+    if is_wide(design.n_terms, design.backend):
         wide.merge_factors(design, factors, targets, others, sources)
     elif len(targets):
         arguments = (factors, targets, others, sources, design.n_terms + 1, design.constant)
@@ -117,7 +118,7 @@ def solve(
         arguments = (factors, n_terms, constant, min_obs, rounding, noise, originals, out)
         backend.launch(solve_factors, items_for(len(factors), backend), *arguments)
 
-    if not wide.is_wide(n_terms, backend):
+    if not is_wide(n_terms, backend):
         by_kernel(factors, rounding, noise, originals, solved)
     elif len(
         left := wide.solve_regular(factors, constant, min_obs, rounding, noise, solved, backend)

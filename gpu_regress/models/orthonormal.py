@@ -4,14 +4,17 @@ Least squares decides which terms are dropped, and which fits fail or are exact.
 with orthonormal terms, in which no offset, scale or near-collinearity is left to cost digits.
 """
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from gpu_regress.backends import Array
-from gpu_regress.data.design import Columns, Design
+from gpu_regress.data.design import Batch, Columns, Design
 from gpu_regress.data.quantiles import neighbours
+from gpu_regress.data.sorting import edges_of
 from gpu_regress.data.table import Column
+from gpu_regress.data.variables import Variables
 from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms
 from gpu_regress.inference.goodness import explained_norm, term_effects
 from gpu_regress.kernels.orthonormal import write_orthonormal, write_residuals
@@ -77,6 +80,20 @@ class Orthonormal:
         terms = [Column(columns[j]) for j in range(len(columns) - 1)]
         own = Columns(terms, columns[-1], frequency=self._given.columns.frequency)
         return self._given.with_columns(own, n_terms=len(terms), constant=0)
+
+    def part(self, fits: Array) -> tuple["Orthonormal", Array]:
+        """Some fits alone, and their rows. It serves for taking steps, not for a `solution`."""
+        backend, given, part = self._given.backend, self._given, copy(self)
+        rows = self.xp.flatnonzero(fits[given.batch.whole.group])
+        part.columns, part._residuals = self.columns.take(rows, 1), self.xp.empty((1, len(rows)))
+        frequency = None if given.columns.frequency is None else given.columns.frequency[rows]
+        variables = Variables.of({"response": part.columns[-1]})
+        batch = Batch.of(variables, edges_of(given.batch.sizes[fits], backend), backend)
+        own = Columns([], variables["response"], frequency=frequency)
+        part._given = Design(batch, lambda _: own, 0)
+        part.design, part.typical = part.design_of(part.columns), self.typical[fits]
+        part.active, part.kept, part.n_obs = self.active[fits], self.kept[fits], self.n_obs[fits]
+        return part, rows
 
     def residuals(self, coefficients: Array, fits: Array, signed: bool) -> tuple[Design, Array]:
         """As a design with no terms, which is good until the next call; and their two sums."""

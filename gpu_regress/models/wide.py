@@ -5,18 +5,13 @@ The factors made here are stored like any other, and a fit that is not plainly r
 left to the kernel that solves them.
 """
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any
-
 import numpy as np
 
-from gpu_regress.backends import Backend, host
-from gpu_regress.backends.lapack import single_threaded_blas, triangulate
-from gpu_regress.data.design import Columns, Design, Piece
-from gpu_regress.data.table import Column, ColumnTable
-from gpu_regress.kernels.dense import COLUMNS_TOGETHER, copy_tile
-from gpu_regress.kernels.packed import ALL_ONES, COUNTS, OBSERVATIONS, USED_ROWS
+from gpu_regress.backends import Backend
+from gpu_regress.backends.lapack import triangulate
+from gpu_regress.data.dense import DenseTile, for_each, stored_entries, tile_reader, unpack
+from gpu_regress.data.design import Design, Piece
+from gpu_regress.kernels.packed import ALL_ONES, COUNTS, OBSERVATIONS, USED_ROWS, shift_at
 from gpu_regress.kernels.solve import (
     CANCELLATION_TO_REFINE,
     NEEDS_REFINEMENT,
@@ -25,56 +20,26 @@ from gpu_regress.kernels.solve import (
     Solved,
 )
 
-LEAST_TERMS = 192
-
-
-def is_wide(n_terms: int, backend: Backend) -> bool:
-    """A card shares such a factor among a team of threads instead."""
-    return n_terms >= LEAST_TERMS and backend.name == "cpu"
-
-
-def _for_each(backend: Backend, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    import scipy.linalg  # noqa: F401 (so that its threads are limited too)
-
-    with single_threaded_blas():
-        return backend.map(work, items)
-
-
-@lru_cache(maxsize=2)
-def _stored_entries(n_columns: int) -> np.ndarray:
-    """A mask for a matrix whose row j is column j's shift and then its entries."""
-    return np.tri(n_columns, n_columns + 1, 1, bool)
-
-
-def _unpack(stored: np.ndarray, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """The shifts, and R transposed."""
-    matrix = np.zeros((n_columns, n_columns + 1))
-    matrix[_stored_entries(n_columns)] = stored[COUNTS:]
-    return matrix[:, 0], matrix[:, 1:]
-
 
 def _store_factor(columns: np.ndarray, shifts: np.ndarray, stored: np.ndarray) -> None:
     """Factor the matrix whose transpose is `columns`, which is overwritten."""
     n_columns, height = len(columns), min(columns.shape)
-    matrix = np.zeros((n_columns, n_columns + 1))
+    matrix = np.zeros((n_columns, height + 1))
     matrix[:, 0] = shifts
     if height:
         triangulate(columns)
         signs = np.where(columns.diagonal() < 0, -1.0, 1.0)
-        np.multiply(columns[:, :height], signs, out=matrix[:, 1 : height + 1])
-    stored[COUNTS:] = matrix[_stored_entries(n_columns)]
+        np.multiply(columns[:, :height], signs, out=matrix[:, 1:])
+    # With fewer rows than columns, the later columns end in zeros.
+    end = shift_at(height)
+    stored[COUNTS:end], stored[end:] = matrix[:height][stored_entries(height)], 0.0
+    starts = np.array([shift_at(j) for j in range(height, n_columns)], np.int64)
+    stored[starts[:, None] + np.arange(height + 1)] = matrix[height:]
 
 
-def _factor_tile(
-    columns: np.ndarray, weights: np.ndarray, frequency: np.ndarray, constant: int, out: np.ndarray
-) -> None:
-    """`columns` begins with `constant` rows of zeros, so that those terms stay diagonal in R."""
-    usable = weights * frequency > 0
-    if np.isnan(columns.sum()):
-        usable &= ~np.isnan(columns[:, constant:]).any(axis=0)
-    if not usable.all():
-        columns = np.compress(np.concatenate([np.ones(constant, bool), usable]), columns, axis=1)
-        weights, frequency = weights[usable], frequency[usable]
+def _factor_tile(tile: DenseTile, constant: int, out: np.ndarray) -> None:
+    """Its columns begin with `constant` zeros, so that those terms stay diagonal in R."""
+    columns, weights, frequency, _ = tile
     out[:COUNTS] = len(weights), frequency.sum(), frequency @ np.log(weights)
     values, roots = columns[:, constant:], np.sqrt(weights * frequency)
     least, most = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
@@ -94,28 +59,14 @@ def _factor_tile(
 def factor_tiles(design: Design, factors: np.ndarray) -> None:
     """As the kernel of this name, for a design with one response."""
     for piece, tiles in design.batch.pieces(design.tiles):
-        _factor_piece(design, piece, design.columns_in(piece), tiles, factors)
+        _factor_piece(design, piece, tiles, factors)
 
 
-def _factor_piece(
-    design: Design, piece: Piece, given: Columns, tiles: np.ndarray, factors: np.ndarray
-) -> None:
-    backend, constant, n_rows = design.backend, design.constant, piece.stop - piece.start
-    responses = given.responses if isinstance(given.responses, list) else [given.responses]
-    table = ColumnTable([*given.terms, *map(Column, responses)], n_rows, backend)
-    n_items, alone = -(-len(table.entries) // COLUMNS_TOGETHER), host(threads=1)
-
-    def factor_tile(tile: int) -> None:
-        start, stop = design.tiles.edges[tile : tile + 2] - piece.start
-        columns = np.empty((len(table.entries), constant + stop - start))
-        alone.launch(copy_tile, n_items, table.entries, start, constant, columns)
-        weights, frequency = (
-            np.ones(stop - start) if each is None else each[start:stop].astype(np.float64)
-            for each in (given.weights, given.frequency)
-        )
-        _factor_tile(columns, weights, frequency, constant, factors[tile])
-
-    _for_each(backend, factor_tile, tiles.tolist())
+def _factor_piece(design: Design, piece: Piece, tiles: np.ndarray, factors: np.ndarray) -> None:
+    read, constant = tile_reader(design, piece, design.constant), design.constant
+    for_each(
+        design.backend, lambda at: _factor_tile(read(at), constant, factors[at]), tiles.tolist()
+    )
 
 
 def merge_factors(
@@ -130,7 +81,7 @@ def merge_factors(
 
     def merge(pair: tuple[int, int]) -> None:
         target, source = factors[pair[0]], others[pair[1]]
-        both = [_unpack(each, n_columns) for each in (target, source)]
+        both = [unpack(each, n_columns) for each in (target, source)]
         ones = [r.diagonal()[:constant] for _, r in both]
         # The heavier factor keeps its shifts. Adding zeros keeps ALL_ONES only where both have it.
         heavier = int(constant > 0 and ones[1].max() > ones[0].max())
@@ -140,7 +91,7 @@ def merge_factors(
         target[:COUNTS] += source[:COUNTS]
         _store_factor(np.concatenate([r for _, r in both], axis=1), shifts, target)
 
-    _for_each(design.backend, merge, list(zip(targets.tolist(), sources.tolist(), strict=True)))
+    for_each(design.backend, merge, list(zip(targets.tolist(), sources.tolist(), strict=True)))
 
 
 def solve_regular(
@@ -160,7 +111,7 @@ def solve_regular(
     def solve(fit: int) -> bool:
         if factors[fit, USED_ROWS] <= terms or factors[fit, OBSERVATIONS] < min_obs:
             return False
-        shifts, r = _unpack(factors[fit], terms + 1)
+        shifts, r = unpack(factors[fit], terms + 1)
         norms = np.sqrt(np.einsum("ij,ij->i", r, r))
         if not 1e-100 < r.diagonal().min() <= norms.max() < 1e100:  # squares are then in range
             return False
@@ -183,4 +134,4 @@ def solve_regular(
         solved.flags[fit] = NEEDS_REFINEMENT * (cancelled.max() > CANCELLATION_TO_REFINE)
         return True
 
-    return np.flatnonzero(~np.array(_for_each(backend, solve, range(len(factors))), bool))
+    return np.flatnonzero(~np.array(for_each(backend, solve, range(len(factors))), bool))

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import gpu_regress as gr
-from gpu_regress.models import wide
+from gpu_regress.data import dense
 from tests.helpers import close, same_table
 
-TERMS = wide.LEAST_TERMS + 5
+TERMS = dense.LEAST_TERMS + 5
 
 
 def test_one_wide_regression_matches_numpy_on_any_threads():
@@ -21,7 +21,18 @@ def test_one_wide_regression_matches_numpy_on_any_threads():
     variances = np.diag(np.linalg.inv(design.T @ design)) * squares / (9000 - TERMS - 1)
     close(fit.estimate[0], estimate)
     close(fit.std_error[0], np.sqrt(variances))
+    close(fit.vcov[0], np.linalg.inv(design.T @ design) * fit.sigma[0] ** 2, atol=1e-15)
     assert (fit.estimate == alone.estimate).all() and (fit.std_error == alone.std_error).all()
+
+
+def test_wide_robust_errors_are_the_same_on_any_threads_and_beside_any_groups():
+    rng = np.random.default_rng(0)
+    x, y, g = rng.normal(size=(9500, TERMS)), rng.normal(size=9500), np.arange(9500) < 500
+    fit = gr.lstsq(x, y, groups=g, cov="HC0", backend="cpu", threads=2)
+    alone = gr.lstsq(x[~g], y[~g], cov="HC0", backend="cpu", threads=1)
+    assert (fit.std_error[0] == alone.std_error[0]).all()
+    influence = np.linalg.pinv(x[~g]) * (y[~g] - x[~g] @ alone.estimate[0])
+    close(alone.std_error[0], np.linalg.norm(influence, axis=1))
 
 
 def troubled(offset):
@@ -40,6 +51,8 @@ def troubled(offset):
     data.loc[data.index[g == 7][3], ["z", "f"]] = np.inf, 1
     data.loc[g == 8, "y"] = np.nan
     data.loc[::50, "x"] = np.nan
+    data["t"], data["firm"] = rng.integers(0, 300, len(g)), rng.zipf(1.3, len(g)) % 2**20
+    data.loc[200:6500, "firm"] = 3  # one cluster fills a tile
     return data
 
 
@@ -50,6 +63,13 @@ def troubled(offset):
         (gr.ols, "0 + c + x + z", {"weights": "w", "frequency": "f", "cov": "HC1"}),
         (gr.ols, "0 + one + x + z", {"weights": "w"}),
         (gr.ols, "x + z + c", {"memory": "200kB"}),
+        (gr.ols, "x + z + c", {"cov": "HC0", "memory": "200kB"}),
+        (gr.ols, "x + z", {"cov": "HC2", "weights": "w", "absorb": "c"}),
+        (gr.ols, "x + z + c", {"cov": "HC3", "frequency": "f"}),
+        (gr.ols, "x + z + c", {"cluster": "firm", "weights": "w", "frequency": "f"}),
+        (gr.ols, "x + z", {"cluster": ["firm", "t"]}),
+        (gr.ols, "x + z + c", {"cov": "HAC", "lags": 3, "weights": "w"}),
+        (gr.ols, "x + z + c", {"cov": "HAC", "lags": 50, "order": "t"}),
         (gr.penalized, "x + z + c", {"penalty": [0.3, 0.01], "weights": "w"}),
     ],
 )
@@ -61,7 +81,7 @@ def test_troubled_groups_get_the_kernels_results(model, terms, options, monkeypa
         return fit.coefficients(), fit.metrics()
 
     expected = tables()
-    monkeypatch.setattr(wide, "LEAST_TERMS", 1)
+    monkeypatch.setattr(dense, "LEAST_TERMS", 1)
     for found, wanted in zip(tables(), expected, strict=True):
         same_table(found, wanted)
 

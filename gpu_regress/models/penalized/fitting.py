@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
+from gpu_regress.data.dense import is_wide
 from gpu_regress.data.design import Design
 from gpu_regress.data.table import Column
 from gpu_regress.inference import goodness
@@ -16,7 +17,6 @@ from gpu_regress.models.model import Model, per_fit
 from gpu_regress.models.penalized import Penalized
 from gpu_regress.models.solution import Originals, Solution
 from gpu_regress.models.status import FAILED
-from gpu_regress.models.wide import is_wide
 
 WORK_PER_TERM_SQUARED = 10
 
