@@ -1,6 +1,15 @@
 """The array layer. Nothing outside this package and `cpu_fallback` knows which backend it has."""
 
-from gpu_regress.backends.choice import as_array, backend_of, host, is_on_device
+from gpu_regress.backends.choice import as_array, backend_of, host, is_on_device, to_host
 from gpu_regress.backends.protocol import Array, Backend, items_for
 
-__all__ = ["Array", "Backend", "as_array", "backend_of", "host", "is_on_device", "items_for"]
+__all__ = [
+    "Array",
+    "Backend",
+    "as_array",
+    "backend_of",
+    "host",
+    "is_on_device",
+    "items_for",
+    "to_host",
+]

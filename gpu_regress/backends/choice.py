@@ -49,8 +49,12 @@ def home_of(columns: Iterable[Any], threads: int | None, memory: int | None) -> 
     return _card(cards[0], threads, memory) if cards else host(threads, memory)
 
 
+def to_host(array: Array) -> np.ndarray:
+    return backend_of(array).to_host(array)
+
+
 def move(array: Array, target: Backend) -> Array:
-    return target.to_device(array if target.name != "cpu" else backend_of(array).to_host(array))
+    return target.to_device(array if target.name != "cpu" else to_host(array))
 
 
 def copy_into(target: Array, array: Array) -> None:

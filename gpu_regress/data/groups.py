@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.backends import Array, Backend, to_host
 from gpu_regress.data.codes import Codes, encode_together
 from gpu_regress.data.sorting import count_rows, edges_of, group_of_rows, sort_rows
 from gpu_regress.data.values import Values, is_arrow
@@ -48,7 +48,7 @@ def group_rows(
         offsets = _run_offsets(columns, backend)
         heads = [take_rows(column, offsets[:-1], backend) for column in columns]
         if len(heads) == 1 and not is_arrow(heads[0]) and _rises(heads[0]):
-            labels = backend_of(heads[0]).to_host(heads[0])
+            labels = to_host(heads[0])
             labels = labels + labels.dtype.type(0)  # adding 0 turns -0.0 into 0.0
             return Groups(variables, offsets, pa.table({names[0]: labels}))
         codes = _on(backend, encode_together(names, heads, backend))

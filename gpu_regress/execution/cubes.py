@@ -11,12 +11,13 @@ from gpu_regress.data.cubes import Cube
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.values import to_arrow
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.in_memory import compute_values, fit_frame
+from gpu_regress.execution.in_memory import fit_frame
 from gpu_regress.execution.joining import concatenate, join_groups, take_keys
 from gpu_regress.execution.memory import check_results_fit
 from gpu_regress.execution.partitions import Labels
 from gpu_regress.execution.resources import Resources
 from gpu_regress.execution.response_blocks import FITTING_BYTES, working_bytes
+from gpu_regress.execution.row_results import compute_values
 from gpu_regress.formula.expression import Factor
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.fitted import Fitted

@@ -23,7 +23,7 @@ from gpu_regress.data.sorting import count_rows
 from gpu_regress.errors import RegressError
 from gpu_regress.execution.budget import Budget
 from gpu_regress.execution.column_uses import measured, named_columns, roles_in_fit, roles_in_rows
-from gpu_regress.execution.in_memory import FileFrame, fit_frame
+from gpu_regress.execution.in_memory import fit_frame
 from gpu_regress.execution.joining import concatenate
 from gpu_regress.execution.label_warnings import distinct_keys, warn_of_each, warn_of_labels
 from gpu_regress.execution.lagging import NO_TERMS, Lagging, given_lags
@@ -31,6 +31,7 @@ from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.partitions import Plan
 from gpu_regress.execution.progress import Stage
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.row_results import FileFrame
 from gpu_regress.execution.sources import RowMapper, check_order
 from gpu_regress.execution.spilled import fit_spilled, labelled, spilled_lags
 from gpu_regress.formula.parse import Formula

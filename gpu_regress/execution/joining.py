@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.backends import Array, Backend, to_host
 from gpu_regress.data.codes import encode_together
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.execution.memory import check_results_fit
@@ -17,7 +17,7 @@ from gpu_regress.models.solution import Solution, fits_of_groups
 
 
 def on_host(fitted: Fitted) -> Fitted:
-    return replace(fitted, solution=fitted.solution.moved(lambda a: backend_of(a).to_host(a)))
+    return replace(fitted, solution=fitted.solution.moved(to_host))
 
 
 def take_keys(fitted: Fitted, rows: np.ndarray) -> Fitted:

@@ -13,7 +13,7 @@ from gpu_regress.execution.scattered import fit_in_memory
 from gpu_regress.formula.parse import Formula
 from gpu_regress.models.binding import formula_of
 from gpu_regress.models.fitted import Fitted
-from gpu_regress.models.times import no_order_in_time
+from gpu_regress.models.time_labels import no_order_in_time
 from gpu_regress.spec import Spec
 
 if TYPE_CHECKING:

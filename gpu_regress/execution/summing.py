@@ -11,9 +11,10 @@ import pyarrow as pa
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.values import Values
-from gpu_regress.execution.in_memory import Placed, RowJob, falls_back, map_fitted_rows
 from gpu_regress.execution.memory import naming_lack_of_memory
+from gpu_regress.execution.placing import falls_back
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.row_results import Placed, RowJob, map_fitted_rows
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.per_row import BatchRows

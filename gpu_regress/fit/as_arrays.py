@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, backend_of
+from gpu_regress.backends import Array, to_host
 from gpu_regress.data.cubes import CubeFlavor
 from gpu_regress.data.frames import Flavor, Frame
 from gpu_regress.errors import RegressError
-from gpu_regress.execution.in_memory import compute_values
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.row_results import compute_values
 from gpu_regress.execution.sources import MemorySource
 from gpu_regress.fit.cube_source import CubeSource
 from gpu_regress.fit.datasets import estimates_dataset, windows_dataset
@@ -41,7 +41,7 @@ class _Values:
 
     def __call__(self, frame: Frame, resources: Resources) -> pa.Table:
         values, _ = compute_values(resources, self.fitted, frame, self.name)
-        return pa.table({f"\0{self.name}": backend_of(values).to_host(values).ravel()})
+        return pa.table({f"\0{self.name}": to_host(values).ravel()})
 
 
 class AsArrays:

@@ -19,10 +19,10 @@ from gpu_regress.data.groups import Groups, group_rows
 from gpu_regress.data.labels import plain, row_positions
 from gpu_regress.data.values import to_arrow, to_numbers
 from gpu_regress.data.variables import Variables
-from gpu_regress.execution.in_memory import compute_rows, keys_to_match
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.rereading import FittedRows
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.row_results import compute_rows, keys_to_match
 from gpu_regress.execution.summing import as_lists, from_lists
 from gpu_regress.fit.assembly import table
 from gpu_regress.fit.tables import Tables

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.values import to_arrow
-from gpu_regress.execution.in_memory import compute_rows
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.row_results import compute_rows
 from gpu_regress.fit.assembly import labels, response_column, table
 from gpu_regress.models import per_row
 from gpu_regress.models.fitted import Fitted

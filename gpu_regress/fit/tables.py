@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, backend_of
+from gpu_regress.backends import Array, to_host
 from gpu_regress.data.arrays import free_name
 from gpu_regress.errors import RegressError
 from gpu_regress.fit.assembly import labels, response_column, table, without_views
@@ -91,7 +91,7 @@ class Tables:
         columns |= self._model.spec.estimator.metrics(self.stats)
         if (prior := self._solution.variance_prior) is not None:
             columns |= {"prior_df": prior[:, 0], "prior_sigma": prior[:, 1]}
-        found = {name: backend_of(values).to_host(values) for name, values in columns.items()}
+        found = {name: to_host(values) for name, values in columns.items()}
         return table(self.keys, {**found, "status": self._status()})
 
     def window_diagnostics(self) -> pa.Table:

@@ -11,8 +11,9 @@ from gpu_regress.data.spans import runs_in
 from gpu_regress.inference import wide
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.inference.multiway import combine_clusterings
-from gpu_regress.kernels import scores
 from gpu_regress.kernels.edge_windows import sum_edge_windows
+from gpu_regress.kernels.score_runs import MARK, RUN_CODE
+from gpu_regress.kernels.scores import sum_score_products
 
 _WINDOWS_PER_PIECE = 64
 
@@ -73,7 +74,7 @@ def _sum_products(
     basis = xp.empty((0, 0)) if basis is None else basis.reshape(len(basis), -1)
     kept = xp.empty((0, terms)) if kept is None else kept
     arrays = (factors, sigma, basis, first_end, ends, kept, totals)
-    design.launch(scores.sum_score_products, *sizes, has_extra, *arrays, extra=extra)
+    design.launch(sum_score_products, *sizes, has_extra, *arrays, extra=extra)
     if tiles.first is None:
         return totals
     by_tile, first = totals.reshape(len(tiles), -1), tiles.first[:-1]
@@ -90,14 +91,14 @@ def _add_edge_windows(
     """Add to `totals` the windows and the runs that the tiles set aside in `ends`."""
     backend, terms, n_groups = design.backend, design.n_terms, design.batch.n_groups
     xp, n_ends = backend.xp, len(ends) // design.n_responses
-    used = xp.flatnonzero(ends[:, terms + scores.MARK])
+    used = xp.flatnonzero(ends[:, terms + MARK])
     if len(used) == 0:
         return
     tile = xp.searchsorted(first_end, used % n_ends, side="right") - 1
     series = used // n_ends * n_groups + design.tiles.owner[tile]
 
     # Join the parts of each run.
-    edges = runs_in(backend, series, ends[:, terms + scores.RUN_CODE][used])
+    edges = runs_in(backend, series, ends[:, terms + RUN_CODE][used])
     runs, series = used[edges[:-1]], series[edges[:-1]]
     Folding.of(used, edges, runs, backend).apply(ends)
 

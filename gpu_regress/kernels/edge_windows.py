@@ -4,7 +4,7 @@ import numpy as np
 
 from gpu_regress.kernels.examples import Example, Problem
 from gpu_regress.kernels.language import FloatMatrix, Ints, checked_on, fma, kernel
-from gpu_regress.kernels.scores import AT_EDGE, INNER, MARK
+from gpu_regress.kernels.score_runs import AT_EDGE, INNER, MARK
 
 
 def _example(problem: Problem) -> Example:

@@ -43,7 +43,8 @@ from gpu_regress.kernels.rows import (
     read_block,
     read_side,
 )
-from gpu_regress.kernels.scores import RUN_TOTAL, WINDOW_TOTAL, to_scores, total_runs, total_windows
+from gpu_regress.kernels.score_runs import RUN_TOTAL, WINDOW_TOTAL, total_runs, total_windows
+from gpu_regress.kernels.scores import to_scores
 from gpu_regress.kernels.whiten import add_products, whiten_block
 
 

@@ -39,7 +39,7 @@ from gpu_regress.models.model import (
     effect_variable,
 )
 from gpu_regress.models.option_columns import ranks, weights_in
-from gpu_regress.models.times import ordering
+from gpu_regress.models.time_labels import ordering
 from gpu_regress.spec import Spec, Use
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import backend_of
+from gpu_regress.backends import to_host
 from gpu_regress.models.model import Model
 from gpu_regress.models.solution import Solution
 from gpu_regress.spec import Spec
@@ -36,7 +36,7 @@ class Fitted:
         rows = self.solution.extras.get("input_row")
         if rows is None:
             return per_row
-        return per_row.take(backend_of(rows).to_host(rows[:: self.model.n_responses]) - first_row)
+        return per_row.take(to_host(rows[:: self.model.n_responses]) - first_row)
 
     def keys_as_text(self, is_text: Callable[[str], bool]) -> pa.Table:
         """A new key such as `A7` turns a file's integer keys into text. The old ones must match."""

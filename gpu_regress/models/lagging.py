@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, Backend, backend_of, is_on_device
+from gpu_regress.backends import Array, Backend, backend_of, is_on_device, to_host
 from gpu_regress.backends.choice import move
 from gpu_regress.data.codes import Codes, combine, encode
 from gpu_regress.data.frames import Frame
@@ -22,7 +22,8 @@ from gpu_regress.formula.expression import Lag
 from gpu_regress.formula.learning import row_items
 from gpu_regress.formula.parse import Formula
 from gpu_regress.kernels.lags import NOWHERE, find_other_times
-from gpu_regress.models.times import Timeline, no_order_in_time
+from gpu_regress.models.time_labels import no_order_in_time
+from gpu_regress.models.times import Timeline
 from gpu_regress.spec import BY_ROW, Spec
 
 _CELLS_PER_ROW = 4  # up to which a table of all the cells sorts them fastest
@@ -84,7 +85,7 @@ def _take(values: Values, rows: Array) -> Values:
         taken = values[rows] if values.dtype.kind == "f" else values[rows].astype(np.float64)
         home.xp.copyto(taken, np.nan, where=rows == NOWHERE)
         return taken
-    column, rows = to_arrow(values), backend_of(rows).to_host(rows)
+    column, rows = to_arrow(values), to_host(rows)
     if pa.string_view() in (column.type, getattr(column.type, "value_type", None)):
         column = plain(column)  # Arrow cannot take from views
     taken = column.take(pa.array(rows, mask=rows == NOWHERE))

@@ -1,13 +1,12 @@
-"""The column that `order` names: which values have an order in time, and how it is counted.
+"""The distinct times in `order`, and how spans, periods and steps are counted along them.
 
-Pandas' Periods arrive as a category of their text. Calendars are worked out for each distinct
-value, on the host.
+Calendars are worked out for each distinct value, on the host.
 """
 
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,107 +14,18 @@ import pyarrow.compute as pc
 
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.codes import encode
-from gpu_regress.data.labels import plain
-from gpu_regress.data.values import Values, check_numeric, is_arrow, is_text, to_ticks
+from gpu_regress.data.values import Values, check_numeric, is_arrow, to_ticks
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.inputs import SeenLevels
-from gpu_regress.models.option_columns import in_ticks, ranks
+from gpu_regress.models.option_columns import in_ticks
+from gpu_regress.models.time_labels import Periods, spelt_dates, without_labels
 from gpu_regress.spec import Duration
 
 _SECONDS_PER_DAY = 86_400
 _SECONDS_PER_HOUR = 3600
 _CONVERTED_ROWS = 2**16  # at a time, so that the steps stay in the cache
 _THURSDAY = 3  # the weekday of day 0, counted from Monday
-_SPELT_YEARS = range(1700, 2200)  # in which an integer is taken to spell a date
-_MOSTLY = 0.9  # the share of such integers that must be real dates
 _STEP_SLACK = 0.1  # of a step: decimal years such as 2000.083 are rounded
-# How pandas writes each kind of Period, and one step of it. Hours and minutes look alike.
-_PERIODS = {
-    r"^\d{4}$": "1y",
-    r"^\d{4}Q[1-4]$": "1q",
-    r"^\d{4}-\d\d$": "1mo",
-    r"^\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d$": "1w",
-    r"^\d{4}-\d\d-\d\d$": "1d",
-    r"^\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d(\.\d+)?)?$": None,
-}
-
-
-class _Periods(NamedTuple):
-    starts: pa.Array
-    step: str | None
-
-
-def no_order_in_time(name: str) -> RegressError:
-    return RegressError(
-        f"`order` column {name!r} holds text or unordered categories, which have no reliable "
-        "order in time. Convert it to dates or numbers, or to an ordered category."
-    )
-
-
-def _as_periods(labels: pa.Array) -> _Periods | None:
-    """The Periods that some text spells, if it is all of one kind."""
-    for pattern, step in _PERIODS.items():
-        if pc.all(pc.match_substring_regex(labels, pattern)).as_py():
-            starts = pc.replace_substring_regex(labels, "/.*", "")
-            for quarter, month in enumerate(("01", "04", "07", "10"), 1):
-                starts = pc.replace_substring(starts, f"Q{quarter}", f"-{month}")
-            try:
-                times = starts.to_numpy(zero_copy_only=False).astype(
-                    "M8[ns]" if not step else "M8[D]"
-                )
-            except ValueError:  # such as the season 2019-20
-                return None
-            return _Periods(pa.array(times), step)
-    return None
-
-
-def _without_labels(name: str, values: Values) -> tuple[Values, _Periods | None]:
-    """A category as its Periods' starts, its own numbers or dates, or else its levels' places."""
-    if is_arrow(values) and is_text(values.type):
-        raise no_order_in_time(name)
-    if not (is_arrow(values) and pa.types.is_dictionary(values.type)):
-        return values, None
-    column = values.combine_chunks()
-    labels, periods = plain(column.dictionary), None
-    if is_text(labels.type):
-        if not values.type.ordered:
-            raise no_order_in_time(name)
-        periods = _as_periods(labels)
-    if periods:
-        labels = periods.starts
-    elif is_text(labels.type) or (values.type.ordered and not labels.equals(labels.sort())):
-        return pa.chunked_array([column.indices]), None
-    return pa.chunked_array([labels.take(column.indices)]), periods
-
-
-def ordering(name: str, values: Values, backend: Backend) -> Array:
-    return ranks(name, _without_labels(name, values)[0], backend)
-
-
-def _spelt_dates(name: str, numbers: pa.Array) -> pa.Array | None:
-    """The dates that some numbers spell as yyyymmdd or yyyymm, or `None` if they are plain.
-
-    A few strays, such as 0 or 999999 for a missing date, must not make the others plain.
-    """
-    given = numbers.cast(pa.float64(), safe=False).to_numpy()
-    values = given * 100 + 1 if given[len(given) // 2] < 1e6 else given
-    in_range = (values >= _SPELT_YEARS.start * 10_000) & (values < _SPELT_YEARS.stop * 10_000)
-    if 2 * in_range.sum() <= len(values):
-        return None
-    whole = np.where(in_range, values, 0).astype(np.int64)
-    year, month, day = whole // 10_000, whole // 100 % 100, whole % 100
-    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    dates = months.astype("M8[D]") + (day - 1)
-    exist = (whole == values) & (month >= 1) & (month <= 12) & (dates.astype("M8[M]") == months)
-    if exist.all():
-        return pa.array(dates)
-    if exist.sum() < _MOSTLY * in_range.sum():
-        return None
-    raise RegressError(
-        f"`order` column {name!r} holds numbers that spell dates, such as "
-        f"{given[exist.argmax()]:.0f}, but also {given[exist.argmin()]:.15g}. Correct it, or make "
-        "it missing. If they are no dates, count from 0."
-    )
 
 
 def _reach_in_numbers(times: pa.Array, length: float | Fraction) -> np.ndarray:
@@ -157,6 +67,13 @@ def _days(times: pa.Array) -> np.ndarray:
     return ticks.to_numpy().astype(np.int64) // int(per_day)
 
 
+def _as_duration(length: float | Duration) -> Duration:
+    """A bare number counts days."""
+    if isinstance(length, Duration):
+        return length
+    return Duration(0, Fraction(str(length)) * _SECONDS_PER_DAY)
+
+
 def _in_ticks(times: pa.Array, seconds: Fraction) -> tuple[pa.Array, Fraction]:
     ticks, per_day = to_ticks(times)
     return ticks, seconds * int(per_day) / _SECONDS_PER_DAY
@@ -188,11 +105,11 @@ class Timeline:
     name: str
     levels: SeenLevels
     times: pa.Array
-    periods: _Periods | None
+    periods: Periods | None
 
     @classmethod
     def of(cls, name: str, values: Values, backend: Backend) -> "Timeline":
-        values, periods = _without_labels(name, values)
+        values, periods = without_labels(name, values)
         check_numeric(name, values)
         if not (is_arrow(values) and pa.types.is_temporal(values.type)):
             levels = SeenLevels.of(name, values, backend)
@@ -244,8 +161,7 @@ class Timeline:
         if not pa.types.is_temporal(times.type):
             assert not isinstance(length, Duration)
             return _multiples(times, length)
-        if not isinstance(length, Duration):
-            length = Duration(0, Fraction(str(length)) * _SECONDS_PER_DAY)
+        length = _as_duration(length)
         if length.months:
             return _multiples(pa.array(self._months(option, times)), length.months)
         days = length.seconds / _SECONDS_PER_DAY
@@ -276,8 +192,7 @@ class Timeline:
             if pa.types.is_floating(times.type):
                 times = pc.add(times.cast(pa.float64()), _STEP_SLACK * length)
             return _multiples(times, length), 1
-        if not isinstance(length, Duration):
-            length = Duration(0, Fraction(str(length)) * _SECONDS_PER_DAY)
+        length = _as_duration(length)
         if length.months:
             return self._months("step", times), length.months
         if length.seconds % _SECONDS_PER_DAY == 0:
@@ -289,7 +204,7 @@ class Timeline:
             return
         if self.periods:
             holds, example = "Periods shorter than a day", "'1h'"
-        elif pa.types.is_temporal(self.times.type) or _spelt_dates(self.name, self.times):
+        elif pa.types.is_temporal(self.times.type) or spelt_dates(self.name, self.times):
             holds, example = "dates or times", "'1d' or '1mo'"
         elif not _are_whole(self.times):
             holds, example = "fractions", "0.25"
@@ -326,7 +241,7 @@ class Timeline:
             return times, Duration(one.months * count, one.seconds * count)
         if pa.types.is_temporal(times.type):
             return times, length
-        dates = _spelt_dates(name, times)
+        dates = spelt_dates(name, times)
         if isinstance(length, Duration):
             if dates is None:
                 raise RegressError(

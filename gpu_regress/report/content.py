@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_regress.backends import to_host
 from gpu_regress.models.remarks import sentences
 from gpu_regress.report.levels import Levels
 from gpu_regress.report.noise import without_noise, without_noise_in_deviances
-from gpu_regress.report.results import Coefficient, Results, on_host
+from gpu_regress.report.results import Coefficient, Results
 from gpu_regress.report.wording import (
     counted,
     digits_to_tell_apart,
@@ -119,7 +120,7 @@ def row_counts(results: Results) -> dict[str, str]:
         sums = per_fit.reshape(-1, results.model.n_responses).sum(axis=0)
         return " to ".join(f"{each:,}" for each in sorted({int(sums.min()), int(sums.max())}))
 
-    usable, failed = on_host(solution.n_rows) - dropped, on_host(results.statistic("failed"))
+    usable, failed = to_host(solution.n_rows) - dropped, to_host(results.statistic("failed"))
     counts = {"used": total(usable * ~failed), "dropped": total(dropped)}
     if usable[failed].any():
         counts[f"in failed {results.unit}s"] = total(usable * failed)

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from gpu_regress.data.frames import from_table
 from gpu_regress.data.values import to_numbers
-from gpu_regress.execution.in_memory import compute_rows
 from gpu_regress.execution.resources import Resources
+from gpu_regress.execution.row_results import compute_rows
 from gpu_regress.formula.evaluate import Evaluator
 from gpu_regress.formula.expression import Node
 from gpu_regress.formula.inputs import numeric_variables

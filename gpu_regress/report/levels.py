@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpu_regress.backends import to_host
 from gpu_regress.formula.coding import Category, Indicator
 from gpu_regress.kernels.packed import entry_at
 from gpu_regress.kernels.solve import BASELINE_ABSENT, RANK_DEFICIENT
 from gpu_regress.models.status import FAILED, PARTLY_SEPARATED, STATUSES
-from gpu_regress.report.results import Results, on_host
+from gpu_regress.report.results import Results
 from gpu_regress.report.wording import counted, joined, label, printable
 
 _MOST_NAMED = 12
@@ -39,8 +40,8 @@ def _cell(indicators: tuple[Indicator, ...]) -> str:
 class Levels:
     def __init__(self, results: Results) -> None:
         self._results, self._model, solution = results, results.model, results.fitted.solution
-        self._flags = on_host(solution.flags)
-        self._first = None if solution.first_level is None else on_host(solution.first_level)
+        self._flags = to_host(solution.flags)
+        self._first = None if solution.first_level is None else to_host(solution.first_level)
 
     @cached_property
     def _empty(self) -> dict[int, np.ndarray]:
@@ -50,7 +51,7 @@ class Levels:
         factors = self._results.fitted.solution.factors
         known = self._flags & (FAILED | PARTLY_SEPARATED) == 0  # separated rows are set aside
         return {
-            at: known & (on_host(factors[:, entry_at(at, at)]) == 0)
+            at: known & (to_host(factors[:, entry_at(at, at)]) == 0)
             for at, column in enumerate(self._model.columns)
             if column.indicators and not column.numeric
         }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from gpu_regress.backends import Array, backend_of
+from gpu_regress.backends import Array, backend_of, to_host
 from gpu_regress.data.labels import plain
 from gpu_regress.formula.expression import Factor
 from gpu_regress.inference.adjust import adjust_p_values
@@ -30,12 +30,8 @@ _FACTOR_ENTRIES = 2**22  # that are unpacked at a time
 _MOST_RESPONSES_APART, _MOST_VARIANTS_APART = 6, 20
 
 
-def on_host(array: Array) -> np.ndarray:
-    return backend_of(array).to_host(array)
-
-
 def _statistic(name: str) -> "cached_property[np.ndarray]":
-    return cached_property(lambda results: on_host(results.statistic(name)))
+    return cached_property(lambda results: to_host(results.statistic(name)))
 
 
 class Coefficient(NamedTuple):
@@ -68,7 +64,7 @@ class Results:
     @cached_property
     def estimate(self) -> np.ndarray:
         """With 0 in place of rounding noise."""
-        estimate = on_host(self.statistic("estimate"))
+        estimate = to_host(self.statistic("estimate"))
         is_noise = noise.is_nothing_beside(estimate, self.std_error)
         has_no_errors = ~(self.std_error > 0).any(axis=1) & np.isfinite(estimate).any(axis=1)
         fits = np.flatnonzero(has_no_errors)
@@ -83,7 +79,7 @@ class Results:
 
     @cached_property
     def goodness(self) -> np.ndarray:
-        found = {"goodness": on_host(self.statistic("share_explained"))}
+        found = {"goodness": to_host(self.statistic("share_explained"))}
         return noise.without_noise(found, known_scale=False)["goodness"]
 
     @cached_property
@@ -290,7 +286,7 @@ class Results:
             changed = self.status_codes == STATUS_NAMES.index("baseline_absent")
             return [(changed, affected) for affected in self.model.baseline_dependence()]
         found = changed_baselines(self.model, self.fitted.solution)
-        return [(on_host(changed), affected) for changed, affected in found]
+        return [(to_host(changed), affected) for changed, affected in found]
 
     def comparable(self, coefficient: Coefficient) -> np.ndarray:
         """The fits that estimate a term and that have its usual baseline."""
@@ -305,7 +301,7 @@ class Results:
         solution = self.fitted.solution
         owner = backend_of(solution.flags)
         with owner.active():
-            return solution.take(owner.to_device(fits)).moved(on_host)
+            return solution.take(owner.to_device(fits)).moved(to_host)
 
     def alone(self, fit: int) -> Fitted:
         """One fit as a model of its own, with no keys and one response."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpu_regress.backends import backend_of
+from gpu_regress.backends import backend_of, to_host
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.data.values import Values, is_arrow, to_arrow
@@ -17,7 +17,7 @@ from gpu_regress.formula.inputs import SeenLevels
 from gpu_regress.models.lagging import with_lags
 from gpu_regress.models.model import Model
 from gpu_regress.report.group import Group
-from gpu_regress.report.results import Results, on_host
+from gpu_regress.report.results import Results
 
 _SLOT = "\0slot"
 
@@ -50,7 +50,7 @@ class _Picker:
             # Rows and slots are both coded by the first slot that has their value.
             seen = SeenLevels.of(name, frame[name], resources.host)
             missing = positions(name, pa.nulls(1), wanted)[0]
-            codes = on_host(seen.look_up(positions(name, seen.labels, wanted)))
+            codes = to_host(seen.look_up(positions(name, seen.labels, wanted)))
             np.copyto(codes, missing, where=np.isnan(codes))
             candidates &= codes >= 0
             matches.append((codes, positions(name, wanted, wanted)))

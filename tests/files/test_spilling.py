@@ -118,7 +118,7 @@ def test_an_interrupt_leaves_nothing(cli, folder, tmp_path, monkeypatch):
 def test_the_command_streams_the_same_files(model, cli, folder, monkeypatch):
     job = ("fit", folder, "y ~ x", "--by", "store", "--diagnostics", *model)
     cli(*job, "-o", "whole")
-    monkeypatch.setattr("gpu_regress.cli.fitting._TABLE_ROWS", 2000 if "day" in model else 50)
+    monkeypatch.setattr("gpu_regress.cli.results._TABLE_ROWS", 2000 if "day" in model else 50)
     cli(*job, "-o", "parts", "--memory", "200kB")
     for name in ("coefficients", "metrics", "diagnostics"):
         assert_same(*(pd.read_parquet(f"{out}/{name}.parquet") for out in ("parts", "whole")))

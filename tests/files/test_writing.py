@@ -58,7 +58,7 @@ def test_text_in_xlsx_is_text(cli, odd_keys):
 def test_a_sheet_that_would_overflow_is_refused_before_any_is_written(cli, earlier, monkeypatch):
     pytest.importorskip("xlsxwriter")
     monkeypatch.setattr("gpu_regress.data.files.writing.SHEET_ROWS", 5)
-    monkeypatch.setattr("gpu_regress.cli.fitting.table_writer", None)
+    monkeypatch.setattr("gpu_regress.cli.results.table_writer", None)
     message = cli.mistake(*FIT, "-o", "out", "--format", "xlsx", "--diagnostics")
     assert "diagnostics table has 8 rows" in message
     assert contents("out") == earlier
