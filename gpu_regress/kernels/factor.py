@@ -258,7 +258,7 @@ def factor_tile(
                 shift_and_weigh(rows.weighted, block, weight, n, constant, 0, columns, state)
             if constant == 0:
                 note_ones(block, weight, n, 0, terms, state)
-            if LANES > 1 and rows.n_responses == 1 and columns <= NARROW_COLUMNS:
+            if LANES > 1 and rows.n_responses == 1 and columns <= min(NARROW_COLUMNS, height):
                 find_later_block(item, rows, cursor, done, longest, height)
                 absorb_narrow(r, block, weight, rows.table, cursor, terms, n)
             else:

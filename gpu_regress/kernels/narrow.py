@@ -126,7 +126,10 @@ def absorb_narrow(
     terms: int,
     n: int,
 ) -> None:
-    """Eliminate the terms of a block with one response, and add its squares to `r[terms]`."""
+    """Eliminate the terms of a block with one response, and add its squares to `r[terms]`.
+
+    The block must have room for as many rows as it has columns.
+    """
     for k in range(terms + 1):
         aim_at_column(table, cursor, k, terms + 1, n)
         sweep_any(block, weight, cursor, k - 1, terms + 1 - k, n)
