@@ -177,8 +177,12 @@ def _settle(
     arguments = (design.n_terms, height, loss, typical, coefficients, *results)
     design.only(short).launch(outliers.settle_short_groups, *arguments)
     is_stuck, others = outcomes == outliers.STUCK, long | (outcomes == outliers.ILL_CONDITIONED)
-    if bool(others.any()):
+    if 2 * (n_others := int(others.sum())) > len(others):
         is_stuck |= Reweighting(problem, loss, coefficients, scales).run(others)
+    elif n_others:  # each of their many steps would cost something for every other group
+        (part, rows), own = problem.part(others), (coefficients[others], scales[others])
+        is_stuck[others] = Reweighting(part, loss, *own).run(part.active)
+        coefficients[others], scales[others], problem.columns[-1, rows] = *own, part.columns[-1]
     return is_stuck
 
 
