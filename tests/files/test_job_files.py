@@ -70,7 +70,7 @@ def test_a_failing_job_does_not_stop_the_others(fault, cli):
         ("by = []", "wieghts = 'x'", "job 2 (means): There is no key 'wieghts'. Did you mean"),
         ("by = []", "min_obs = true", "must be a whole number"),
         ("by = []", "cov = 'cluster'", "needs `cluster`"),
-        ("y ~ C(x)", "y ~ poly(x, 2)", "poly"),
+        ("y ~ C(x)", "y ~ loess(x)", "loess"),
         ('formula = "y ~ C(x)"', "", "needs `formula`"),
         ("elsewhere", "results/../results/line", "also that of line"),
         ("means", "line", "same name"),

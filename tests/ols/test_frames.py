@@ -17,7 +17,7 @@ COLUMNS = {
     "metrics": "g n_obs n_dropped rank df_resid r_squared adj_r_squared sigma f_statistic "
     "f_p_value log_likelihood aic bic status",
     "predict": "g fitted se_fit conf_low conf_high pred_low pred_high status",
-    "diagnostics": "g fitted residual hat rstandard rstudent cooks_distance",
+    "diagnostics": "g fitted residual hat rstandard rstudent cooks_distance loo_residual",
     "anova": "g term df sum_sq mean_sq f_statistic p_value",
     "optimum": "g x fitted kind inside status",
     "fama_macbeth": "term estimate std_error statistic p_value n_groups mean_r_squared",

@@ -88,7 +88,8 @@ def test_an_exact_fit_has_no_tests(beside_healthy, cov):
     close([*fit.std_error[0], *fit.sigma, *fit.vcov.ravel()], 0, atol=0)
     close(fit.coefficients()[INFERENCE], NAN)
     close_columns(fit.metrics(), {"r_squared": 1, "f_statistic": NAN, "f_p_value": NAN})
-    close(fit.diagnostics().loc[:, "rstandard":], NAN)
+    close(fit.diagnostics().loc[:, "rstandard":"cooks_distance"], NAN)
+    close(fit.diagnostics().loo_residual, 0)
     close(fit.anova()[["f_statistic", "p_value"]], NAN)
     close(fit.test("x = 1")[["f_statistic", "p_value"]], NAN)
     assert fit.status[0] == "exact_fit"
