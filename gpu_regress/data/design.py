@@ -122,6 +122,29 @@ class Columns(NamedTuple):
         """The codes of each column of clusters."""
         return [self.side[name] for name in CLUSTER_SIDES if name in self.side]
 
+    def arrays(self) -> list[Array]:
+        """Each array once, however many terms share it."""
+        terms, responses, weights, frequency, side = self
+        listed = responses if isinstance(responses, list) else [responses]
+        every = (*(a for term in terms for a in term[:2]), *listed, weights, frequency)
+        return list({id(a): a for a in (*every, *side.values()) if a is not None}.values())
+
+    def mapped(self, change: Callable[[Array], Array]) -> "Columns":
+        """With each of the arrays changed. Terms that shared one still do."""
+        changed = {id(array): change(array) for array in self.arrays()}
+
+        def new(array: Array | None) -> Any:
+            return changed.get(id(array))
+
+        terms, responses, weights, frequency, side = self
+        return Columns(
+            [Column(new(term.values), new(term.codes), term.level) for term in terms],
+            list(map(new, responses)) if isinstance(responses, list) else new(responses),
+            new(weights),
+            new(frequency),
+            {name: new(array) for name, array in side.items()},
+        )
+
     def usable(self) -> Array:
         """Which rows are complete and have some weight."""
         usable = self.response == self.response

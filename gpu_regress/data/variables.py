@@ -19,10 +19,8 @@ class Variables(Mapping[str, Array]):
     @classmethod
     def of(cls, columns: Mapping[str, Values], matrix: "Variables | None" = None) -> "Variables":
         """A block for each column, except those that `matrix` already holds side by side."""
-        blocks, places = (
-            list(matrix.blocks if matrix else ()),
-            dict(matrix.places if matrix else {}),
-        )
+        blocks = list(matrix.blocks if matrix else ())
+        places = dict(matrix.places if matrix else {})
         for name, values in columns.items():
             if name not in places:
                 places[name] = (len(blocks), None)

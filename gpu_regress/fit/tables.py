@@ -27,6 +27,10 @@ from gpu_regress.spec import one_of
 _CURVATURE_LEVEL = 0.95
 
 
+def _adjusted(p_value: np.ndarray, adjust: Adjustment | None) -> dict[str, np.ndarray]:
+    return {} if adjust is None else {"p_adjusted": adjust_p_values(p_value, adjust)}
+
+
 class Tables:
     def __init__(self, fitted: Fitted, threads: int | None) -> None:
         self._fitted, self.stats = fitted, Statistics(fitted.model, fitted.solution, threads)
@@ -68,9 +72,7 @@ class Tables:
             **self._interval(estimate, std_error, level),
             "status": self._status(len(terms)),
         }
-        if adjust is not None:
-            columns["p_adjusted"] = adjust_p_values(columns["p_value"], adjust)
-        return table(self.keys, columns, len(terms))
+        return table(self.keys, columns | _adjusted(columns["p_value"], adjust), len(terms))
 
     def wide_coefficients(self, prefix: str = "") -> pa.Table:
         terms, columns = [prefix + term for term in self._model.terms], {}
@@ -110,34 +112,33 @@ class Tables:
         df = self._host(xp.concatenate([df, stats.df_resid[:, None]], axis=1))
         norms = self._host(xp.concatenate([norms, stats.residual_norm[:, None]], axis=1))
         norms[self._host(stats.failed)] = np.nan
-        sigma = self._host(self._solution.sigma)[:, None]
-        per_df = np.where(df > 0, 1 / df, np.nan)
-        f_statistic = np.where(sigma > 0, (norms / sigma) ** 2 * per_df, np.nan)
-        f_statistic[:, -1] = np.nan
-        columns = {
-            "term": self._terms([*names, "Residuals"], len(df)),
-            "df": df,
-            "sum_sq": norms**2,
-            "mean_sq": norms**2 * per_df,
-            "f_statistic": f_statistic,
-            "p_value": f_p_values(f_statistic, df, self._host(stats.sigma_df)[:, None], stats.cpu),
-        }
-        if adjust is not None:
-            columns["p_adjusted"] = adjust_p_values(columns["p_value"], adjust)
-        return table(self.keys, columns, len(names) + 1)
+        tested = norms.copy()
+        tested[:, -1] = np.nan
+        return self._f_tests([*names, "Residuals"], df, norms**2, tested, stats.sigma_df, adjust)
 
     def term_tests(self, adjust: Adjustment | None) -> pa.Table:
         model, stats, solution, names = self._model, self.stats, self._solution, self._formula_terms
         layout = (model.coding.formula.terms, [c.term for c in model.columns], model.constant)
         sums = term_sums(*layout, solution.factors, solution.meat, stats.backend)
         df, norms, robust_norms = map(self._host, sums)
-        failed, sigma = self._host(stats.failed)[:, None], self._host(solution.sigma)[:, None]
-        df = np.where(failed, 0, df).astype(np.int64)
-        per_df = np.where(df > 0, 1 / df, np.nan)
-        f_statistic = np.where(sigma > 0, (robust_norms / sigma) ** 2 * per_df, np.nan)
+        failed = self._host(stats.failed)[:, None]
         has_sums = "anova" in model.spec.estimator.methods
+        df = np.where(failed, 0, df).astype(np.int64)
         sum_sq = np.where(~failed & has_sums, norms**2, np.nan)
-        p_value = f_p_values(f_statistic, df, self._host(stats.inference_df)[:, None], stats.cpu)
+        return self._f_tests(names, df, sum_sq, robust_norms, stats.inference_df, adjust)
+
+    def _f_tests(
+        self,
+        names: list[str],
+        df: np.ndarray,
+        sum_sq: np.ndarray,
+        tested_norms: np.ndarray,
+        df_resid: Array,
+        adjust: Adjustment | None,
+    ) -> pa.Table:
+        sigma, per_df = self._host(self._solution.sigma)[:, None], np.where(df > 0, 1 / df, np.nan)
+        f_statistic = np.where(sigma > 0, (tested_norms / sigma) ** 2 * per_df, np.nan)
+        p_value = f_p_values(f_statistic, df, self._host(df_resid)[:, None], self.stats.cpu)
         columns = {
             "term": self._terms(names, len(df)),
             "df": df,
@@ -146,9 +147,7 @@ class Tables:
             "f_statistic": f_statistic,
             "p_value": p_value,
         }
-        if adjust is not None:
-            columns["p_adjusted"] = adjust_p_values(p_value, adjust)
-        return table(self.keys, columns, len(names))
+        return table(self.keys, columns | _adjusted(p_value, adjust), len(names))
 
     def errors_of(self, gradients: Array) -> Array:
         """Standard errors by the delta method, from (fits, functions, terms)."""
@@ -188,9 +187,7 @@ class Tables:
             else:
                 sign = 1 if alternative == "greater" else -1
                 columns |= one_sided(sign, estimate, std_error, p_value, level, df)
-        if adjust is not None:
-            columns["p_adjusted"] = adjust_p_values(columns["p_value"][:, None], adjust)
-        return table(self.keys, columns)
+        return table(self.keys, columns | _adjusted(columns["p_value"][:, None], adjust))
 
     def optimum(self) -> pa.Table:
         model, solution, xp = self._model, self._solution, self._xp

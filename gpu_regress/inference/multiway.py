@@ -7,7 +7,7 @@ import numpy as np
 
 from gpu_regress.backends import Array, Backend, backend_of
 from gpu_regress.data.codes import Codes, combine, encode, is_dense
-from gpu_regress.data.design import Columns, Design
+from gpu_regress.data.design import Design
 from gpu_regress.data.sorting import sort_within_groups
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.data.values import to_numbers
@@ -138,24 +138,10 @@ def _cells(codes: Sequence[Array], xp: Any) -> Array:
 
 
 def _sorted_by(design: Design, key: Array) -> Design:
-    terms, responses, weights, frequency, side = design.columns
-    listed = responses if isinstance(responses, list) else [responses]
-    arrays = (*(a for term in terms for a in term[:2]), *listed, weights, frequency, *side.values())
-    given = Variables.of({str(id(array)): array for array in arrays if array is not None})
+    columns = design.columns
+    given = Variables.of({str(id(array)): array for array in columns.arrays()})
     moved = sort_within_groups(given, design.batch.offsets, str(id(key)), design.backend)
-    places: dict[str, Any] = dict(moved)
-
-    def sort(array: Array | None) -> Any:
-        return places.get(str(id(array)))
-
-    columns = Columns(
-        [Column(sort(term.values), sort(term.codes), term.level) for term in terms],
-        list(map(sort, responses)) if isinstance(responses, list) else sort(responses),
-        sort(weights),
-        sort(frequency),
-        {name: sort(array) for name, array in side.items()},
-    )
-    return design.with_columns(columns)
+    return design.with_columns(columns.mapped(lambda array: moved[str(id(array))]))
 
 
 def repair(meat: Array, factors: Array, constant: int, suspects: Array, backend: Backend) -> Array:

@@ -22,8 +22,22 @@ def _times_transpose(left: Array, right: Array, backend: Backend) -> Array:
     return multiply(left, right.transpose(0, 2, 1), backend)
 
 
-def _least_variance(meat: Array, backend: Backend) -> Array:
+def least_variance(meat: Array, backend: Backend) -> Array:
     return _SINGULAR * backend.xp.diagonal(meat, axis1=1, axis2=2).max(axis=1) + 1e-26
+
+
+def decorrelate(scores: Array, variance: Array, floor: Array, backend: Backend) -> None:
+    """Divide each fit's scores by the Cholesky factor of their variance, which is used up.
+
+    They become NaN from the first pivot that is not above the floor.
+    """
+    xp = backend.xp
+    for at in range(scores.shape[1]):
+        pivot = xp.sqrt(xp.where(variance[:, at, at] > floor, variance[:, at, at], np.nan))
+        column = variance[:, at + 1 :, at] / pivot[:, None]
+        scores[:, at] /= pivot
+        scores[:, at + 1 :] -= column * scores[:, at, None]
+        variance[:, at + 1 :, at + 1 :] -= column[:, :, None] * column[:, None, :]
 
 
 def delta_errors(
@@ -38,7 +52,7 @@ def delta_errors(
     whitened /= norms[..., None]
     products = multiply(whitened, meat, backend).reshape(norms.size, 1, -1)
     variance = _times_transpose(products, whitened.reshape(products.shape), backend)
-    variance, floor = variance.reshape(norms.shape), _least_variance(meat, backend)[:, None]
+    variance, floor = variance.reshape(norms.shape), least_variance(meat, backend)[:, None]
     robust = classical * xp.sqrt(xp.where(variance > floor, variance, np.nan))
     return xp.where((classical == 0) & ~xp.isnan(floor), 0.0, robust)
 
@@ -67,15 +81,10 @@ def wald_test(
         scores[:, at] /= norm
     if meat is not None:
         variance = _times_transpose(multiply(basis, meat, backend), basis, backend)
-        floor = _least_variance(meat, backend)
-        for at in range(n_constraints):  # Cholesky, one pivot for all the fits at a time
-            pivot = xp.sqrt(xp.where(variance[:, at, at] > floor, variance[:, at, at], np.nan))
-            if at == 0:
-                std_error = xp.where((sigma == 0) & ~xp.isnan(floor), 0.0, std_error * pivot)
-            column = variance[:, at + 1 :, at] / pivot[:, None]
-            scores[:, at] /= pivot
-            scores[:, at + 1 :] -= column * scores[:, at, None]
-            variance[:, at + 1 :, at + 1 :] -= column[:, :, None] * column[:, None, :]
+        floor = least_variance(meat, backend)
+        first = xp.sqrt(xp.where(variance[:, 0, 0] > floor, variance[:, 0, 0], np.nan))
+        std_error = xp.where((sigma == 0) & ~xp.isnan(floor), 0.0, std_error * first)
+        decorrelate(scores, variance, floor, backend)
     f_statistic = xp.where(sigma > 0, (scores * scores).mean(axis=1), np.nan)
     return Wald(f_statistic, xp.where(xp.isnan(difference).any(axis=1), np.nan, std_error))
 

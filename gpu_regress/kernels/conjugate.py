@@ -74,7 +74,6 @@ class Search(NamedTuple):
     direction_address: int
     state: IntMatrix  # [part, panel]
     patience: Ints  # of each group: the first iteration at which slow progress pauses it
-    converged: float
     resumed: int  # whether this is after a pause, with the host's preconditioner
 
 
@@ -84,7 +83,6 @@ def _example(problem: Problem) -> Example:
         **dict.fromkeys(("gradient", "guess", "direction"), 0 * example["effects"]),
         "state": np.zeros((N_GROUPS, 1)),
         "patience": np.arange(N_GROUPS) % 3,
-        "converged": CONVERGED,
         "resumed": 0,
         "first_turn": 0,
         "n_turns": 2 * N_TURNS,
@@ -164,7 +162,7 @@ def aim(parts: Parts, work: Work, search: Search, part: int, panel: int, iterati
     floor = fma(EXPLAINED, size, ROUNDING * total_of(parts, work, part, SPREAD, panel))
     lowest = min(work.facts[part, at(work, LOWEST, panel)], explainable)
     active = work.facts[part, at(work, ACTIVE, panel)] > 0.0
-    active = active & (explainable > fma(search.converged, left, floor))
+    active = active & (explainable > fma(CONVERGED, left, floor))
     stalled = active & (explainable > LEAP * lowest) & (lowest < STALLED * size)
     active = active & ~stalled
     memory = explainable / work.facts[part, at(work, PREVIOUS, panel)]

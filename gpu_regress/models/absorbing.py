@@ -126,16 +126,11 @@ class Absorber:
         self._restores, self._reorders = is_moved and keeps_order, is_moved and not keeps_order
 
     def remove(
-        self,
-        design: Design,
-        groups: Array | None = None,
-        start: Removed | None = None,
-        tolerance: float = 0.0,
+        self, design: Design, groups: Array | None = None, start: Removed | None = None
     ) -> Removed:
         """Remove the effects from a design with one response, for the groups in a mask or for all.
 
-        `start` is the last result for the same terms, which is used up. `tolerance` is the relative
-        error that the residuals may have.
+        `start` is the last result for the same terms, which is used up.
         """
         backend, arranged, n_terms = self.backend, self._arranged, design.n_terms
         if start is None:
@@ -144,9 +139,8 @@ class Absorber:
             data, copy, by_row = start.removal.data, start.copy, start.by_row
         design.only(groups).launch(copy_columns, n_terms, design.block_rows, arranged.places, copy)
         last, probe = start.removal if start else None, groups is None and len(self.cells) > 2
-        removal = Removal(arranged, data, copy.place_weight, groups, last, tolerance, probe)
-        if tolerance == 0:
-            removal.refine()
+        removal = Removal(arranged, data, copy.place_weight, groups, last, probe)
+        removal.refine()
         if self._restores:
             edges = self.layout.edges
             backend.launch(restore_rows, len(edges) - 1, edges, arranged.places, copy, by_row)

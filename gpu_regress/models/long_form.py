@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
-from gpu_regress.data.design import Batch, Columns, Design
-from gpu_regress.data.table import Column
+from gpu_regress.data.design import Batch, Design
 from gpu_regress.data.variables import Variables
 from gpu_regress.models.model import Model
 from gpu_regress.models.solution import Solution
@@ -64,17 +63,13 @@ def long_forms(model: Model, design: Design) -> Iterator[LongForm]:
 
 def _lengthen(design: Design, some: np.ndarray) -> Design:
     backend, batch, times = design.backend, design.batch, len(some)
-    xp, (terms, responses, weights, frequency, side) = backend.xp, design.columns
+    xp, responses = backend.xp, design.columns.responses
     if isinstance(responses, list):
         stacked = xp.concatenate([responses[at] for at in some.tolist()], dtype=np.float64)
     else:
         stacked = responses.T[backend.to_device(some)].ravel()
-    arrays = (*(array for term in terms for array in term[:2]), weights, frequency, *side.values())
-    distinct = {id(array): array for array in arrays if array is not None}
-    copies = {key: xp.tile(array, times) for key, array in distinct.items()}
-    terms = [Column(copies.get(id(t.values)), copies.get(id(t.codes)), t.level) for t in terms]
-    side = {name: copies[id(array)] for name, array in side.items()}
-    columns = Columns(terms, stacked, copies.get(id(weights)), copies.get(id(frequency)), side)
+    shared = design.columns._replace(responses=[])
+    columns = shared.mapped(lambda array: xp.tile(array, times))._replace(responses=stacked)
 
     ends = batch.offsets[1:] + batch.n_rows * xp.arange(times)[:, None]
     offsets, once = xp.concatenate([batch.offsets[:1], ends.ravel()]), batch.whole.variables

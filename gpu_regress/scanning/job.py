@@ -10,6 +10,7 @@ import pyarrow as pa
 from gpu_regress.backends import Backend
 from gpu_regress.backends.choice import choose_backend, falling_back, home_of
 from gpu_regress.backends.cuda.rates import Load
+from gpu_regress.backends.lapack import single_threaded_blas
 from gpu_regress.data.frames import Flavor
 from gpu_regress.execution.memory import naming_lack_of_memory
 from gpu_regress.execution.resources import Resources
@@ -20,7 +21,7 @@ from gpu_regress.scanning.candidates import Candidates
 from gpu_regress.scanning.inputs import check_rows, checked_names, library_of, own_names, shared_of
 from gpu_regress.scanning.pairs import PANEL, fit_pairs
 from gpu_regress.scanning.results import EveryPair, Hits, Results, neg_log10_p
-from gpu_regress.scanning.screen import plan_screens, single_threaded_blas
+from gpu_regress.scanning.screen import plan_screens
 from gpu_regress.spec import real_number
 
 _NOTED_BYTES = 96  # for each candidate of a run: its number and its facts

@@ -5,10 +5,9 @@ whole table. So no result depends on its rounding.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,25 +22,6 @@ _MOST_LOST = 0.5  # responses that lack more of the covariates are not screened 
 _SUMMED_ROWS = 2048
 # Bounds the error of a product of unit vectors, summed so many rows at a time, even in TF32.
 _MARGIN = 2e-3
-
-
-@cache
-def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Our own threads share the products, and the library's would only get in their way."""
-    limit = _libraries().limit(limits=1)
-    try:
-        yield
-    finally:
-        # If it was 1 already, another thread's scan may have made it so, and will put it back.
-        if (limit.get_original_num_threads().get("blas") or 1) > 1:
-            limit.restore_original_limits()
 
 
 def least_correlation(max_p: float, df: float) -> float:

@@ -57,7 +57,6 @@ class Removal:
         weight: Array,
         groups: Array | None = None,
         start: "Removal | None" = None,
-        tolerance: float = 0.0,
         probe: bool = False,
         is_hard: Array | None = None,
     ) -> None:
@@ -90,7 +89,7 @@ class Removal:
         arranged.over_ends.apply(work.end_ranges, work.end_ranges.shape[1])
         if n_minor:
             self._begin(start)
-            self._search(max(tolerance**2, conjugate.CONVERGED))
+            self._search()
 
         # For the major cells and then the minor ones. The last column is the probe's.
         self.fitted = xp.zeros((arranged.n_major + n_minor, data.width + 1))
@@ -206,7 +205,7 @@ class Removal:
                 self._centre(nothing, xp.empty(0))
         self.arranged.over_slots.apply(work.product)
 
-    def _search(self, converged: float) -> None:
+    def _search(self) -> None:
         xp, arranged, chosen = self.backend.xp, self.arranged, self.chosen
         gradient, guess, direction = (self._in_panels(arranged.n_minor) for _ in range(3))
         state = xp.zeros((len(self.parts.owner), self.n_panels), np.int64)
@@ -216,7 +215,7 @@ class Removal:
         patience = xp.where(arranged.levels[1] > few, _PATIENCE, longer)
         patience = xp.where(self.is_hard, 0, patience)
         address = self.backend.address(direction)
-        search = Search(gradient, guess, direction, address, state, patience, converged, resumed=0)
+        search = Search(gradient, guess, direction, address, state, patience, resumed=0)
         if arranged.is_split is None:
             self._iterate_whole(search, chosen)
         else:

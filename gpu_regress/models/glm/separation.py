@@ -15,7 +15,8 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Design
-from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.data.sorting import edges_of
+from gpu_regress.data.spans import spans_and_places
 from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms
 from gpu_regress.kernels.packed import entry_at, shift_at
 from gpu_regress.kernels.reweigh import COVERED, OTHERWISE, TOWARDS
@@ -48,9 +49,9 @@ def moved_rows(design: Design, fits: Array, work: Array, totals: Array) -> tuple
     """The rows that some fits' last step moved, and each one's fit, at no cost for other fits."""
     xp, offsets = design.backend.xp, design.batch.offsets
     at = xp.flatnonzero(fits)
-    starts = edges_of(xp.diff(offsets)[at], design.backend)
-    place = group_of_rows(starts, design.backend)
-    rows, owner = xp.arange(len(place)) + (offsets[at] - starts[:-1])[place], at[place]
+    span, place = spans_and_places(edges_of(xp.diff(offsets)[at], design.backend), design.backend)
+    owner = at[span]
+    rows = offsets[owner] + place
     least = xp.maximum(_STILL * totals[:, TOWARDS], _BEYOND_DOUBT * totals[:, OTHERWISE])
     moved = xp.abs(work[0, rows] - work[1, rows]) > least[owner]
     return rows[moved], owner[moved]

@@ -16,10 +16,9 @@ from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.inference.covariance import inverse_factors, multiply, row_norms, without_rounding
 from gpu_regress.inference.meat import robust_meat
 from gpu_regress.inference.multiway import repair
+from gpu_regress.inference.wald import decorrelate, least_variance
 from gpu_regress.kernels.packed import OBSERVATIONS, entry_at, shift_at
 from gpu_regress.models.iv.stages import SecondStage, Stages
-
-_SINGULAR = 1e-12  # a variance this far below the largest is rounding: the clusters are too few
 
 
 @dataclass(frozen=True)
@@ -128,13 +127,7 @@ class Errors:
 
 
 def _inverse_form(vectors: Array, matrices: Array, backend: Backend) -> Array:
-    """v' M⁻¹ v for each fit, by Cholesky's method; NaN unless M is positive definite."""
-    xp, vectors = backend.xp, vectors.copy()
-    floor = _SINGULAR * xp.diagonal(matrices, axis1=1, axis2=2).max(axis=1) + 1e-26
-    for at in range(vectors.shape[1]):
-        pivot = xp.sqrt(xp.where(matrices[:, at, at] > floor, matrices[:, at, at], np.nan))
-        column = matrices[:, at + 1 :, at] / pivot[:, None]
-        vectors[:, at] /= pivot
-        vectors[:, at + 1 :] -= column * vectors[:, at, None]
-        matrices[:, at + 1 :, at + 1 :] -= column[:, :, None] * column[:, None, :]
-    return row_norms(vectors, xp) ** 2
+    """v' M⁻¹ v for each fit; NaN unless M is positive definite."""
+    vectors = vectors.copy()
+    decorrelate(vectors, matrices, least_variance(matrices, backend), backend)
+    return row_norms(vectors, backend.xp) ** 2
