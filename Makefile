@@ -11,7 +11,9 @@ test: .venv/installed-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile
 
 bounds: .venv/installed-test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 tests/bounds.py
+	NUMBA_BOUNDSCHECK=1 $(BIN)/gpu-regress compile
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 tests/bounds.py \
+	  tests/conformance/test_groups.py
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

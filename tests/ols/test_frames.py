@@ -19,7 +19,7 @@ COLUMNS = {
     "predict": "g fitted se_fit conf_low conf_high pred_low pred_high status",
     "diagnostics": "g fitted residual hat rstandard rstudent cooks_distance loo_residual",
     "anova": "g term df sum_sq mean_sq f_statistic p_value",
-    "optimum": "g x fitted kind inside status",
+    "optimum": "g x x_se fitted kind inside status",
     "fama_macbeth": "term estimate std_error statistic p_value n_groups mean_r_squared",
 }
 
