@@ -4,20 +4,15 @@ A backward pass adds to the run's middle the earlier rows that each window reach
 gathers the rows from the pivot on. Each window is one factor from each pass, merged and solved.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
-import numpy as np
-
-from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.explained import explained_norm
 from gpu_regress.kernels.language import (
     INFINITY,
     LANES,
     NAN,
     FloatMatrix,
-    Floats,
     IntMatrix,
-    Ints,
     IntTable,
     LaneMatrix,
     Lanes,
@@ -28,7 +23,6 @@ from gpu_regress.kernels.language import (
     fma,
     in_lane,
     kernel,
-    prefetch,
     where,
     with_lane,
 )
@@ -42,6 +36,7 @@ from gpu_regress.kernels.packed import (
     scatter,
     shift_at,
 )
+from gpu_regress.kernels.roll_results import Rolled, example_runs, fetch_results, point_at_windows
 from gpu_regress.kernels.roll_rows import (
     FIRST,
     LAST,
@@ -53,12 +48,10 @@ from gpu_regress.kernels.roll_rows import (
     most_rows,
 )
 from gpu_regress.kernels.rows import (
-    ADDRESS,
     CURSOR_FIELDS,
     FIRST_ROW,
     ROOT_WEIGHT,
     ROW_COUNT,
-    STRIDE,
     TILE,
     WEIGHT_FIELDS,
     Rows,
@@ -73,7 +66,6 @@ from gpu_regress.kernels.solve import (
     RESPONSE,
     SCALE,
     Solved,
-    example_solved,
     final_flags,
     has_failed,
     reduce_factor,
@@ -84,19 +76,6 @@ from gpu_regress.kernels.whiten import NOISE_ALLOWANCE
 
 PAIR = 2  # rows projected at once: usually the window's own and the next
 FITTED, RESIDUAL, FORECAST = range(3)  # the rows of `projected`
-
-
-class Rolled(NamedTuple):
-    """What a window keeps besides `Solved`, since its factor is not kept."""
-
-    tallies: FloatMatrix  # the factor's counts
-    length: Ints
-    residual_norm: Floats
-    explained: Floats
-    fitted: Floats
-    residual: Floats
-    forecast: Floats  # left as it is where there is no window before
-    couplings: FloatMatrix  # as `find_couplings` gives them, unless it has no rows
 
 
 def find_couplings(
@@ -210,23 +189,6 @@ def store_pair(
                 rolled.forecast[runs.place[row]] = projected[FORECAST, i, lane]
 
 
-def fetch_results(runs: Runs, index: IntMatrix, lane: int, outputs: IntMatrix) -> None:
-    """Prefetch where one lane will write next: a processor cannot follow so many streams."""
-    row = min(runs.window_edges[index[WINDOW, lane]] + LANES, runs.place.shape[0] - 1)
-    for at in range(outputs.shape[0]):
-        first = outputs[at, ADDRESS] + runs.place[row] * outputs[at, STRIDE]
-        for ahead in range(0, LANES * outputs[at, STRIDE], 64):
-            prefetch(first + ahead)
-
-
-def point_at_windows(runs: Runs, index: IntMatrix, until: int, cursor: IntMatrix) -> None:
-    """Point at the rows from WINDOW to the window after `index[until]`, if its series has one."""
-    for lane in range(LANES):
-        end = min(index[until, lane] + 2, runs.series_end[cursor[TILE, lane]])
-        cursor[FIRST_ROW, lane] = runs.window_edges[index[WINDOW, lane]]
-        cursor[ROW_COUNT, lane] = runs.window_edges[end] - cursor[FIRST_ROW, lane]
-
-
 def has_ties(runs: Runs, index: IntMatrix, cursor: IntMatrix) -> bool:
     """Whether any lane's run, or the window after it, ends with several rows at once."""
     tied = False
@@ -237,28 +199,7 @@ def has_ties(runs: Runs, index: IntMatrix, cursor: IntMatrix) -> bool:
     return tied
 
 
-def _example(problem: Problem) -> Example:
-    """A run for each group. Its windows let go of a row at each step, and take in one or two."""
-    first = np.cumsum([0, *np.minimum(1 + np.arange(N_GROUPS) % 3, problem.sizes["longest_run"])])
-    windows, n_rows = np.arange(first[-1] + 1), 2 * first[-1] + 8
-    rolled = {name: problem.positive(n_rows) for name in Rolled._fields}
-    runs = {
-        "window_edges": windows + np.minimum(windows, N_GROUPS // 2) + 8,
-        "window_start": windows[:-1],
-        "first_window": first,
-        "series_end": np.full(N_GROUPS, first[-1]),
-        "middles": problem.factors(),
-        "place": np.arange(n_rows)[::-1],
-        "centred": 1,
-        "outputs": np.zeros((1, 2), np.int64),
-        "noise": np.zeros((0, problem.terms + 1)),
-        "tallies": problem.normal(n_rows, COUNTS),
-        "couplings": problem.normal(n_rows, problem.terms**2),
-    }
-    return problem.rows() | example_solved(problem, n_rows) | rolled | runs
-
-
-@checked_on(_example, stored=lambda terms: shift_at(terms + 1), longest_run=128, height=PAIR)
+@checked_on(example_runs, stored=lambda terms: shift_at(terms + 1), longest_run=128, height=PAIR)
 @kernel
 def roll_windows(
     item: int,
@@ -318,7 +259,7 @@ def roll_windows(
         for lane in range(LANES):
             index[WINDOW, lane] = min(index[FIRST, lane] + step, index[LAST, lane])
         if LANES > 1:
-            fetch_results(runs, index, step % LANES, outputs)
+            fetch_results(runs, index, step % LANES, LANES, outputs)
         in_block = step % (height - 1)  # a block's last row is only forecast
         if by_window:
             for lane in range(LANES):

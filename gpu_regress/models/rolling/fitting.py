@@ -1,15 +1,18 @@
 """Fitting the windows of a batch. Results are many, so they are written in place."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.data.tiles import Tiles
+from gpu_regress.kernels.language import Kernel
 from gpu_regress.kernels.packed import COUNTS
-from gpu_regress.kernels.roll import PAIR, Rolled, roll_windows
+from gpu_regress.kernels.roll import PAIR, roll_windows
+from gpu_regress.kernels.roll_clear import BLOCK, REACH, SOME_FITTED, SOME_LEFT, roll_clear_windows
+from gpu_regress.kernels.roll_results import Rolled
 from gpu_regress.kernels.roll_rows import Runs
 from gpu_regress.kernels.solve import Solved
 from gpu_regress.models.factoring import empty_solved, factor_width
@@ -126,7 +129,7 @@ def _slide(
     fits: Array,
     results: Solution,
 ) -> None:
-    """Fit every row's window in one kernel, which never stores a factor."""
+    """Fit every row's window without ever storing a factor."""
     backend, terms, window = design.backend, design.n_terms, options_of(model).window
     xp, longest = backend.xp, longest_run(terms)
     runs = windows.runs(min(window or longest, longest), options_of(model).span is None)
@@ -137,19 +140,37 @@ def _slide(
     middles = Merger(design).middles(windows, runs)
     kept = (results.extras[name] for name in (*_SUMS_OF_SQUARES, *_DIAGNOSTICS))
     couplings = results.extras.get("couplings", xp.empty((0, 0)))
-    replace(design, given_tiles=tiles).launch(
-        roll_windows,
-        terms,
-        design.constant,
-        factor_width(terms),
-        longest,
-        PAIR if backend.lanes == 1 else _BLOCK_ROWS,
-        model.has_intercept,
-        model.min_obs,
-        backend.to_device(model.storage_rounding),
-        xp.empty((0, terms + 1)) if noise is None else noise,
+    sizes = (terms, design.constant, factor_width(terms))
+    rules = (model.has_intercept, model.min_obs, backend.to_device(model.storage_rounding))
+    arrays = (
         Runs(windows.edges, windows.start, runs, series_end, middles, fits),
         Solved(*(getattr(results, name) for name in Solved._fields)),
         Rolled._make([results.factors, results.n_rows, *kept, couplings]),
         np.array([(backend.address(each), each.strides[0]) for each in results.arrays().values()]),
     )
+
+    def launch(kernel: Kernel, some: Tiles, *arguments: Any) -> None:
+        if len(some.order):
+            replace(design, given_tiles=some).launch(kernel, *sizes, *arguments)
+
+    shape = (longest, PAIR if backend.lanes == 1 else _BLOCK_ROWS)
+    in_full = (*shape, *rules, xp.empty((0, terms + 1)) if noise is None else noise, *arrays)
+    if backend.lanes == 1 or terms > MOST_TESTED_TERMS or design.constant > 1:
+        launch(roll_windows, tiles, *in_full)
+        return
+    outcome = np.full(len(tiles), SOME_LEFT)
+    quickly = (BLOCK + 2, *rules, *arrays, outcome)
+    launch(roll_clear_windows, tiles.only(_are_simple(windows, runs, series_end, noise)), *quickly)
+    launch(roll_windows, tiles.only(outcome >= SOME_LEFT), *in_full)
+    # Again, so that not even a window's rounding depends on trouble in rows that it lacks.
+    launch(roll_clear_windows, tiles.only(outcome == SOME_FITTED + SOME_LEFT), *quickly)
+
+
+def _are_simple(windows: Windows, runs: Array, series_end: Array, noise: Array | None) -> Array:
+    """The runs that `roll_clear_windows` may try."""
+    first, last, after = runs[:-1], runs[1:] - 1, np.minimum(runs[1:] + 1, series_end)
+    is_simple = windows.edges[after] - windows.edges[first] == after - first
+    is_simple &= windows.start[last] - windows.start[first] <= REACH
+    if noise is not None:
+        is_simple &= ~np.logical_or.reduceat(noise.any(axis=1), first)
+    return is_simple

@@ -112,6 +112,11 @@ class Windows:
 
     def runs(self, longest: int, has_one_length: bool = False) -> Array:
         """The first window of each run, then the count."""
+        if has_one_length and not self.backend.sorts_quickly:
+            counts = -(-np.diff(self.series) // longest)
+            shifts = self.series[:-1] - longest * (np.cumsum(counts) - counts)
+            firsts = np.repeat(shifts, counts) + longest * np.arange(counts.sum())
+            return np.append(firsts, len(self))
         opens = self.backend.xp.zeros(len(self) + 1, np.int64)
         opens[-1] = 1
         arguments = (self.edges, self.start, self.series, longest, has_one_length, opens)
