@@ -281,13 +281,13 @@ def roll_clear_windows(
     outcome: Ints,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
     index: Annotated[IntMatrix, Scratch(SLOTS + STAGE, "LANES")],
-    block: Annotated[LaneMatrix, Scratch("terms + 1", "height", looked_up=True)],
-    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height", looked_up=True)],
+    block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
+    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
     packed: Annotated[LaneMatrix, Scratch(1, "stored")],
-    work: Annotated[LaneMatrix, Scratch(f"terms + {PER_COLUMN + 1}", STAGE, looked_up=True)],
-    r: Annotated[LaneMatrix, Scratch("stored", STAGE, looked_up=True)],
-    other: Annotated[LaneMatrix, Scratch("stored", STAGE, looked_up=True)],
-    earlier: Annotated[LaneMatrix, Scratch("stored", REACH + 1, looked_up=True)],
+    work: Annotated[LaneMatrix, Scratch(f"terms + {PER_COLUMN + 1}", STAGE)],
+    r: Annotated[LaneMatrix, Scratch("stored", STAGE)],
+    other: Annotated[LaneMatrix, Scratch("stored", STAGE)],
+    earlier: Annotated[LaneMatrix, Scratch("stored", REACH + 1)],
 ) -> None:
     """As `roll_windows`, with at most one constant term."""
     steps, last_step = 0, 0.0
