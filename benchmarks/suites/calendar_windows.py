@@ -1,4 +1,4 @@
-"""Betas of 800 stocks on 2,500 trading days, at month ends beside our fit of every window."""
+"""Betas of 800 stocks on 2,500 days, with their table: at month ends, beside every window."""
 
 import tracemalloc
 from collections.abc import Callable
@@ -31,14 +31,32 @@ def daily_returns(n_stocks: int) -> pd.DataFrame:
     return pd.DataFrame({"stock": stock, "date": days[day], "market": market, "ret": ret})
 
 
+def _by_date(data: pd.DataFrame) -> pd.DataFrame:
+    return data.sort_values("date", kind="stable", ignore_index=True)
+
+
+def _with_tickers(data: pd.DataFrame) -> pd.DataFrame:
+    tickers = pd.array([f"S{stock:04d}" for stock in range(data.stock.max() + 1)], dtype="str")
+    return data.assign(stock=tickers.take(data.stock))
+
+
+ARRANGEMENTS: dict[str, Callable[[pd.DataFrame], pd.DataFrame]] = {
+    "sorted by date": _by_date,
+    "text keys": _with_tickers,
+    "text keys, sorted by date": lambda data: _by_date(_with_tickers(data)),
+    "dates with no time": lambda data: data.astype({"date": "date32[pyarrow]"}),
+}
+
+
 def run(bench: Bench) -> None:
     data = daily_returns(bench.scaled(N_STOCKS))
     for name, (options, target) in CASES.items():
         _month_ends(bench, f"month-end betas, {name}", data, options, target)
-    by_date = data.sort_values("date", kind="stable", ignore_index=True)
-    _month_ends(
-        bench, "month-end betas, 60 months, sorted by date", by_date, {"span": "60mo"}, None
-    )
+    for name, arrange in ARRANGEMENTS.items():
+        if bench.wants(case := f"month-end betas, 60 months, {name}"):
+            _month_ends(bench, case, arrange(data), {"span": "60mo"}, 5)
+    if bench.wants(case := "month-end betas, 60 months, without their table"):
+        _month_ends(bench, case, data, {"span": "60mo"}, None, tabled=False)
     if bench.wants(case := "month-end betas, 60 months: peak memory"):
         few, every = (_peak(partial(_betas, data, span="60mo", every=e)) for e in ("1mo", None))
         bench.figure(case, few / 1e6, "MB")
@@ -50,15 +68,24 @@ def _betas(data: pd.DataFrame, **options: Any) -> gr.Fit:
 
 
 def _month_ends(
-    bench: Bench, case: str, data: pd.DataFrame, options: dict[str, Any], target: float | None
+    bench: Bench,
+    case: str,
+    data: pd.DataFrame,
+    options: dict[str, Any],
+    target: float | None,
+    tabled: bool = True,
 ) -> None:
     if not bench.wants(case):
         return
     month = data.date.dt.year * 12 + data.date.dt.month
     is_end = ~pd.DataFrame({"stock": data.stock, "month": month}).duplicated(keep="last").to_numpy()
-    fit = partial(_betas, data, **options)
-    ours = Entry("month ends", partial(fit, every="1mo"), lambda found: found.std_error)
-    whole = Entry("every window", fit, lambda found: found.std_error[is_end])
+
+    def fit(every: str | None) -> tuple[gr.Fit, object]:
+        found = _betas(data, every=every, **options)
+        return found, found.coefficients() if tabled else None
+
+    ours = Entry("month ends", partial(fit, "1mo"), lambda found: found[0].std_error)
+    whole = Entry("every window", partial(fit, None), lambda found: found[0].std_error[is_end])
     bench.compare(case, ours, whole, target=target)
 
 
