@@ -27,6 +27,7 @@ from gpu_regress.models.solution import Solution, fits_of_groups
 
 _WORKING_BYTES = 64  # for each window: its bounds and its place
 _LEAST_SHARE = 2**15  # rows that are worth a thread of their own
+_TAKEN_ROWS = 2**16  # at a time, so that their numbers stay in the cache
 _DECAY_BYTES = 48  # for each row: its time, its weight and the steps towards them
 
 
@@ -63,10 +64,24 @@ def in_order(model: Model, groups: Groups, frame: Frame, home: Backend) -> Serie
     return Series(variables, offsets, groups.keys, calendar=calendar, ends=ends)
 
 
+def _at_rows(values: Array, rows: Array, home: Backend) -> Array:
+    """`values[rows]`, for rows that are held as floats."""
+    if home.sorts_quickly:
+        return values.take(rows.astype(np.int64))
+    taken = np.empty(len(rows), values.dtype)
+
+    def take(start: int) -> None:
+        some = slice(start, start + _TAKEN_ROWS)
+        values.take(rows[some].astype(np.int64), out=taken[some], mode="wrap")  # with no buffer
+
+    home.map(take, range(0, len(rows), _TAKEN_ROWS))
+    return taken
+
+
 def _with_times(variables: Variables, codes: Array, home: Backend) -> Variables:
     """Add the codes of the input's times. A row that has none is left out of every fit."""
     if INPUT_ROW in variables:
-        codes = codes.take(variables[INPUT_ROW].astype(np.int64))
+        codes = _at_rows(codes, variables[INPUT_ROW], home)
     if codes.dtype.kind == "f":
         repeats = to_numbers(variables[FREQUENCY]) if FREQUENCY in variables else 1.0
         variables = variables.including(FREQUENCY, home.xp.where(codes == codes, repeats, 0.0))

@@ -21,11 +21,9 @@ from gpu_regress.kernels.language import (
     Scratch,
     Size,
     checked_on,
-    fma,
     in_lane,
     inlined,
     kernel,
-    sqrt,
     where,
     with_lane,
 )
@@ -40,17 +38,23 @@ from gpu_regress.kernels.packed import (
 from gpu_regress.kernels.roll_results import Rolled, example_runs, fetch_results, point_at_windows
 from gpu_regress.kernels.roll_rows import FIRST, LAST, WINDOW, Runs, most_rows
 from gpu_regress.kernels.roll_stages import (
+    EXPLAINED,
+    FITTED,
+    FORECAST,
+    GATE,
     PER_COLUMN,
+    RESIDUAL,
+    SIGMA,
     SIZE,
     STAGE,
     absorb_stage,
-    add_product,
-    clear,
     find_margins,
+    finish_stage,
     invert_stage,
     is_clear,
     merge_stage,
     note_range,
+    project_stage,
     unshift_inverse,
 )
 from gpu_regress.kernels.rows import (
@@ -68,9 +72,7 @@ from gpu_regress.kernels.solve import TOO_FEW_ROWS, Solved
 
 BLOCK = 4 * STAGE  # rows that are read at once
 REACH = 8 * BLOCK  # the most rows that a run's windows may let go of
-# The rows of `work`, once the solver has done with them. GATE is 0, or NaN for too few rows.
-GATE, SIGMA, EXPLAINED, FITTED, RESIDUAL, FORECAST = range(6)
-IS_STORED = SIZE
+IS_STORED = SIZE  # a row of `work`
 SOME_FITTED, SOME_LEFT = 1, 2  # what became of a run's windows
 SLOTS = WINDOW + 1  # the rows of `index` that say where each window of a stage is in `earlier`
 
@@ -133,64 +135,6 @@ def take_earlier(
                     r[at, s, lane] = earlier[at, slot, lane]
 
 
-def project_stage(
-    block: LaneMatrix,
-    weight: LaneMatrix,
-    first: int,
-    terms: int,
-    packed: LaneMatrix,
-    inverse: LaneMatrix,
-    work: LaneMatrix,
-) -> None:
-    """Fit each window's own row, and forecast the next."""
-    for s in range(STAGE):
-        work[FITTED, s] = work[FORECAST, s] = work[GATE, s]
-    for j in range(terms):
-        shift = packed[0, shift_at(j)]
-        value = block[j, first] - shift
-        for s in range(STAGE):
-            coefficient = inverse[entry_at(j, terms), s]
-            work[FITTED, s] = fma(coefficient, value, work[FITTED, s])
-            value = block[j, first + s + 1] - shift
-            work[FORECAST, s] = fma(coefficient, value, work[FORECAST, s])
-    shift = packed[0, shift_at(terms)]
-    for s in range(STAGE):
-        fit = where(weight[ROOT_WEIGHT, first + s] > 0.0, work[FITTED, s], NAN)
-        work[FITTED, s], work[RESIDUAL, s] = fit + shift, block[terms, first + s] - shift - fit
-        work[FORECAST, s] = where(abs(work[FORECAST, s]) < INFINITY, work[FORECAST, s] + shift, NAN)
-
-
-def finish_stage(
-    r: LaneMatrix,
-    terms: int,
-    centred: int,
-    packed: LaneMatrix,
-    inverse: LaneMatrix,
-    work: LaneMatrix,
-) -> None:
-    """Leave the standard errors in `work`, and the couplings and estimates in `inverse`."""
-    for s in range(STAGE):
-        per_df = 1.0 / sqrt(r[OBSERVATIONS, s] - terms)
-        work[SIGMA, s] = fma(r[entry_at(terms, terms), s], per_df, work[GATE, s])
-        effect = fma(packed[0, shift_at(terms)], r[entry_at(0, 0), s], r[entry_at(0, terms), s])
-        work[EXPLAINED, s] = 0.0 if centred else effect * effect
-    for j in range(1, terms):
-        add_product(work, EXPLAINED, r, entry_at(j, terms), r, entry_at(j, terms))
-    for s in range(STAGE):
-        work[EXPLAINED, s] = sqrt(work[EXPLAINED, s])
-    for j in range(terms):
-        own = PER_COLUMN + j
-        clear(work, own)
-        for k in range(j, terms):
-            for s in range(STAGE):
-                entry = inverse[entry_at(j, k), s]
-                work[own, s] = fma(entry, entry, work[own, s])
-                inverse[entry_at(j, k), s] = entry * r[entry_at(j, j), s]
-        for s in range(STAGE):
-            work[own, s] = work[SIGMA, s] * sqrt(work[own, s])
-            inverse[entry_at(j, terms), s] += work[GATE, s]  # which also makes 0 of -0
-
-
 @inlined
 def store_terms(
     fit: int,
@@ -240,14 +184,14 @@ def store_stage(
         rolled.fitted[fit], rolled.residual[fit] = work[FITTED, s, lane], work[RESIDUAL, s, lane]
         if first + s + 1 < cursor[ROW_COUNT, lane]:
             rolled.forecast[runs.place[row + 1]] = work[FORECAST, s, lane]
-        if terms == 2:  # the usual widths get code with no loop
+        if LANES == 1 or terms < 2 or terms > 4:
+            store_terms(fit, s, lane, terms, inverse, work, solved, rolled)
+        elif terms == 2:  # the usual widths get code with no loop
             store_terms(fit, s, lane, 2, inverse, work, solved, rolled)
         elif terms == 3:
             store_terms(fit, s, lane, 3, inverse, work, solved, rolled)
-        elif terms == 4:
-            store_terms(fit, s, lane, 4, inverse, work, solved, rolled)
         else:
-            store_terms(fit, s, lane, terms, inverse, work, solved, rolled)
+            store_terms(fit, s, lane, 4, inverse, work, solved, rolled)
 
 
 def fetch_quarter(runs: Runs, index: IntMatrix, quarter: int, outputs: IntMatrix) -> None:

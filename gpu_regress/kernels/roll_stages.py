@@ -7,9 +7,10 @@ is scaled, and a factor's last entry is kept as its square.
 """
 
 from gpu_regress.kernels.givens import rotate
-from gpu_regress.kernels.householder import NEGLIGIBLE_SQUARES, reflect
+from gpu_regress.kernels.householder import NEGLIGIBLE_SQUARES, make_reflector, reflect
 from gpu_regress.kernels.language import (
     INFINITY,
+    NAN,
     FloatMatrix,
     LaneMatrix,
     Mask,
@@ -26,6 +27,8 @@ from gpu_regress.kernels.solve import OFFSET_ROUNDING, SPREAD_ROUNDING
 STAGE = 8
 # The rows of `work`. From PER_COLUMN on, there is one for each column.
 COSINE, SINE, PER_HEAD, TOTAL, DOUBT, RESPONSE_DOUBT, SIZE, PER_COLUMN = range(8)
+# Its first rows, once the solver has done with them. GATE is 0, or NaN for too few rows.
+GATE, SIGMA, EXPLAINED, FITTED, RESIDUAL, FORECAST = range(6)
 SMALLEST, LARGEST = 1e-100, 1e100  # norms whose squares need no scaling
 FARTHEST_SHIFT = 32.0  # from a window's mean, in units of its spread
 
@@ -141,11 +144,9 @@ def merge_stage(r: LaneMatrix, other: LaneMatrix, terms: int, work: LaneMatrix) 
     for j in range(terms):
         column_product(other, j, j, j + 1, work)
         for s in range(STAGE):
-            diagonal = r[entry_at(j, j), s]
-            norm = r[entry_at(j, j), s] = sqrt(fma(diagonal, diagonal, work[TOTAL, s]))
-            per_both = 1.0 / (norm * (diagonal + norm))
-            per_norm = work[SINE, s] = (diagonal + norm) * per_both
-            work[COSINE, s], work[PER_HEAD, s] = diagonal * per_norm, -norm * per_both
+            norm, cosine, per_norm, per_head = make_reflector(r[entry_at(j, j), s], work[TOTAL, s])
+            r[entry_at(j, j), s] = norm
+            work[COSINE, s], work[SINE, s], work[PER_HEAD, s] = cosine, per_norm, per_head
         for k in range(j + 1, terms + 1):
             column_product(other, j, k, j + 1, work)
             at = entry_at(j, k)
@@ -156,7 +157,7 @@ def merge_stage(r: LaneMatrix, other: LaneMatrix, terms: int, work: LaneMatrix) 
             for i in range(j + 1):
                 add_product(other, entry_at(i, k), work, TOTAL, other, entry_at(i, j))
         for s in range(STAGE):
-            other[entry_at(j, j), s] = work[SINE, s]
+            other[entry_at(j, j), s] = 1.0 / r[entry_at(j, j), s]
     last = entry_at(terms, terms)
     column_product(other, terms, terms, terms, work)
     for s in range(STAGE):
@@ -225,3 +226,61 @@ def unshift_inverse(terms: int, packed: LaneMatrix, inverse: LaneMatrix) -> None
             shift, at = packed[0, shift_at(j)], entry_at(0, k)
             for s in range(STAGE):
                 inverse[at, s] = fma(-shift, inverse[entry_at(j, k), s], inverse[at, s])
+
+
+def project_stage(
+    block: LaneMatrix,
+    weight: LaneMatrix,
+    first: int,
+    terms: int,
+    packed: LaneMatrix,
+    inverse: LaneMatrix,
+    work: LaneMatrix,
+) -> None:
+    """Fit each window's own row, and forecast the next."""
+    for s in range(STAGE):
+        work[FITTED, s] = work[FORECAST, s] = work[GATE, s]
+    for j in range(terms):
+        shift = packed[0, shift_at(j)]
+        value = block[j, first] - shift
+        for s in range(STAGE):
+            coefficient = inverse[entry_at(j, terms), s]
+            work[FITTED, s] = fma(coefficient, value, work[FITTED, s])
+            value = block[j, first + s + 1] - shift
+            work[FORECAST, s] = fma(coefficient, value, work[FORECAST, s])
+    shift = packed[0, shift_at(terms)]
+    for s in range(STAGE):
+        fit = where(weight[ROOT_WEIGHT, first + s] > 0.0, work[FITTED, s], NAN)
+        work[FITTED, s], work[RESIDUAL, s] = fit + shift, block[terms, first + s] - shift - fit
+        work[FORECAST, s] = where(abs(work[FORECAST, s]) < INFINITY, work[FORECAST, s] + shift, NAN)
+
+
+def finish_stage(
+    r: LaneMatrix,
+    terms: int,
+    centred: int,
+    packed: LaneMatrix,
+    inverse: LaneMatrix,
+    work: LaneMatrix,
+) -> None:
+    """Leave the standard errors in `work`, and the couplings and estimates in `inverse`."""
+    for s in range(STAGE):
+        per_df = 1.0 / sqrt(r[OBSERVATIONS, s] - terms)
+        work[SIGMA, s] = fma(r[entry_at(terms, terms), s], per_df, work[GATE, s])
+        effect = fma(packed[0, shift_at(terms)], r[entry_at(0, 0), s], r[entry_at(0, terms), s])
+        work[EXPLAINED, s] = 0.0 if centred else effect * effect
+    for j in range(1, terms):
+        add_product(work, EXPLAINED, r, entry_at(j, terms), r, entry_at(j, terms))
+    for s in range(STAGE):
+        work[EXPLAINED, s] = sqrt(work[EXPLAINED, s])
+    for j in range(terms):
+        own = PER_COLUMN + j
+        clear(work, own)
+        for k in range(j, terms):
+            for s in range(STAGE):
+                entry = inverse[entry_at(j, k), s]
+                work[own, s] = fma(entry, entry, work[own, s])
+                inverse[entry_at(j, k), s] = entry * r[entry_at(j, j), s]
+        for s in range(STAGE):
+            work[own, s] = work[SIGMA, s] * sqrt(work[own, s])
+            inverse[entry_at(j, terms), s] += work[GATE, s]  # which also makes 0 of -0

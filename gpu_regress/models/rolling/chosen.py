@@ -1,25 +1,29 @@
 """Windows that keep their factors: those at chosen ends, with decay or with robust errors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Columns, Design
+from gpu_regress.data.sorting import group_of_rows
 from gpu_regress.data.table import Column
+from gpu_regress.data.tiles import Tiles
 from gpu_regress.data.variables import Variables
 from gpu_regress.kernels.accumulate import NEWEST
 from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
 from gpu_regress.kernels.solve import BASELINE_ABSENT
-from gpu_regress.kernels.whiten import PROJECTED_FITTED, PROJECTED_RESIDUAL, project_rows
+from gpu_regress.kernels.window_rows import project_window_rows
 from gpu_regress.models.factoring import solve
 from gpu_regress.models.model import Model
 from gpu_regress.models.rolling.decay import count_observations
-from gpu_regress.models.rolling.errors import allow_for_decay, apply_meat, robust_meat
+from gpu_regress.models.rolling.errors import allow_for_decay, robust_meat
 from gpu_regress.models.rolling.merging import Decay, Merger
 from gpu_regress.models.rolling.windows import Windows
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
+from gpu_regress.models.steps import with_meat
 
 
 def solve_windows(
@@ -54,15 +58,17 @@ def solve_windows(
     if model.covariance.is_robust:
         meat = robust_meat(design, weighing, decay, solution, model.covariance)
         solution = replace(solution, meat=meat)
-    return solution if solution.meat is None else apply_meat(design, solution)
+    if solution.meat is None:
+        return solution
+    return with_meat(model.covariance, design, solution, solution.meat, None)
 
 
 def _rows_with_results(design: Design, windows: Windows) -> Design:
-    """A group for each window, of the rows whose results it gives."""
+    """A tile for each window, of the rows whose results it gives."""
     backend, columns, ends = design.backend, design.columns, windows.ends
+    each = backend.xp.arange(len(windows))
     if ends is None:
-        batch = Batch.of(design.batch.whole.variables, windows.edges, backend)
-        return design.with_columns(columns, batch=batch, given_tiles=None)
+        return design.with_columns(columns, given_tiles=Tiles(backend, windows.edges, each, each))
 
     def at_ends(array: Array | None) -> Array | None:
         return None if array is None else array[ends]
@@ -74,29 +80,16 @@ def _rows_with_results(design: Design, windows: Windows) -> Design:
         terms, columns.response[ends], at_ends(columns.weights), at_ends(columns.frequency)
     )
     batch = Batch.of(Variables.of({"": ends}), backend.xp.arange(len(ends) + 1), backend)
-    batch = replace(batch, group_size=1)
-    return design.with_columns(own, batch=batch, given_tiles=None)
+    return design.with_columns(
+        own, batch=batch, given_tiles=Tiles(backend, batch.offsets, each, each)
+    )
 
 
-def _project(design: Design, factors: Array) -> Array:
-    xp = design.backend.xp
-    projection = xp.empty((3, design.batch.n_rows))
-    arguments = (design.n_terms, design.block_rows, factors, xp.empty((0, 1)), False, projection)
-    design.launch(project_rows, *arguments)
-    return projection
-
-
-def diagnose_windows(design: Design, windows: Windows, solution: Solution) -> dict[str, Array]:
-    """Each result's row as its own window fits it, and as the one before forecasts it."""
-    xp, design = design.backend.xp, _rows_with_results(design, windows)
-    failed = solution.flags & FAILED != 0
-    own = xp.where(failed[windows.of_results], np.nan, _project(design, solution.factors))
-
-    no_response = Columns(design.columns.terms, xp.broadcast_to(xp.zeros(1), design.batch.n_rows))
-    tiles = replace(design.tiles, owner=xp.maximum(design.tiles.owner - 1, 0))
-    ahead = _project(design.with_columns(no_response, given_tiles=tiles), solution.factors)
-    unforeseen = xp.concatenate([failed[:1], failed[:-1]])
-    unforeseen[windows.series[:-1]] = True
-    forecast = xp.where(unforeseen[windows.of_results], np.nan, ahead[PROJECTED_FITTED])
-    fitted, residual = own[PROJECTED_FITTED], own[PROJECTED_RESIDUAL]
-    return {"fitted": fitted, "residual": residual, "forecast": forecast}
+def diagnose_windows(
+    design: Design, windows: Windows, solution: Solution, fits: Array, found: Sequence[Array]
+) -> None:
+    """Store each result's fitted value and residual, and its forecast from the window before."""
+    backend, xp = design.backend, design.backend.xp
+    series = xp.concatenate([group_of_rows(windows.series, backend), xp.full(1, -1, np.int64)])
+    arguments = (design.n_terms, solution.factors, solution.flags & FAILED, series, fits, *found)
+    _rows_with_results(design, windows).launch(project_window_rows, *arguments)

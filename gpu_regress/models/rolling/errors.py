@@ -10,7 +10,7 @@ from gpu_regress.data.sorting import edges_of
 from gpu_regress.data.tiles import Tiles
 from gpu_regress.errors import RegressError
 from gpu_regress.inference.cov_types import Covariance
-from gpu_regress.inference.covariance import inverse_factors, robust_ratios, row_norms
+from gpu_regress.inference.covariance import row_norms
 from gpu_regress.kernels.packed import OBSERVATIONS
 from gpu_regress.kernels.solve import SATURATED
 from gpu_regress.kernels.window_meat import sum_window_scores, whiten_squared
@@ -72,18 +72,6 @@ def robust_meat(
     df_resid = xp.where(has_errors, n_obs - solution.rank, np.nan)
     correction = kind.correction(n_obs, df_resid, totals[:, terms * terms], xp)
     return (totals[:, : terms * terms] * correction[:, None]).reshape(-1, terms, terms)
-
-
-def apply_meat(design: Design, solution: Solution) -> Solution:
-    """Turn classical standard errors into those of the solution's sandwich."""
-    backend, meat, xp = design.backend, solution.meat, design.backend.xp
-    assert meat is not None
-    inverse = inverse_factors(solution.factors, design.n_terms, design.constant, backend)
-    undefined = xp.isnan(meat[:, 0, 0]) & (solution.flags & FAILED == 0)
-    is_exact = ((solution.sigma == 0) & ~undefined)[:, None]
-    ratios = xp.where(is_exact, 1.0, robust_ratios(inverse, meat, backend))
-    flags = solution.flags | undefined * SATURATED
-    return replace(solution, std_error=solution.std_error * ratios, flags=flags)
 
 
 def inverse_from_couplings(solution: Solution, backend: Backend) -> Array:

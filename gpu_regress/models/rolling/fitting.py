@@ -100,11 +100,10 @@ def _fit_response(
         noise = noise if drops is None else noise + drops
     if options_of(model).keeps_factors:
         solution = solve_windows(model, design, windows, weighing, decay, noise)
-        arrays = {name: array[windows.of_results] for name, array in solution.arrays().items()}
-        arrays |= diagnose_windows(design, windows, solution)
-        places = _as_slice(fits, design.backend)
-        for name, array in results.arrays().items():
-            array[places] = arrays[name]
+        places, kept = _as_slice(fits, design.backend), results.arrays()
+        for name, array in solution.arrays().items():
+            _copy_rows(kept[name], places, array[windows.of_results])
+        diagnose_windows(design, windows, solution, fits, [kept[name] for name in _DIAGNOSTICS])
     else:
         _slide(model, design, windows, noise, fits, results)
     flag_named_baselines(model, design, weighing, fits, results)
@@ -119,6 +118,14 @@ def _as_slice(fits: Array, backend: Backend) -> Array | slice:
     if backend.sorts_quickly or not (fits[1:] == fits[:-1] + 1).all():
         return fits
     return slice(fits[0], fits[-1] + 1)
+
+
+def _copy_rows(target: Array, places: Array | slice, rows: Array) -> None:
+    if isinstance(target, np.ndarray) and rows.ndim > 1 and rows.size:
+        # NumPy scatters single items, however long, several times as fast as rows.
+        item, shape = np.dtype((np.void, target.strides[0])), (-1, target[0].size)
+        target, rows = (each.reshape(shape).view(item)[:, 0] for each in (target, rows))
+    target[places] = rows
 
 
 def _slide(

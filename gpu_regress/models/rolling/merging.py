@@ -94,9 +94,13 @@ class Merger:
 
     def middles(self, windows: Windows, runs: Array) -> Array:
         """The factor of the rows from each run's last start to its first window's own rows."""
-        xp, pivots, starts = windows.backend.xp, windows.edges[runs], windows.start[runs[1:] - 1]
-        cuts = union(pivots, starts, windows.backend)
-        bounds = (starts, pivots[:-1], windows.edges[windows.series])
+        pivots, starts = windows.edges[runs], windows.start[runs[1:] - 1]
+        return self._stretches(windows, starts, pivots[:-1], pivots)
+
+    def _stretches(self, windows: Windows, starts: Array, stops: Array, more_cuts: Array) -> Array:
+        """The factors of some rising ranges of rows, from leaves that are cut only for them."""
+        xp, cuts = windows.backend.xp, union(more_cuts, starts, windows.backend)
+        bounds = (starts, stops, windows.edges[windows.series])
         return self.ranges(self.leaves(cuts), *(xp.searchsorted(cuts, each) for each in bounds))
 
     def windows(self, windows: Windows) -> Array:
@@ -107,8 +111,13 @@ class Merger:
         runs = windows.runs(min(longest, _RUN_ON_A_CARD) if backend.lanes == 1 else longest)
         leaves = self.leaves(cuts)
         first, last, n_leaves = runs[:-1], runs[1:] - 1, len(leaves)
-        roots = xp.concatenate([low[windows.series[:-1]], high[-1:]])
-        middles = self.ranges(leaves, low[last], high[first], roots)
+        if windows.ends is None:  # rows are quicker to factor again than to merge one by one
+            stops = windows.stop[first]
+            more_cuts = union(windows.edges[windows.series], stops, backend)
+            middles = self._stretches(windows, windows.start[last], stops, more_cuts)
+        else:
+            roots = xp.concatenate([low[windows.series[:-1]], high[-1:]])
+            middles = self.ranges(leaves, low[last], high[first], roots)
 
         # Suffixes and prefixes are kept at the place of their furthest leaf, after the middles.
         suffix, prefix = len(middles), len(middles) + n_leaves
