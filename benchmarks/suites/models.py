@@ -62,7 +62,7 @@ def _rolling(bench: Bench, case: str, sample: Sample) -> None:
         Entry("rolling", ours, lambda result: result[0][full]),
         on_frame("polars-ds", polars_ds, frame, from_lists),
         on_frame("polars-ols", polars_ols, frame, from_structs),
-        target=4,
+        target=10,
     )
 
 

@@ -33,6 +33,7 @@ from gpu_regress.kernels.packed import (
     entry_at,
     gather,
     load_factor,
+    scatter,
     shift_at,
 )
 
@@ -40,18 +41,28 @@ NEWEST = LOG_WEIGHTS
 TOTAL, NODE, SPAN = range(3)  # the rows of `index`
 
 
-def store_lane(factors: FloatMatrix, at: int, lane: int, columns: int, r: LaneMatrix) -> None:
+def store_total(
+    factors: FloatMatrix,
+    index: IntMatrix,
+    which: int,
+    columns: int,
+    r: LaneMatrix,
+    tally: LaneMatrix,
+) -> None:
     for j in team(columns):
-        factors[at, shift_at(j)] = r[columns, j, lane]
+        scatter(factors, index, which, shift_at(j), r[columns, j])
         for i in range(j + 1):
-            factors[at, entry_at(i, j)] = r[i, j, lane]
+            scatter(factors, index, which, entry_at(i, j), r[i, j])
+    for _ in team(1):
+        for at in range(COUNTS):
+            scatter(factors, index, which, at, tally[0, at])
 
 
 def _example(problem: Problem) -> Example:
     spans, nodes = np.arange(N_GROUPS // 4), problem.factors()
     nodes[:, NEWEST] = np.arange(N_GROUPS)
     factors = {"totals": problem.factors(), "nodes": nodes, "running": problem.factors()}
-    where_from = {"targets": spans[::-1], "first": 4 * spans, "count": spans % 5}
+    where_from = {"targets": spans[::-1], "first": 4 * spans, "count": 1 + spans % 4}
     return factors | where_from | {"direction": 1, "rate": 0.1, "problems": len(spans)}
 
 
@@ -75,7 +86,7 @@ def accumulate_factors(
     block: Annotated[LaneMatrix, Scratch("columns", "columns + 1", scope="team")],
     r: Annotated[LaneMatrix, Scratch("columns + 1", "columns", scope="team", upper=True)],
 ) -> None:
-    """Absorb into each target `count` nodes, going from `first` in a direction of 1 or -1.
+    """Absorb into each target `count` > 0 nodes, going from `first` in a direction of 1 or -1.
 
     If `running` has rows, it gets the total so far at each node's place, and the targets stay as
     they were. A weight falls by the factor e in each 1 / `rate` of time.
@@ -91,7 +102,7 @@ def accumulate_factors(
     for step in range(longest):
         for lane in range(LANES):
             span = index[SPAN, lane]
-            index[NODE, lane] = first[span] + direction * step if step < count[span] else 0
+            index[NODE, lane] = first[span] + direction * min(step, count[span] - 1)
         used = where(left > step, gather(nodes, index, NODE, USED_ROWS), 0.0)
         observations = where(used > 0.0, gather(nodes, index, NODE, OBSERVATIONS), 0.0)
         logs_or_time, node_root = gather(nodes, index, NODE, LOG_WEIGHTS), 1.0
@@ -117,15 +128,7 @@ def accumulate_factors(
                 entry = gather(nodes, index, NODE, entry_at(i, j)) * node_root
                 block[j, i] = where(used > 0.0, entry, 0.0)
         absorb_factor(r, block, columns, constant, scale)
-        for lane in range(LANES):
-            if running.shape[0] > 0 and step < count[index[SPAN, lane]]:
-                store_lane(running, index[NODE, lane], lane, columns, r)
-                for _ in team(1):
-                    for at in range(COUNTS):
-                        running[index[NODE, lane], at] = tally[0, at, lane]
-    for lane in range(LANES):
-        if running.shape[0] == 0:
-            store_lane(totals, index[TOTAL, lane], lane, columns, r)
-            for _ in team(1):
-                for at in range(COUNTS):
-                    totals[index[TOTAL, lane], at] = tally[0, at, lane]
+        if running.shape[0] > 0:  # a lane that has finished stores the same again
+            store_total(running, index, NODE, columns, r, tally)
+    if running.shape[0] == 0:
+        store_total(totals, index, TOTAL, columns, r, tally)

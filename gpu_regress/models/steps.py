@@ -83,7 +83,11 @@ def add_covariance(
 
 
 def with_meat(
-    covariance: Covariance, design: Design, solution: Solution, meat: Array, n_clusters: Array
+    covariance: Covariance,
+    design: Design,
+    solution: Solution,
+    meat: Array,
+    n_clusters: Array | None,
 ) -> Solution:
     """With the errors of a sandwich. `design` gives only the backend and the constant terms."""
     backend, xp = design.backend, design.backend.xp
