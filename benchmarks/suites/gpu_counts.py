@@ -2,12 +2,13 @@
 
 import tempfile
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gpu_regress as gr
 from benchmarks.harness import Bench
 from benchmarks.samples import Sample, shape_name
-from benchmarks.suites.gpu_models import feature_columns, features_for
+from benchmarks.suites.gpu_models import feature_columns, features_for, scan_arrays
 
 SHAPES = ((640, 100, 5), (1, 100_000, 3), (4, 2000, 49))
 WORK = ("Call", "Launches", "CuPy operations", "Synchronisations", "Threads")
@@ -26,7 +27,7 @@ def run(bench: Bench) -> None:
     with (
         pytest.MonkeyPatch.context() as patches,
         tempfile.TemporaryDirectory() as notes,
-        installed(patches, notes) as machine,
+        installed(patches, Path(notes)) as machine,
     ):
         _calls(bench, machine)
     _kernels(bench)
@@ -50,6 +51,10 @@ def _calls(bench: Bench, machine: Any) -> None:
         for name, (model, options) in features_for(shape[2]).items():
             call = partial(model, formula, on_card, by="g", **options)
             show(f"{name}, {shape_name(*shape)}", call)
+    for n_responses, max_p in ((1, None), (50, 1e-5)):
+        y, x, covariates = scan_arrays(1000, bench.scaled(2000, 50), n_responses)
+        call = partial(gr.scan, y, cupy.asarray(x), covariates, max_p=max_p)
+        show(f"scan, {n_responses} × 1,000 × {x.shape[1]:,}", call)
 
 
 def _kernels(bench: Bench) -> None:

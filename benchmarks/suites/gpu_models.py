@@ -44,6 +44,10 @@ FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "rolling": (gr.rolling, {"window": 30}),
     "rolling with decay, at ends": (gr.rolling, {"halflife": 30, "every": 20}),
     "rolling with HC1, at ends": (gr.rolling, {"window": 100, "every": 20, "cov": "HC1"}),
+    "rolling with HAC, at ends": (
+        gr.rolling,
+        {"window": 100, "every": 20, "cov": "HAC", "lags": 2},
+    ),
 }
 SHAPES = ((100_000, 100, 3), (1, 10_000_000, 3), (200, 5000, 49))
 
@@ -56,6 +60,20 @@ def feature_columns(n_groups: int, n_rows: int, n_regressors: int) -> tuple[str,
     sample = Sample.equal(n_groups, n_rows, n_regressors)
     panel = {"unit": sample.position // 10, "period": sample.position % 10, "t": sample.position}
     return sample.formula, sample.columns | panel | {"y": np.abs(sample.columns["y"]).round()}
+
+
+def mixed_columns() -> tuple[str, dict[str, Any]]:
+    """Two groups of one tile and two of several, which most models fit in different ways."""
+    formula, columns = feature_columns(4, 600, 3)
+    kept = columns["t"] < np.repeat([120, 600, 200, 300], 600)
+    return formula, {name: values[kept] for name, values in columns.items()}
+
+
+def scan_arrays(n_rows: int, n_candidates: int, n_responses: int) -> tuple[Any, Any, Any]:
+    """Responses, small whole candidates of which the first matters, and covariates."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 3, (n_rows, n_candidates), np.int8)
+    return rng.normal(size=(n_rows, n_responses)) + x[:, :1], x, rng.normal(size=(n_rows, 8))
 
 
 def features_for(n_regressors: int) -> dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]]:
@@ -89,12 +107,10 @@ def _entry(fit: Callable[..., gr.Fit], data: Any, backend: str, xp: Any) -> Entr
 
 
 def _scans(bench: Bench, xp: Any) -> None:
-    rng = np.random.default_rng(0)
     for n_responses, max_p in ((1, None), (500, 1e-5)):
         if bench.wants(case := f"scan on the card, {n_responses} × 1,000 × 200,000"):
-            x = rng.integers(0, 3, (1000, bench.scaled(200_000, 50)), np.int8)
-            y = rng.normal(size=(1000, n_responses)) + x[:, :1]
-            scan = partial(gr.scan, y, covariates=rng.normal(size=(1000, 8)), max_p=max_p)
+            y, x, covariates = scan_arrays(1000, bench.scaled(200_000, 50), n_responses)
+            scan = partial(gr.scan, y, covariates=covariates, max_p=max_p)
             entries = (
                 Entry(name, partial(scan, given, backend=name), lambda table: table.estimate)
                 for name, given in {"gpu": xp.asarray(x), "cpu": x}.items()

@@ -7,6 +7,7 @@ from gpu_regress.backends.cuda.layout import choose_variant
 from gpu_regress.kernels.catalogue import all_kernels
 
 KERNELS = all_kernels()
+NARROW, WIDE = 4, 30  # terms: with scratch in registers, and in a workspace or shared by a team
 
 
 def sized(name, terms, weights=0, **changes):

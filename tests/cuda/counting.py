@@ -1,6 +1,9 @@
 """What a call asks of a card, counted on the stand-in. These are counts, and no timings."""
 
 from typing import NamedTuple
+from unittest import mock
+
+from gpu_regress.backends.cuda import self_check
 
 
 class Work(NamedTuple):
@@ -13,12 +16,12 @@ class Work(NamedTuple):
 
 
 def count(machine, call):
-    """Run `call` twice on the stand-in, since a first run also checks the kernels."""
+    """Run `call` on the stand-in, without the checks that a kernel's first use would add."""
     machine.multiprocessors = 132
-    call()
     machine.launches, machine.counting = [], True
     machine.downloads = machine.operations = 0
-    call()
+    with mock.patch.object(self_check, "verify", lambda *_: None):
+        call()
     machine.counting = False
 
     def total(name):

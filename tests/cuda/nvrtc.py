@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from functools import cache
 from importlib import metadata
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ class Usage(NamedTuple):
     machine_code: bytes
 
 
+@cache
 def compile_for(variant, architecture):
     from cuda.bindings import nvrtc
 

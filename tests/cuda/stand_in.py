@@ -22,6 +22,7 @@ import numpy as np
 from gpu_regress.backends import choice
 from gpu_regress.backends.cuda import cards, rates, self_check
 from tests.cuda.emulator import Counts, emulated
+from tests.cuda.notes import keep_notes_in
 
 _REDUCTIONS = ("sum", "prod", "min", "max", "any", "all", "mean", "argmax", "argmin", "cumsum")
 _NO_LAUNCH = ("empty", "empty_like", "zeros", "reshape", "view", "transpose", "broadcast_to")
@@ -340,6 +341,9 @@ class RawKernel:
     def __init__(self, code, name, options):
         self._kernel = emulated(code, name)
 
+    def compile(self):
+        """It is built already."""
+
     def __call__(self, grid, block, args, *, shared_mem):
         arguments = [_unwrap(each) for each in args]
         counts = Counts() if machine.counting else None
@@ -434,7 +438,7 @@ def installed(monkeypatch, notes_folder):
 
     machine.__init__()
     monkeypatch.setitem(sys.modules, "cupy", module)
-    monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(notes_folder))
+    keep_notes_in(notes_folder, monkeypatch)
     monkeypatch.setattr(self_check, "passed", set())
     monkeypatch.setattr(choice, "failures", [])
     monkeypatch.setattr(rates, "PROBED_VALUES", 0)

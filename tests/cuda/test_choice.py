@@ -11,6 +11,7 @@ from gpu_regress.backends import choice
 from gpu_regress.backends.cuda import cards, rates, self_check
 from gpu_regress.backends.cuda.rates import Load, Rates
 from gpu_regress.backends.devices import list_devices
+from tests.cuda.notes import keep_notes_in
 
 D0 = {"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]}
 # Made-up machines: two cores beside a fast card, and many cores beside one that is slow at float64.
@@ -69,7 +70,7 @@ def faulty(machine):
 def test_auto_falls_back_to_the_cpu_with_one_warning(
     stand_in, monkeypatch, tmp_path, fault, said, rates_are_known
 ):
-    monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(tmp_path))
+    keep_notes_in(tmp_path, monkeypatch)
     if rates_are_known:
         monkeypatch.setattr(rates, "rates", lambda *_: SMALL_HOST._replace(call=0.0))
     x = np.random.default_rng(0).random((2000, 70, 2))
@@ -101,7 +102,7 @@ def test_predictions_and_spilled_groups_fall_back_too(stand_in, monkeypatch, tmp
 
 @pytest.mark.parametrize("damage", [b"", b"\0\0\0", b"7", b"[1, 2]"])
 def test_a_damaged_note_is_made_again(stand_in, monkeypatch, tmp_path, damage):
-    monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(tmp_path))
+    keep_notes_in(tmp_path, monkeypatch)
     rates.rates(0, 2)
     for note in tmp_path.iterdir():
         note.write_bytes(damage)
@@ -111,7 +112,7 @@ def test_a_damaged_note_is_made_again(stand_in, monkeypatch, tmp_path, damage):
 
 
 def test_rates_are_measured_once_for_a_machine(card, monkeypatch, tmp_path):
-    monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(tmp_path))
+    keep_notes_in(tmp_path, monkeypatch)
     rates.rates.cache_clear()
     measured = rates.rates(0, 2)
     assert min(measured) > 0

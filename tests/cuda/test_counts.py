@@ -8,6 +8,16 @@ from benchmarks.samples import Sample
 from benchmarks.suites.gpu_models import FEATURES, feature_columns, features_for
 from tests.cuda.counting import count
 
+# Launches and synchronisations.
+MOST_FOR_A_LONG_GROUP = {
+    "ols": (11, 9),
+    "spline": (250, 70),
+    "negative binomial": (300, 180),
+    "Poisson with two effects": (550, 230),
+    "Huber": (1700, 400),
+    "median": (2200, 350),
+}
+
 
 def on_card(columns):
     import cupy
@@ -51,6 +61,8 @@ def test_no_thread_does_much_of_a_long_group(stand_in, name):
     work = count(stand_in, lambda: model(formula, data, by="g", **options))
     assert work.threads >= 40_000 / 300
     assert work.longest_share < 0.01
+    most_launches, most_waits = MOST_FOR_A_LONG_GROUP.get(name, (100, 100))
+    assert work.launches <= most_launches and work.synchronisations <= most_waits
 
 
 @pytest.mark.parametrize("name", features_for(30))

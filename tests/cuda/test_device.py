@@ -11,6 +11,7 @@ from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels.factor import factor_tiles
 from gpu_regress.kernels.packed import USED_ROWS, shift_at
 from gpu_regress.kernels.rows import Rows
+from tests.cuda.notes import keep_notes_in
 
 FORMULA = "y ~ a + log(b)"
 
@@ -208,7 +209,7 @@ def test_a_kernel_that_disagrees_with_the_cpu_is_an_error(stand_in, monkeypatch,
         if name == "factor_tiles":
             arrays[-1][3, -1] *= 1 + 1e-8
 
-    monkeypatch.setenv("GPU_REGRESS_CACHE_DIR", str(tmp_path))
+    keep_notes_in(tmp_path, monkeypatch)
     stand_in.tamper = flip_a_digit
     for _ in range(2):
         with pytest.raises(

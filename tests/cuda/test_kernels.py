@@ -1,4 +1,4 @@
-"""The generated CUDA source: it compiles for real cards, and gives the CPU's results."""
+"""The generated CUDA source gives the CPU's results."""
 
 import pytest
 
@@ -6,10 +6,15 @@ from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.backends.cuda.self_check import mismatches
 from gpu_regress.kernels import model_codes
 from gpu_regress.models.glm.families import FAMILIES
-from tests.cuda.catalogue import cases, sized
+from tests.cuda.catalogue import NARROW, WIDE, cases, sized
 
 
-@pytest.mark.parametrize(("name", "terms", "weights"), cases(1, 3, 9, 30, 150))
+def pytest_generate_tests(metafunc):
+    if "weights" in metafunc.fixturenames:
+        further = (1, 3, 9, 150) if metafunc.config.option.stand_in else ()
+        metafunc.parametrize(("name", "terms", "weights"), cases(NARROW, WIDE, *further))
+
+
 def test_kernel_matches_the_cpu(card, name, terms, weights):
     sizes, variant = sized(name, terms, weights)
     for card.backwards in (False, True):
@@ -19,6 +24,9 @@ def test_kernel_matches_the_cpu(card, name, terms, weights):
 @pytest.mark.parametrize(
     ("name", "terms", "changes"),
     [
+        ("factor_and_solve", 1, {}),
+        ("factor_and_solve", 9, {}),  # some of its scratch is in shared memory
+        ("solve_factors", 150, {}),  # too much for shared memory
         ("factor_tiles", 3, {"constant": 0}),
         ("factor_tiles", 4, {"constant": 3, "width": 2, "weights": None}),
         ("factor_tiles_in_teams", 5, {"constant": 2, "width": 17}),
