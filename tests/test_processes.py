@@ -15,7 +15,7 @@ from cpu_fallback import CpuBackend, loader
 from gpu_regress.backends import precompiling
 from gpu_regress.cli.commands import app
 from gpu_regress.kernels.language import FloatMatrix, kernel
-from gpu_regress.kernels.merge import merge_totals
+from gpu_regress.kernels.totals import merge_totals
 
 from .conftest import ROOT
 

@@ -18,8 +18,10 @@ _limits: list[Any] = []
 @cache
 def _libraries(with_scipy: bool) -> Any:
     """SciPy may have a library of its own, which can be found only once it is loaded."""
-    from threadpoolctl import ThreadpoolController
-
+    try:
+        from threadpoolctl import ThreadpoolController
+    except ImportError:  # as in a checkout on a borrowed machine; the threads then only compete
+        return None
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -28,7 +30,8 @@ def single_threaded_blas() -> Iterator[None]:
     """Its own threads would get in the way of ours, and could change the order of sums."""
     global _users
     with _lock:
-        _limits.append(_libraries("scipy.linalg" in sys.modules).limit(limits=1))
+        if (libraries := _libraries("scipy.linalg" in sys.modules)) is not None:
+            _limits.append(libraries.limit(limits=1))
         _users += 1
     try:
         yield

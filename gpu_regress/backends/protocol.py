@@ -83,3 +83,8 @@ class Backend(Protocol):
 def items_for(problems: int, backend: Backend) -> int:
     """How many items hold this many problems, one in each lane."""
     return -(-problems // backend.lanes)
+
+
+def passes_per_wait(backend: Backend) -> int:
+    """How many passes a loop queues before it asks if it is done, for which a card must drain."""
+    return 4 if backend.lanes == 1 else 1

@@ -13,7 +13,6 @@ from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.data.tiles import Tiles
 from gpu_regress.data.variables import Variables
 from gpu_regress.kernels.language import Kernel
-from gpu_regress.kernels.merge import merge_totals
 from gpu_regress.kernels.rows import Rows
 from gpu_regress.kernels.summary import summarize_tiles
 from gpu_regress.spec import Use
@@ -282,12 +281,7 @@ class Design:
 
     def merge_totals(self, totals: Array, n_minima: int = 0, n_pairs: int = 0) -> Array:
         """From a row for each tile to one for each fit, as the kernel of this name says."""
-
-        def merge(targets: Array, distance: int) -> None:
-            arguments = (totals, targets, distance, n_minima, n_pairs)
-            self.backend.launch(merge_totals, len(targets), *arguments)
-
-        return self.tiles.merge(totals, self.n_responses, merge)
+        return self.tiles.merge_totals(totals, n_minima, n_pairs)
 
     def add_up(
         self,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpu_regress.backends import Array
+from gpu_regress.backends import Array, passes_per_wait
 from gpu_regress.data.design import Design
 from gpu_regress.kernels import selection
 
@@ -48,25 +48,29 @@ def _closed_brackets(design: Design, probability: float) -> Array:
     xp, totals = backend.xp, design.per_tile(fields)
     height = design.block_rows if backend.lanes == 1 else _HELD_ROWS
 
-    def narrow(groups: Array | None, brackets: Array, first_pass: int, is_whole: bool) -> None:
+    def only(groups: Array) -> Design:
         # A batch that is read in pieces has only one group.
-        some = design.only(groups if design.batch.piece_rows is None else None)
+        return design.only(groups if design.batch.piece_rows is None else None)
+
+    def narrow(some: Design, brackets: Array, first_pass: int, is_whole: bool) -> None:
         options = (float(probability), first_pass, is_whole)
         some.launch(selection.narrow_brackets, design.n_terms, height, *options, brackets, totals)
 
     if tiles.first is None:
-        narrow(None, totals, 0, True)
+        narrow(design, totals, 0, True)
         return totals
     is_long = tiles.is_split()
     by_tile = totals.reshape(len(tiles), design.n_responses, fields)
     if bool((~is_long).any()):
-        narrow(~is_long, totals, 0, True)
+        narrow(only(~is_long), totals, 0, True)
     brackets = by_tile[tiles.first[:-1]]
     unfinished = is_long if tiles.wanted is None else is_long & tiles.wanted
     for passes in count():
-        if not bool(unfinished.any()):
-            break
-        narrow(unfinished, brackets.reshape(-1, fields), passes, False)
+        if passes % passes_per_wait(backend) == 0:
+            if not bool(unfinished.any()):
+                break
+            some = only(unfinished)
+        narrow(some, brackets.reshape(-1, fields), passes, False)
         merged = design.merge_totals(totals, n_minima=selection.COUNT).reshape(brackets.shape)
         xp.copyto(brackets, merged, where=unfinished[:, None, None])
         unfinished = unfinished & (brackets[:, :, selection.IS_OPEN] > 0).any(axis=1)

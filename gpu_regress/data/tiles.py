@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.sorting import edges_of
 from gpu_regress.data.spans import spans_and_places
+from gpu_regress.kernels.totals import LEVELS, MOST_ROWS, merge_totals
+
+
+class _Level(NamedTuple):
+    targets: Array  # the tiles that take in the one 2**level further on
+    heads: Array  # those of them that no other takes in during LEVELS levels from this one
+    stops: Array  # the tile after each head's group
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class Tiles:
     order: Array  # the tiles, with equal lengths near each other so that lanes finish together
     first: Array | None = None  # each group's first tile, then the count; `None` if none is split
     wanted: Array | None = None  # a mask of the groups whose tiles are in `order`; `None` for all
-    _pairings: list[Array] = field(default_factory=list, repr=False)  # found once, and shared
+    _levels: list[_Level] = field(default_factory=list, repr=False)  # found once, and shared
 
     @classmethod
     def cut(
@@ -80,25 +86,41 @@ class Tiles:
         if self.first is None:
             return results
         xp = self.backend.xp
-        if not self._pairings:
-            self._pairings.extend(self._pair_off(self.first))
-        for level, tiles in enumerate(self._pairings):
+        for level, (tiles, _, _) in enumerate(self._paired_off(self.first)):
             if per_tile > 1:
                 tiles = (tiles[:, None] * per_tile + xp.arange(per_tile)).ravel()
             merge(tiles, per_tile << level)
         by_tile = results.reshape(len(self), per_tile, -1)
         return by_tile[self.first[:-1]].reshape(-1, results.shape[1])
 
-    def _pair_off(self, first: Array) -> list[Array]:
-        """For each level, the tiles that take in the one 2**level further on."""
+    def merge_totals(self, totals: Array, n_minima: int, n_pairs: int) -> Array:
+        """Like `merge`, and in the same order, for what the kernel of this name folds."""
+        if self.first is None:
+            return totals
+        by_tile, width = totals.reshape(len(self), -1), totals.shape[1]
+        for stage, (_, heads, stops) in enumerate(self._paired_off(self.first)[::LEVELS]):
+            arguments = (by_tile, heads, stops, MOST_ROWS**stage, width, n_minima, n_pairs)
+            self.backend.launch(merge_totals, len(heads) * by_tile.shape[1], *arguments)
+        return by_tile[self.first[:-1]].reshape(-1, width)
+
+    def _paired_off(self, first: Array) -> list[_Level]:
+        if self._levels:
+            return self._levels
         backend, xp = self.backend, self.backend.xp
         tile = xp.arange(len(self))
         position = tile - first[self.owner]
         distance = position & -position  # a tile is taken in at the level of its lowest bit
-        order = xp.argsort(distance, kind="stable")
-        starts = xp.searchsorted(distance[order], 1 << xp.arange(len(self).bit_length() + 1))
-        targets, starts = (tile - distance)[order], backend.to_host(starts).tolist()
-        return [targets[start:stop] for start, stop in pairwise(starts) if start < stop]
+        key = 2 * distance + ((position & (MOST_ROWS - 1) * distance) != distance)  # heads first
+        order = xp.argsort(key, kind="stable")
+        bounds = (2 << np.arange(len(self).bit_length()))[:, None] + np.arange(3)
+        spans = backend.to_host(xp.searchsorted(key[order], backend.to_device(bounds.ravel())))
+        targets, stops = (tile - distance)[order], first[1:][self.owner[order]]
+        self._levels[:] = [
+            _Level(targets[start:stop], targets[start:middle], stops[start:middle])
+            for start, middle, stop in spans.reshape(-1, 3).tolist()
+            if start < stop
+        ]
+        return self._levels
 
 
 def _by_length(lengths: Array, backend: Backend) -> Array:

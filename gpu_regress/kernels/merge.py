@@ -4,7 +4,6 @@ from typing import Annotated
 
 import numpy as np
 
-from gpu_regress.kernels.double_double import add
 from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
 from gpu_regress.kernels.householder import eliminate_column
 from gpu_regress.kernels.language import (
@@ -72,8 +71,7 @@ def absorb_factor(
 def _example(problem: Problem) -> Example:
     pairs = {"targets": np.arange(0, N_GROUPS, 2), "sources": np.arange(1, N_GROUPS, 2)}
     factors = {"factors": problem.factors(), "others": problem.factors()}
-    totals = {"totals": problem.normal(N_GROUPS, 5), "distance": 1, "n_minima": 1, "n_pairs": 1}
-    return pairs | factors | totals | {"problems": N_GROUPS // 2}
+    return pairs | factors | {"problems": N_GROUPS // 2}
 
 
 @checked_on(_example)
@@ -109,25 +107,3 @@ def merge_factors(
     store_entries(factors, index, TARGET, columns - 1, r)
     for j in team(columns):
         scatter(factors, index, TARGET, shift_at(j), r[columns, j])
-
-
-@checked_on(_example)
-@kernel
-def merge_totals(
-    item: int, totals: FloatMatrix, targets: Ints, distance: int, n_minima: int, n_pairs: int
-) -> None:
-    """Fold `totals[target + distance]` into `totals[target]`.
-
-    A row holds `n_minima` minima, then `n_pairs` double-double sums, then plain sums.
-    """
-    target = targets[item]
-    source = target + distance
-    for at in range(totals.shape[1]):
-        if at < n_minima:
-            totals[target, at] = min(totals[target, at], totals[source, at])
-        elif at < n_minima + 2 * n_pairs and (at - n_minima) % 2 == 0:
-            totals[target, at], totals[target, at + 1] = add(
-                totals[target, at], totals[target, at + 1], totals[source, at]
-            )
-        else:
-            totals[target, at] += totals[source, at]

@@ -146,6 +146,7 @@ def test_other_terms(backend, lists):
 
 
 def test_statsmodels_agrees(backend):
+    pytest.importorskip("statsmodels")
     from statsmodels.sandbox.regression.gmm import IV2SLS
 
     data = market([200]).assign(one=1.0)

@@ -1,6 +1,5 @@
 """Each group's own theta, against statsmodels and a plain search of the profile likelihood."""
 
-import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,6 +92,7 @@ def test_theta_is_infinite_where_poisson_fits_as_well(backend):
 
 @pytest.mark.parametrize(("theta", "mean"), [(1e5, 1e6), (0.01, 1e9), (3, 1e14), (0.05, 0.1)])
 def test_extreme_counts_keep_their_digits(theta, mean):
+    mpmath = pytest.importorskip("mpmath")
     y = np.random.default_rng(2).negative_binomial(theta, theta / (theta + mean), 300)
     metrics = gr.glm("y ~ 1", {"y": y}, **FAMILY).metrics().iloc[0]
     with mpmath.workdps(40):

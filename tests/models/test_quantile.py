@@ -5,7 +5,6 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse, stats
 
@@ -67,6 +66,7 @@ def test_everything_is_as_in_r(weights, backend):
 
 
 def test_statsmodels_agrees_as_nearly_as_it_converges():
+    sm = pytest.importorskip("statsmodels.api")
     rows = table([301])
     theirs = sm.QuantReg(rows.y, terms_of(rows)).fit(0.7, p_tol=1e-10, max_iter=5000)
     fit = gr.quantile("y ~ x + z", rows, q=0.7)

@@ -5,15 +5,18 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import gpu_regress as gr
 from cpu_fallback import CpuBackend
 
-NORMS = {"huber": sm.robust.norms.HuberT(), "bisquare": sm.robust.norms.TukeyBiweight()}
-each_loss = pytest.mark.parametrize("loss", NORMS)
+each_loss = pytest.mark.parametrize("loss", ["huber", "bisquare"])
+
+
+def norm_of(loss):
+    norms = pytest.importorskip("statsmodels.robust.norms")
+    return norms.HuberT() if loss == "huber" else norms.TukeyBiweight()
 
 
 def table(sizes, seed=0):
@@ -30,7 +33,7 @@ def terms_of(rows):
 def plain_rlm(x, y, loss):
     """The estimates, their covariance, the scale and the weights."""
     estimate = np.linalg.lstsq(x, y)[0]
-    for norm in dict.fromkeys([NORMS["huber"], NORMS[loss]]):
+    for norm in map(norm_of, dict.fromkeys(["huber", loss])):
         for _ in range(500):
             scale = np.median(np.abs(y - x @ estimate)) / 0.6745
             root, before = np.sqrt(norm.weights((y - x @ estimate) / scale)), estimate
@@ -66,8 +69,9 @@ def test_everything_is_as_in_r(loss, weights, backend):
 
 @each_loss
 def test_statsmodels_agrees_but_for_its_constants(loss):
+    sm = pytest.importorskip("statsmodels.api")
     rows = table([500])
-    theirs = sm.RLM(rows.y, terms_of(rows), NORMS[loss]).fit(conv="coefs", tol=1e-12, maxiter=500)
+    theirs = sm.RLM(rows.y, terms_of(rows), norm_of(loss)).fit(conv="coefs", tol=1e-12, maxiter=500)
     fit = gr.robust("y ~ x + z", rows, loss=loss)
     assert_allclose(fit.estimate[0], theirs.params, 1e-5)
     assert_allclose(fit.std_error[0], theirs.bse, 1e-4)

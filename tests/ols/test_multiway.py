@@ -3,7 +3,6 @@
 from itertools import combinations
 from unittest import mock
 
-import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,6 +46,7 @@ def clustered(scores, labels, n_parameters):
 
 
 def repaired(covariance):
+    mpmath = pytest.importorskip("mpmath")
     if (np.diag(covariance) >= 0).all():
         return covariance
     with mpmath.workdps(60):

@@ -1,6 +1,5 @@
 """`scan`, against a plain regression for each pair, and against exact arithmetic."""
 
-import mpmath
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -133,6 +132,7 @@ def test_masks_frames_and_lazy_arrays():
 
 
 def exactly(y, columns):
+    mpmath = pytest.importorskip("mpmath")
     with mpmath.workdps(80):
         rows, values = mpmath.matrix(np.column_stack(columns).tolist()), mpmath.matrix(y.tolist())
         inverse = (rows.T * rows) ** -1
@@ -242,6 +242,7 @@ def test_a_redundant_covariate_costs_nothing(backend):
 
 @pytest.mark.parametrize(("n", "noise"), [(50, 1e-9), (2000, 0.5), (40_000, 3.0), (400, 0.1)])
 def test_the_logarithm_goes_on_where_p_underflows(n, noise):
+    mpmath = pytest.importorskip("mpmath")
     x, errors = np.random.default_rng(0).normal(size=(2, n))
     row = gr.scan(x + noise * errors, x[:, None], max_p=1e-300).iloc[0]
     with mpmath.workdps(30):

@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 
 @cache
-def _compiled(xp: Any, variant: Variant) -> Any:
+def compiled(xp: Any, variant: Variant) -> Any:
     return xp.RawKernel(cuda_source(variant), variant.kernel.name, options=OPTIONS)
 
 
@@ -134,7 +134,7 @@ class CudaBackend:
             workspace = self.xp.empty(blocks * per_block * entries)
             opening = (np.int64(n_items), workspace, np.int64(entries))
             values = self._flatten(variant.kernel, arguments)
-            function = _compiled(self.xp, variant)
+            function = compiled(self.xp, variant)
             function(
                 (blocks,), (threads,), (*opening, *values), shared_mem=8 * layout.shared_entries
             )

@@ -22,6 +22,7 @@ from gpu_regress.spec import Use
 # Where the observed information can be negative, the steps are damped Gauss-Newton ones, which
 # shrink only by a steady factor.
 _GAUSS_NEWTON_TOLERANCE, _GAUSS_NEWTON_RESIDUAL = 1e-9, 4.0
+_DISPERSION_TOLERANCE = 1e-5  # the dispersion is summed before the last step, so keeps its error
 _LEAST_STARTING_MEAN = 1e-3  # of the largest response, where responses may be negative
 
 
@@ -52,6 +53,8 @@ class Newton(Iteration):
         self.ancillary = xp.zeros((design.n_fits, 1))  # as kernels/families.py describes it
         if family.theta is not None:
             self.ancillary += 1 / family.theta
+        if not family.fixed_dispersion:
+            self.tolerance = min(self.tolerance, _DISPERSION_TOLERANCE)
         if not family.is_concave:
             self.tolerance, self.largest_residual = _GAUSS_NEWTON_TOLERANCE, _GAUSS_NEWTON_RESIDUAL
             ranges = design.summarize()
@@ -135,7 +138,7 @@ class Newton(Iteration):
         if design.backend.lanes > 1:  # most groups are then read once, into the second-level cache
             height = 4 * height - 2
         # The error left is about its square. Under a canonical link, `conclude` squares that again.
-        tolerance = 2e-4 if family.is_canonical else 1e-5
+        tolerance = 2e-4 if family.is_canonical and family.fixed_dispersion else 1e-5
         sizes = (design.n_terms, design.constant, height, family.variance, family.link.code)
         options = (*sizes, tolerance, again, self._ends_observed, has_offset(design))
         arrays = (self.ancillary, self.factors, self._last_factors[: None if last else 0])

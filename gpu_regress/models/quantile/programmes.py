@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpu_regress.backends import Array, items_for
+from gpu_regress.backends import Array, items_for, passes_per_wait
 from gpu_regress.data.design import Design
 from gpu_regress.kernels import simplex, vertices
 from gpu_regress.models.orthonormal import Orthonormal, by_length
@@ -48,9 +48,9 @@ def _solve_long(design: Design, programme: simplex.Programme, fits: Array) -> No
 
     steer(xp.flatnonzero(fits), True, totals)
     while len(at := xp.flatnonzero(fits)):
-        some = design.only(fits)
+        some, arrays = design.only(fits), (programme, bases, facts, residuals, totals)
         while bool((facts[at, simplex.PHASE] <= simplex.SEARCHING).all()):
-            arrays = (programme, bases, facts, residuals, totals)
-            some.launch(vertices.pass_long_programmes, terms, design.block_rows, *arrays)
-            steer(at, False, design.merge_totals(totals, n_minima=simplex.GAIN))
+            for _ in range(passes_per_wait(backend)):  # a fit that has ended stays as it is
+                some.launch(vertices.pass_long_programmes, terms, design.block_rows, *arrays)
+                steer(at, False, design.merge_totals(totals, n_minima=simplex.GAIN))
         fits = fits & (facts[:, simplex.PHASE] <= simplex.SEARCHING)
