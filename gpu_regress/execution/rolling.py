@@ -27,6 +27,7 @@ from gpu_regress.models.solution import Solution, fits_of_groups
 
 _WORKING_BYTES = 64  # for each window: its bounds and its place
 _LEAST_SHARE = 2**15  # rows that are worth a thread of their own
+_FACTORS_IN_A_SHARE = 2**15
 _TAKEN_ROWS = 2**16  # at a time, so that their numbers stay in the cache
 _DECAY_BYTES = 48  # for each row: its time, its weight and the steps towards them
 
@@ -143,12 +144,16 @@ def fit(model: Model, groups: Groups, frame: Frame, home: Backend, backend: Back
     return Fitted(model, table, solution, backend.name)
 
 
-def _shares(batch: Batch, span: slice) -> list[tuple[Batch, slice]]:
-    """Even shares of the groups, so that the steps between kernels also run on every thread."""
-    backend, offsets = batch.backend, batch.offsets
-    cuts = np.searchsorted(offsets, np.linspace(0, batch.n_rows, backend.threads + 1))
-    sizes = np.diff(offsets[cuts])
-    if len(sizes) == 1 or sizes.min() < max(_LEAST_SHARE, 0.8 * sizes.max()):
+def _shares(batch: Batch, span: slice, n_factors: int) -> list[tuple[Batch, slice]]:
+    """Even shares of the groups, so that the steps between kernels also run on every thread.
+
+    Each has few enough of the windows' `n_factors` for those steps to stay in the cache.
+    """
+    threads, offsets = batch.backend.threads, batch.offsets
+    count = threads * max(round(n_factors / (threads * _FACTORS_IN_A_SHARE)), 1)
+    cuts = np.unique(np.searchsorted(offsets, np.linspace(0, batch.n_rows, count + 1)))
+    is_even = np.diff(offsets[cuts]).max() * threads <= 1.15 * batch.n_rows
+    if count == 1 or not is_even or batch.n_rows < threads * _LEAST_SHARE:
         return [(batch, span)]
     alone, shares = host(1), []
     for first, last in pairwise(cuts.tolist()):
@@ -193,7 +198,10 @@ def _roll(
         # Many responses fill the memory as it is. Robust errors are one long, stoppable kernel.
         is_light = model.n_responses == 1 and not model.covariance.is_robust
         is_shared = is_light and backend.name == "cpu"
-        backend.map(fit_share, _shares(batch, span) if is_shared else [(batch, span)])
+        n_factors = (
+            int(first_end[span.stop] - first_end[span.start]) * options_of(model).keeps_factors
+        )
+        backend.map(fit_share, _shares(batch, span, n_factors) if is_shared else [(batch, span)])
 
     def fit_and_fetch(batch: Batch, span: slice) -> None:
         with home.active():

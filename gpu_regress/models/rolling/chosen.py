@@ -35,7 +35,8 @@ def solve_windows(
     noise: Array | None,
 ) -> Solution:
     """A fit for each window. `weighing` are the windows without the rows that have faded away."""
-    backend, factors = design.backend, Merger(design, decay).windows(weighing)
+    merger = Merger(design, decay)
+    backend, factors = design.backend, merger.windows(weighing)
     if decay is not None:
         total_decay = factors[:, OBSERVATIONS].copy()
         used_rows, factors[:, OBSERVATIONS] = count_observations(design, windows)
@@ -54,7 +55,9 @@ def solve_windows(
     solution = Solution(factors, *solved, n_rows=windows.stop - windows.start)
     if decay is not None:
         factors[:, USED_ROWS], factors[:, NEWEST] = used_rows, 0.0
-        solution = allow_for_decay(design, weighing, decay, total_decay, solution)
+        solution = allow_for_decay(
+            design, merger.squared().windows(weighing), total_decay, solution
+        )
     if model.covariance.is_robust:
         meat = robust_meat(design, weighing, decay, solution, model.covariance)
         solution = replace(solution, meat=meat)

@@ -15,7 +15,7 @@ from gpu_regress.kernels.packed import OBSERVATIONS
 from gpu_regress.kernels.solve import SATURATED
 from gpu_regress.kernels.window_meat import sum_window_scores, whiten_squared
 from gpu_regress.models.rolling import MOST_TESTED_TERMS
-from gpu_regress.models.rolling.merging import Decay, Merger
+from gpu_regress.models.rolling.merging import Decay
 from gpu_regress.models.rolling.windows import Windows
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
@@ -26,17 +26,16 @@ _LEAST_DF = 1e-9  # as a share of the effective observations; less may be roundi
 
 
 def allow_for_decay(
-    design: Design, windows: Windows, decay: Decay, total_decay: Array, solution: Solution
+    design: Design, squared: Array, total_decay: Array, solution: Solution
 ) -> Solution:
-    """Add the meat T'BT, and replace sigma. B weighs each row by its decay once more than A does.
+    """Add the meat T'BT, and replace sigma. `squared` is of B, which has the decay twice.
 
     Precision weights say what a row's variance is, so unlike the decay they are not squared.
     """
     backend, terms, xp = design.backend, design.n_terms, design.backend.xp
-    squared = Merger(design, decay._replace(rate=2 * decay.rate)).windows(windows)
-    meat = xp.empty((len(windows), terms * terms))
+    meat = xp.empty((len(squared), terms * terms))
     arguments = (solution.factors, squared, terms, design.constant, terms + terms % 2, meat)
-    backend.launch(whiten_squared, items_for(len(windows), backend), *arguments)
+    backend.launch(whiten_squared, items_for(len(squared), backend), *arguments)
     spent = sum(meat[:, j * (terms + 1)] for j in range(terms))
     effective = xp.where(total_decay > 0, total_decay**2 / squared[:, OBSERVATIONS], 0.0)
     has_df = xp.minimum(effective - solution.rank, total_decay - spent) > _LEAST_DF * effective

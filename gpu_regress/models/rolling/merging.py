@@ -1,6 +1,6 @@
 """The factors of windows, from those of leaves: the stretches of rows between their bounds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,12 @@ class Decay(NamedTuple):
 class Merger:
     design: Design
     decay: Decay | None = None
+    _single_rows: list[Array] = field(default_factory=list)  # their factors, whatever the rate
+
+    def squared(self) -> "Merger":
+        """With each row's decay applied twice."""
+        assert self.decay is not None
+        return replace(self, decay=self.decay._replace(rate=2 * self.decay.rate))
 
     def leaves(self, cuts: Array) -> Array:
         design, decay = self.design, self.decay
@@ -34,7 +40,10 @@ class Merger:
         if decay is None:
             return factor(design.with_columns(columns, batch=batch, given_tiles=None))
         newest = decay.latest[cuts[1:] - 1]
-        if len(newest) < batch.n_rows:
+        has_single_rows = len(newest) == batch.n_rows
+        if has_single_rows and self._single_rows:
+            return self._single_rows[0]
+        if not has_single_rows:
             rows, share = slice(int(cuts[0]), int(cuts[-1])), xp.zeros(batch.n_rows)
             age = xp.maximum(spread(newest, cuts, backend) - decay.clock[rows], 0.0)
             share[rows] = xp.exp(-decay.rate * age)
@@ -42,6 +51,8 @@ class Merger:
             columns = columns._replace(frequency=share if repeats is None else share * repeats)
         factors = factor(design.with_columns(columns, batch=batch, given_tiles=None))
         factors[:, NEWEST] = newest
+        if has_single_rows:
+            self._single_rows.append(factors)
         return factors
 
     def absorb(
