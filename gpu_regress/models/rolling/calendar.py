@@ -8,14 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from gpu_regress.backends import Array, Backend, backend_of
+from gpu_regress.data.groups import take_rows
 from gpu_regress.data.sorting import edges_of, group_of_rows
+from gpu_regress.data.spans import runs_in
 from gpu_regress.data.values import Values
+from gpu_regress.models.option_columns import in_ticks
 from gpu_regress.models.rolling import Rolling
 from gpu_regress.models.times import Timeline
 
 # Older rows weigh nothing. Their squared weights would lose their digits to underflow.
 HALFLIVES_REMEMBERED = 256
 _NO_PERIOD = -1
+_PROBED_ROWS, _LEAST_RUN = 2048, 8
 _COMPARED_ROWS = 2**16  # at a time, so that the steps stay in the cache
 
 
@@ -36,6 +40,16 @@ class Calendar:
     @classmethod
     def read(cls, options: Rolling, values: Values, backend: Backend) -> tuple["Calendar", Array]:
         """The tables, and each row's code or NaN."""
+        edges = _runs_of_times(values, backend)
+        if edges is None:
+            return cls._of_times(options, values, backend)
+        calendar, codes = cls._of_times(options, take_rows(values, edges[:-1], backend), backend)
+        return calendar, np.repeat(codes, np.diff(edges))
+
+    @classmethod
+    def _of_times(
+        cls, options: Rolling, values: Values, backend: Backend
+    ) -> tuple["Calendar", Array]:
         assert options.order is not None
         timeline = Timeline.of(options.order, values, backend)
         if len(timeline) == 0:
@@ -62,6 +76,15 @@ class Calendar:
         tables = (self.reach, self.period, self.clock)
         reach, period, clock = (None if t is None else backend.to_device(t) for t in tables)
         return Calendar(reach, period, clock, self.rate)
+
+
+def _runs_of_times(values: Values, backend: Backend) -> np.ndarray | None:
+    """The edges of runs of equal times, if they are long, as in a panel that is sorted by date."""
+    ticks = in_ticks(values)
+    if backend.sorts_quickly or not isinstance(ticks, np.ndarray) or len(ticks) < _PROBED_ROWS:
+        return None
+    has_long_runs = len(runs_in(backend, ticks[:_PROBED_ROWS])) * _LEAST_RUN < _PROBED_ROWS
+    return runs_in(backend, ticks) if has_long_runs else None
 
 
 def _as_clock(ticks: pa.Array, halflife: float) -> np.ndarray:

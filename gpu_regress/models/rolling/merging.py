@@ -86,8 +86,11 @@ class Merger:
         backend, xp = self.design.backend, self.design.backend.xp
         totals, targets = xp.zeros((len(low), nodes.shape[1])), xp.arange(len(low))
         tree = xp.searchsorted(roots[:-1], low, side="right") - 1
+        shortest = 2 * _BRANCHES
+        if backend.lanes > 1:  # a run has windows enough to pay for a longer range
+            shortest = max(shortest, longest_run(self.design.n_terms) // 2)
         while True:
-            root, goes_up = roots[tree], high - low >= 2 * _BRANCHES
+            root, goes_up = roots[tree], high - low >= shortest
             above_low, above_high = -((root - low) // _BRANCHES), (high - root) // _BRANCHES
             inner_low = xp.where(goes_up, root + above_low * _BRANCHES, high)
             inner_high = xp.where(goes_up, root + above_high * _BRANCHES, high)
