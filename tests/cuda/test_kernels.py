@@ -8,6 +8,15 @@ from gpu_regress.kernels import model_codes
 from gpu_regress.models.glm.families import FAMILIES
 from tests.cuda.catalogue import NARROW, WIDE, cases, sized
 
+VARIANCES_AND_LINKS = sorted(
+    {
+        (family.variance, link.code)
+        for family in FAMILIES.values()
+        for link in (family.link, *family.other_links)
+        if link.code is not None
+    }
+)
+
 
 def pytest_generate_tests(metafunc):
     if "weights" in metafunc.fixturenames:
@@ -32,10 +41,9 @@ def test_kernel_matches_the_cpu(card, name, terms, weights):
         ("factor_tiles_in_teams", 5, {"constant": 2, "width": 17}),
         ("factor_tiles_in_teams", 600, {}),
         *[
-            ("reweigh_rows", 2, {"variance": family.variance, "link": link.code})
-            for family in FAMILIES.values()
-            for link in (family.link, *family.other_links)
-            if link.code is not None
+            (name, terms, {"variance": variance, "link": link})
+            for variance, link in VARIANCES_AND_LINKS
+            for name, terms in (("reweigh_rows", 2), ("approach_maxima", 11))
         ],
         ("sum_score_products", 3, {"method": model_codes.CLUSTER}),
         ("sum_score_products", 3, {"method": model_codes.BARTLETT, "lags": 3}),
