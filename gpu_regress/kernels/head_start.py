@@ -8,7 +8,7 @@ from typing import Annotated
 
 import numpy as np
 
-from gpu_regress.kernels.examples import N_GROUPS, Example, Problem
+from gpu_regress.kernels.examples import N_GROUPS, Example, InPlace, Problem
 from gpu_regress.kernels.families import likelihood_at, mean_of, starting_predictor
 from gpu_regress.kernels.householder import absorb, dot
 from gpu_regress.kernels.iteration import COEFFICIENT, SHIFT
@@ -29,7 +29,7 @@ from gpu_regress.kernels.language import (
     sqrt,
     where,
 )
-from gpu_regress.kernels.model_codes import INVERSE, LOG, LOGIT, POISSON
+from gpu_regress.kernels.model_codes import GAUSSIAN, INVERSE, LOG, LOGIT, POISSON
 from gpu_regress.kernels.normal_equations import (
     CHANGE,
     LARGEST,
@@ -154,9 +154,13 @@ def factor_block(
 
 
 def _example(problem: Problem) -> Example:
-    options = {"tolerance": 1e-5, "is_warm": 0, "observed": 1, "has_extra": 1}
+    """Far from separation and from weights of 0, which would magnify the last digit of `exp`."""
+    observed = int(problem.sizes["variance"] != GAUSSIAN)
+    options = {"tolerance": 1e-5, "is_warm": 0, "observed": observed, "has_extra": 1}
     zeros = {name: np.zeros_like(problem.factors()) for name in ("factors", "last_factors")}
-    return problem.totals(N_TOTALS) | options | zeros | {"ancillary": np.zeros((N_GROUPS, 1))}
+    rows = problem.totals(N_TOTALS)
+    rows["table"][-1] = InPlace(0.25 + rows["table"][-1].values / 2)
+    return rows | options | zeros | {"ancillary": np.zeros((N_GROUPS, 1))}
 
 
 @checked_on(_example, variance=POISSON, link=LOG)

@@ -73,7 +73,8 @@ def read_predictors(
 
 
 def _example(problem: Problem, n_totals: int) -> Example:
-    ancillary = problem.positive(N_GROUPS, 1) * (np.arange(N_GROUPS) % 3)[:, None]
+    """An alpha that is small but not 0 would magnify the last digit of `log` in the curvature."""
+    ancillary = (0.5 + problem.positive(N_GROUPS, 1)) * (np.arange(N_GROUPS) % 3)[:, None]
     return problem.totals(n_totals) | {"has_extra": 1, "ancillary": ancillary}
 
 
