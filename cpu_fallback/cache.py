@@ -48,3 +48,12 @@ def keep(name: str, code: bytes) -> str | None:
         f"The compiled kernels cannot be kept ({problem}). "
         "Set GPU_REGRESS_CACHE_DIR to another folder."
     )
+
+
+def obstacle() -> str | None:
+    """What `keep` would run into, found without compiling anything."""
+    problem = keep(name := f"trial_{uuid.uuid4().hex}", b"")
+    for folder in folders():
+        with suppress(OSError):
+            (folder / f"{name}.kernel").unlink()
+    return problem

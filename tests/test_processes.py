@@ -87,9 +87,39 @@ def test_compile_prepares_what_is_missing(cache, monkeypatch):
 
     (blocked := cache / "a file").touch()
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(blocked))
+    monkeypatch.setattr(precompiling, "ProcessPoolExecutor", None)  # refused before any work
     result = CliRunner().invoke(app, ["compile"])
     assert result.exit_code == 2
     assert "cannot be kept" in result.stderr
+
+
+def test_compile_stops_cleanly_when_interrupted_twice(tmp_path):
+    script = """
+import multiprocessing, os, signal, threading, time
+from gpu_regress.cli import main
+
+def interrupt():
+    while not multiprocessing.active_children():
+        time.sleep(0.05)
+    for _ in range(2):
+        time.sleep(0.5)
+        os.killpg(0, signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, daemon=True).start()
+main()
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script, "compile"],
+        env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+        timeout=60,
+        check=False,
+    )
+    assert result.stderr.startswith("Interrupted.")
+    assert "spawn_main" not in result.stderr
 
 
 def test_a_thread_can_fit_after_the_main_one_has_ended(tmp_path):

@@ -144,11 +144,13 @@ class Job(Settings):
         spec = spec_of(self.formula, self._kind(), **given)
         estimator = spec.estimator
         if self.expanding and not estimator.per_window:
-            raise RegressError(f"`expanding` does not apply to {estimator.name} models.")
+            raise RegressError(
+                f"`expanding` is not offered for {estimator.name} models, only for rolling."
+            )
         for name in filter(self._asks_for, get_args(Method)):
             instead = name == "anova" and estimator.tests_terms
             if name not in estimator.methods and not (instead and self.type == 2):
-                raise not_offered(estimator, name, flag(name))
+                raise not_offered(estimator, name, flag(name), self.type)
         self._check_questions(spec)
         if self.fama_macbeth and not spec.by:
             raise RegressError("--fama-macbeth averages over periods, so it needs --by.")

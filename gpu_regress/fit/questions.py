@@ -20,6 +20,7 @@ from gpu_regress.models.estimator import Method
 from gpu_regress.models.fitted import Fitted
 from gpu_regress.models.model import Model
 from gpu_regress.models.moderation import moderate
+from gpu_regress.models.refusals import not_offered
 from gpu_regress.spec import column_names
 
 
@@ -47,8 +48,10 @@ class Questions:
         if isinstance(type, bool) or type not in (1, 2):
             raise RegressError(f"`type` must be 1 (sequential) or 2, not {type!r}.")
         estimator = self._model.spec.estimator
-        if type == 1 or not estimator.tests_terms:
+        if type == 1:
             self._require("anova")
+        elif not estimator.tests_terms:
+            raise not_offered(estimator, "anova", "anova(type=2)", type)
         return self._frame("anova" if type == 1 else "term_tests", adjust)
 
     def test(

@@ -151,7 +151,7 @@ def load_model(path: Any) -> tuple[Fitted, Flavor]:
     if not (folder / DESCRIPTION).is_file():
         raise RegressError(
             f"There is no saved model in {str(folder)!r}: it has no {DESCRIPTION}. "
-            "Give the folder that `Fit.save` or `gpu-regress fit -o` wrote."
+            "Give the folder that `Fit.save` or `gpu-regress fit -o` wrote, without --no-model."
         )
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())

@@ -65,9 +65,12 @@ def parse_formula(
         raise RegressError(f"A formula can have at most {_MOST_CHARACTERS:,} characters.")
     has_pi = "pi" in others or "pi" in named
     left, right = _sides(text, has_pi)
-    if bool(left) == bool(responses):
-        problem = "has a response, so leave out `responses`" if left else "has no response"
-        raise RegressError(f"The formula {text!r} {problem}. Write it as 'y ~ x'.")
+    if left and responses:
+        raise RegressError(
+            f"The formula {text!r} has a response, so leave out `responses`, or write it as '~ x'."
+        )
+    if not (left or responses):
+        raise RegressError(f"The formula {text!r} has no response. Write it as 'y ~ x'.")
     dot: tuple[str, ...] = ()
     if any(isinstance(token, str) and token == "." for token in right):
         taken = {*responses, *(name for response in left for name in response.node.sources)}

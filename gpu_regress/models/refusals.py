@@ -2,7 +2,7 @@
 
 from gpu_regress.errors import RegressError
 from gpu_regress.models.estimator import Estimator, Method
-from gpu_regress.models.registry import MODELS
+from gpu_regress.models.registry import MODELS, named
 
 _FORECASTS = "Its diagnostics have each row's `forecast` from the window before."
 _INSTEAD: dict[Method, str] = {
@@ -24,11 +24,14 @@ def _instead(estimator: Estimator, method: Method) -> str:
     return _INSTEAD.get(method, "")
 
 
-def not_offered(estimator: Estimator, method: Method, shown: str) -> RegressError:
+def not_offered(
+    estimator: Estimator, method: Method, shown: str, anova_type: int | None = None
+) -> RegressError:
     """`shown` is the method as the user wrote it: a call, an attribute or a flag."""
-    others = [name for name, model in MODELS.items() if method in model.methods]
-    listed = " and ".join(filter(None, (", ".join(others[:-1]), *others[-1:])))
+    # Each model with a covariance matrix has tests of type 2.
+    needed = "vcov" if method == "anova" and anova_type == 2 else method
+    others = [name for name, model in MODELS.items() if needed in model.methods]
     return RegressError(
-        f"{shown} is not offered for {estimator.name} models, only for {listed}. "
+        f"{shown} is not offered for {estimator.name} models, only for {named(others)}. "
         f"{_instead(estimator, method)}".strip()
     )

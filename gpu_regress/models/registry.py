@@ -19,13 +19,24 @@ MODELS: dict[str, type[Estimator]] = {
 }
 
 
+def named(models: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(models[:-1]), *models[-1:])))
+
+
+def not_an_option(name: str, kind: str) -> RegressError:
+    others = [each for each, model in MODELS.items() if name in model.declared()]
+    only = f", only for {named(others)}" if others else ""
+    instead = " Write C(column) in the formula instead." if name == "absorb" else ""
+    return RegressError(f"`{name}` is not offered for {kind} models{only}.{instead}")
+
+
 def spec_of(formula: str, kind: str, **options: Any) -> Spec:
     """From the shared options and the model's own together, as `Spec.options` gives them."""
     model = MODELS[one_of("model", kind, MODELS)]
     own = {name: options.pop(name) for name in model.declared() if name in options}
     for name in options:
         if name not in Spec.declared():
-            raise RegressError(f"`{name}` does not apply to {model.name} models.")
+            raise not_an_option(name, model.name)
     spec = Spec(formula, model(**own), **options)
     for name, other in MODELS.items():
         if other is not model and (claim := other.claim_on(formula)):

@@ -135,6 +135,8 @@ class Levels:
             return meaning, self._baseline_advice or advice
         if status == "rank_deficient" and self._only_lack_levels(fits):
             return "A level has no rows, so its terms are missing. The others are unaffected.", ""
+        if status == "saturated" and self._results.fitted.solution.own_sigma is not None:
+            return "No residual degrees of freedom, so the errors rest on the pooled variance.", ""
         return meaning, advice
 
     def _only_lack_levels(self, fits: np.ndarray) -> bool:

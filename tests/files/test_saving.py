@@ -83,6 +83,14 @@ def test_format_1_gives_the_tables_that_it_gave(name, tmp_path):
             pd.testing.assert_frame_equal(found, old, rtol=1e-9, atol=1e-12, obj=method)
 
 
+def test_a_glm_of_format_1_knows_what_its_dropped_terms_leave_unknown():
+    """In group b, z is twice x: neither has a test, and only such rows have a prediction."""
+    fit = gr.load(format_1.HERE / "poisson")
+    assert fit.anova(type=2).query("g == 'b'").df.tolist() == [0, 0]
+    new = {"g": ["b", "b"], "x": [1.5, 1.5], "z": [3.0, 1.0], "w": [1, 1]}
+    assert fit.predict(new).status.tolist() == ["ok", "not_estimable"]
+
+
 def test_format_1_does_not_pass_off_a_solved_factor_as_true():
     dropped, lasso = (gr.load(format_1.HERE / name)._solution for name in ("dropped", "lasso"))
     assert np.isnan(dropped.true_factors()).any(axis=1).tolist() == [False, True, False, True]

@@ -165,3 +165,12 @@ def test_many_series_are_listed_by_their_last_windows(tmp_path):
     assert shown == pytest.approx(rows.x @ rows.y / (rows.x @ rows.x), 1e-5)
     assert "windows after warm-up 160 status ok 100%" in page.text
     assert page.count_pictures("across groups") == 1
+
+
+def test_a_moderated_page_does_not_deny_the_tests_of_a_saturated_group(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(2, 72))
+    fit = gr.ols("y ~ x", {"g": np.arange(72) // 7, "x": x, "y": y}, by="g").moderated()
+    fit.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "rest on the pooled variance" in page
+    assert "no inference" not in page
