@@ -65,10 +65,10 @@ def sort_rows(variables: Variables, codes: Codes, backend: Backend) -> tuple[Var
         if sizes is None:
             sizes = counts.sum(axis=0)
             filled = xp.cumsum(sizes) - sizes
-        next_row = xp.empty_like(counts)
-        for chunk, count in enumerate(counts):
-            next_row[chunk] = filled
+        next_row = counts  # each count gives way to the place of its first row
+        for count in counts:
             filled += count
+            xp.subtract(filled, count, out=count)
         blocks = variables.rows(start, stop, backend).blocks
         table = ColumnTable([Column(block) for block in blocks], stop - start, backend)
         backend.launch(
