@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-SLOW_SECONDS = 1.5  # a run this long is its own measurement: it is neither warmed nor repeated
+SLOW_SECONDS = 8.0  # a run this long is its own measurement: it is neither warmed nor repeated
 REPEAT_SECONDS = 3.0  # no entry starts another repeat once its repeats have taken this long
 TIMING_HEADER = ("Case", "Ours", "Fastest peer", "Its time", "Ratio", "Target", "Result", "Notes")
 FIGURE_HEADER = ("Figure", "Measured", "Target", "Result")
