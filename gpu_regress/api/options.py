@@ -7,6 +7,7 @@ from functools import wraps
 from typing import ParamSpec, TypeAlias, TypeVar
 
 from gpu_regress.errors import unknown
+from gpu_regress.models.registry import MODELS, not_an_option
 
 Names: TypeAlias = str | Sequence[str] | None
 Memory: TypeAlias = int | str | None
@@ -22,8 +23,11 @@ def naming_wrong_options(model: Callable[Parameters, Result]) -> Callable[Parame
     @wraps(model)
     def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
         for name in options:
-            if name not in known:
-                raise unknown(f"{model.__name__}() option", name, known)
+            if name in known:
+                continue
+            if model.__name__ in MODELS and any(name in m.declared() for m in MODELS.values()):
+                raise not_an_option(name, model.__name__)
+            raise unknown(f"{model.__name__}() option", name, known)
         return model(*arguments, **options)
 
     return checked

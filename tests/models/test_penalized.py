@@ -156,7 +156,7 @@ def test_there_is_no_inference_and_the_model_can_be_saved(tmp_path):
         ({}, "needs `penalty`"),
         ({"penalty": -1}, "`penalty` must be a number of at least 0"),
         ({"penalty": 1, "l1_ratio": 2}, "from 0 to 1"),
-        ({"penalty": 1, "cov": "HC1"}, "option 'cov'"),
+        ({"penalty": 1, "cov": "HC1"}, "`cov` is not offered for penalized"),
     ],
 )
 def test_mistakes_are_named(options, said):
