@@ -69,15 +69,8 @@ def _llvm(name: str) -> Callable[..., Any]:
 
 
 def libm(name: str) -> Callable[..., Any]:
-    def emit(builder: Any, value: Any) -> Any:
-        if value.type == DOUBLE:
-            return _call(builder, name, value)
-        for lane in map(INT32, range(LANES)):
-            result = _call(builder, name, builder.extract_element(value, lane))
-            value = builder.insert_element(value, result, lane)
-        return value
-
-    return emit
+    """A function of the C library, for a plain float."""
+    return lambda builder, value: _call(builder, name, value)
 
 
 def _define_operator(
@@ -197,7 +190,6 @@ def _with_lane(context: Any, x: Any, lane: Any, value: Any) -> Any:
 PRIMITIVES = {
     "fma": _fma,
     "sqrt": _unary(_llvm("sqrt")),
-    "lgamma": _unary(libm("lgamma")),
     "power_of_two_below": _unary(_keep_exponent),
     "isnan": _isnan,
     "where": _where,

@@ -162,7 +162,7 @@ class Job(Settings):
             (self.adjust and not adjusts) or (self.level != 0.95 and not has_intervals)
         ):
             raise RegressError("--adjust and --level do not apply to the --wide table.")
-        if len(asked := self.further_tables()) > 1 and not self.output:
+        if len(asked := ["wide"] * self.wide + self.further_tables()) > 1 and not self.output:
             raise RegressError(
                 f"{flag(asked[0])} and {flag(asked[1])} each make a table, and only one can be "
                 "printed. Name a folder with -o."

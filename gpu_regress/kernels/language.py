@@ -245,11 +245,6 @@ def erfc(x: Lanes) -> Lanes:
 
 
 @primitive
-def lgamma(x: Lanes) -> Lanes:
-    """The logarithm of the gamma function."""
-
-
-@primitive
 def power_of_two_below(x: Lanes) -> Lanes:
     """The largest power of two that is at most `abs(x)`; 0 for a denormal."""
 

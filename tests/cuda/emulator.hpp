@@ -2,7 +2,7 @@
 // It includes no header, since parsing one would take longer than building most kernels.
 extern "C" {
 double fma(double, double, double), fabs(double), sqrt(double), log(double), exp(double);
-double log1p(double), erfc(double), lgamma(double);
+double log1p(double), erfc(double);
 }
 
 enum Fault { FINE, STRAY_INDEX, UNEVEN_BARRIERS, SHARED_OVERRUN };

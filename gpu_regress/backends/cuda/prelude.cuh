@@ -91,7 +91,6 @@ INLINE double log(double x) { return ::log(x); }
 INLINE double exp(double x) { return ::exp(x); }
 INLINE double log1p(double x) { return ::log1p(x); }
 INLINE double erfc(double x) { return ::erfc(x); }
-INLINE double lgamma(double x) { return ::lgamma(x); }
 INLINE double power_of_two_below(double x) {
   return __longlong_as_double(__double_as_longlong(x) & (0x7FFLL << 52));
 }
