@@ -1,6 +1,7 @@
 """Effects, clusters and periods in groups that many threads share."""
 
 import _thread
+import signal
 import threading
 import time
 
@@ -139,6 +140,7 @@ def test_ctrl_c_stops_a_long_search(n_rows, monkeypatch):
     options = {"absorb": ["worker", "firm"], "backend": "cpu"}
     gr.ols("y ~ x", data.assign(firm=data.t % 2), **options)  # compiles
     interrupt = threading.Timer(0.4, _thread.interrupt_main)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs have none
     started = time.monotonic()
     interrupt.start()
     try:
@@ -146,4 +148,5 @@ def test_ctrl_c_stops_a_long_search(n_rows, monkeypatch):
             gr.ols("y ~ x", data, **options)
     finally:
         interrupt.cancel()
+        signal.signal(signal.SIGINT, handler)
     assert time.monotonic() - started < 2.4

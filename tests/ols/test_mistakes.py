@@ -40,7 +40,7 @@ def test_the_error_is_a_value_error():
         ({"threads": 0}, "`threads`"),
         ({"memory": "lots"}, "`memory`"),
         ({"weight": "w"}, "Did you mean 'weights'"),
-        ({"family": "poisson"}, "'family'"),
+        ({"family": "poisson"}, "`family` is not offered for ols"),
     ],
 )
 def test_options(options, message):
