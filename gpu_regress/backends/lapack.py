@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-_BLOCK = 96  # columns that the QR takes at a time
+_BLOCK = 32  # columns that the QR takes at a time
 _lock, _users = threading.Lock(), 0
 _limits: list[Any] = []
 

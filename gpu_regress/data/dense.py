@@ -13,7 +13,7 @@ from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels.dense import COLUMNS_TOGETHER, copy_tile
 from gpu_regress.kernels.packed import COUNTS
 
-LEAST_TERMS = 192
+LEAST_TERMS = 300  # below this, a batch of many groups is quicker in the kernels
 
 
 def is_wide(n_terms: int, backend: Backend) -> bool:
