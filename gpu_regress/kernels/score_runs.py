@@ -28,6 +28,17 @@ MARK, RUN_CODE = range(2)
 INNER, AT_EDGE = 1.0, 2.0
 
 
+def clear_sums(
+    terms: int, lags: int, meat: LaneMatrix, running: LaneMatrix, recent: LaneMatrix
+) -> None:
+    for j in range(terms):
+        running[RUN_TOTAL, j] = running[WINDOW_TOTAL, j] = 0.0
+        for k in range(terms):
+            meat[k, j] = 0.0
+        for k in range(lags + 1):
+            recent[k, j] = 0.0
+
+
 def total_runs(
     block: LaneMatrix,
     weight: LaneMatrix,

@@ -56,8 +56,7 @@ from gpu_regress.kernels.rows import (
     read_side,
 )
 from gpu_regress.kernels.score_runs import (
-    RUN_TOTAL,
-    WINDOW_TOTAL,
+    clear_sums,
     leave_out_first_windows,
     set_aside_first_runs,
     set_aside_last_runs,
@@ -209,12 +208,7 @@ def sum_score_products(
     if in_runs and any_in_step(any_lane(n_aside == 0.0)):
         longest += lags + 1
     per_sigma = where(spread > 0.0, 1.0 / spread, 0.0)
-    for j in range(terms):
-        running[RUN_TOTAL, j] = running[WINDOW_TOTAL, j] = 0.0
-        for k in range(terms):
-            meat[k, j] = 0.0
-        for k in range(lags + 1):
-            recent[k, j] = 0.0
+    clear_sums(terms, lags, meat, running, recent)
     first_code, code, n_runs = NAN, NAN, 0.0
     done = 0
     while done < longest:

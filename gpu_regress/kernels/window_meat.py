@@ -43,7 +43,7 @@ from gpu_regress.kernels.rows import (
     read_block,
     read_side,
 )
-from gpu_regress.kernels.score_runs import RUN_TOTAL, WINDOW_TOTAL, total_runs, total_windows
+from gpu_regress.kernels.score_runs import clear_sums, total_runs, total_windows
 from gpu_regress.kernels.scores import to_scores
 from gpu_regress.kernels.whiten import add_products, whiten_block
 
@@ -131,12 +131,7 @@ def sum_window_scores(
     if method == BARTLETT:
         longest += lags + 1
     per_sigma, weighted = where(spread > 0.0, 1.0 / spread, 0.0), rows.weighted + int(rate > 0.0)
-    for j in range(terms):
-        running[RUN_TOTAL, j] = running[WINDOW_TOTAL, j] = 0.0
-        for k in range(terms):
-            meat[k, j] = 0.0
-        for k in range(lags + 1):
-            recent[k, j] = 0.0
+    clear_sums(terms, lags, meat, running, recent)
     first_code, code, n_runs = NAN, NAN, 0.0
     done = 0
     while done < longest:

@@ -25,21 +25,25 @@ def factor_width(n_terms: int) -> int:
     return shift_at(n_terms + 1)
 
 
-def factor(design: Design) -> Array:
-    design = design.for_factoring()
+def _factor_tiles(design: Design, factors: Array) -> None:
     backend, terms, constant = design.backend, design.n_terms, design.constant
-    factors = design.per_tile(factor_width(terms))
+    if is_wide(terms, backend) and design.n_responses == 1:
+        wide.factor_tiles(design, factors)
+        return
     widest = backend.panel_width(terms, design.n_responses)
     team_rows = backend.team_rows(terms + widest)
-    by_library = is_wide(terms, backend) and design.n_responses == 1
-    if by_library:
-        wide.factor_tiles(design, factors)
-    for panels in () if by_library else _response_panels(design, widest):
+    for panels in _response_panels(design, widest):
         width = panels.shape[1]
         kernel = factor_tiles_in_teams if team_rows else factor_tiles
         rows_for = backend.factor_rows if design.n_responses == 1 else backend.block_rows
         height = team_rows or rows_for(terms + width)
         design.launch(kernel, terms, constant, width, height, factors, panels=panels)
+
+
+def factor(design: Design) -> Array:
+    design = design.for_factoring()
+    factors = design.per_tile(factor_width(design.n_terms))
+    _factor_tiles(design, factors)
 
     def merge(targets: Array, distance: int) -> None:
         merge_into(design, factors, targets, factors, targets + distance)

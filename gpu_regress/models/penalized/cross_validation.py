@@ -52,7 +52,7 @@ def cross_validate(
         *(penalties, training_weight, 1 / spread, noise, errors),
         work=WORK_PER_TERM_SQUARED * terms * terms * errors.size,
     )
-    errors = design.with_columns(design.columns, given_tiles=folds).merge_totals(errors)
+    errors = folds.merge_totals(errors, n_minima=0, n_pairs=0)
     least = errors.min(axis=1)
     # Penalties fall, so the first of those that tie is the largest.
     best = xp.argmax(errors <= least[:, None] * (1 + _ROUNDING), axis=1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Batch, Design
 from gpu_regress.data.sorting import edges_of, group_of_rows
-from gpu_regress.data.spans import spans_and_places
+from gpu_regress.data.spans import runs_in, spans_and_places
 from gpu_regress.data.tiles import Tiles
 from gpu_regress.models.factoring import merge_into
 from gpu_regress.spec import Use
@@ -22,8 +22,7 @@ def cut_folds(design: Design, folds: int | str) -> Tiles:
     first = xp.searchsorted(rows, offsets)  # of each group, among the usable rows
     labels = design.columns.side.get(Use.ORDER if isinstance(folds, int) else Use.FOLD)
     if labels is not None:
-        labels = labels[rows]
-        changes = xp.flatnonzero(labels[1:] != labels[:-1]) + 1
+        changes = runs_in(backend, labels[rows])
     if isinstance(folds, int):
         sizes = xp.diff(first)
         cuts = edges_of(xp.clip(sizes - 1, 0, folds - 1), backend)
@@ -32,7 +31,6 @@ def cut_folds(design: Design, folds: int | str) -> Tiles:
         starts = first[group] + before * (sizes[group] // folds)
         starts += xp.minimum(before, sizes[group] % folds)
         if labels is not None:
-            changes = xp.concatenate([changes, first[-1:]])
             starts = changes[xp.searchsorted(changes, starts)]
             starts = xp.unique(starts[starts < first[group + 1]])
     else:
