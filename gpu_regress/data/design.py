@@ -186,12 +186,16 @@ class Design:
     def block_rows(self) -> int:
         return self.backend.block_rows(self.n_terms + 1)
 
+    @property
+    def longest_tile(self) -> int:
+        """Most passes give a tile one thread, however wide the design."""
+        return max(self.backend.tile_rows(1), 4 * self.n_terms)
+
     @cached_property
     def tiles(self) -> Tiles:
         if self.given_tiles is not None:
             return self.given_tiles
-        # Most passes give a tile one thread, however wide the design.
-        return self.batch.tiles(max(self.backend.tile_rows(1), 4 * self.n_terms))
+        return self.batch.tiles(self.longest_tile)
 
     def for_factoring(self) -> "Design":
         """In the tiles that suit a factor of this width, which are longer where a team has each."""

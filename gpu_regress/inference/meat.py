@@ -12,6 +12,7 @@ from gpu_regress.inference import wide
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.inference.multiway import combine_clusterings
 from gpu_regress.kernels.edge_windows import sum_edge_windows
+from gpu_regress.kernels.overlap import Overlap
 from gpu_regress.kernels.score_runs import MARK, RUN_CODE
 from gpu_regress.kernels.scores import sum_score_products
 
@@ -26,11 +27,13 @@ def robust_meat(
     rank: Array,
     covariance: Covariance,
     basis: Array | None = None,
+    overlap: Overlap | None = None,
 ) -> tuple[Array, Array]:
     """M for each fit, and its number of clusters. M is NaN where the estimator does not exist.
 
     The rows are sorted as the covariance asks, by one of the design's side columns if it has it.
-    `basis` is as for `sum_score_products`. With several columns of clusters, M may need `repair`.
+    `basis` is as for `sum_score_products`, and with `overlap` the fits are windows. With several
+    columns of clusters, M may need `repair`.
     """
     xp, terms = design.backend.xp, design.n_terms
     if covariance.is_multiway:
@@ -40,7 +43,7 @@ def robust_meat(
 
         totals = combine_clusterings(design, sum_products)
     else:
-        totals = _sum_products(design, factors, sigma, covariance, basis)
+        totals = _sum_products(design, factors, sigma, covariance, basis, overlap=overlap)
     n_runs = totals[:, terms * terms].copy()
     df_resid = xp.where(n_obs > rank, n_obs - rank, np.nan)
     correction = covariance.correction(n_obs, df_resid, n_runs, xp)
@@ -54,13 +57,14 @@ def _sum_products(
     covariance: Covariance,
     basis: Array | None = None,
     kept: Array | None = None,
+    overlap: Overlap | None = None,
 ) -> Array:
     """For each fit, what `sum_score_products` gives for a tile."""
     backend, terms, k = design.backend, design.n_terms, design.n_responses
     xp, tiles, lags = backend.xp, design.tiles, covariance.reach
     extra: Side = covariance.sorted_by or "leverage"
     has_extra = design.batch.piece_rows is None and extra in design.columns.side
-    if is_wide(terms, backend) and k == 1 and basis is None and kept is None:
+    if is_wide(terms, backend) and k == 1 and basis is None and kept is None and overlap is None:
         side = extra if has_extra else None
         return wide.sum_score_products(design, factors, sigma, covariance, side)
     first_end, n_ends = xp.empty(0, np.int64), 0
@@ -70,11 +74,12 @@ def _sum_products(
         n_ends = int(first_end[-1])
     ends = xp.zeros((k * n_ends, padded(terms + 2, backend)))
     totals = design.per_tile(padded(terms * terms + 1, backend), zeroed=tiles.first is not None)
-    sizes = (terms, design.block_rows, covariance.method, lags)
+    sizes = (terms, design.block_rows, covariance.method, lags, overlap is not None)
+    overlap = overlap or Overlap(xp.empty(0, np.int64), xp.empty(0), xp.empty(0), 0.0)
     basis = xp.empty((0, 0)) if basis is None else basis.reshape(len(basis), -1)
     kept = xp.empty((0, terms)) if kept is None else kept
     arrays = (factors, sigma, basis, first_end, ends, kept, totals)
-    design.launch(sum_score_products, *sizes, has_extra, *arrays, extra=extra)
+    design.launch(sum_score_products, *sizes, has_extra, overlap, *arrays, extra=extra)
     if tiles.first is None:
         return totals
     by_tile, first = totals.reshape(len(tiles), -1), tiles.first[:-1]
@@ -89,7 +94,7 @@ def _add_edge_windows(
     design: Design, first_end: Array, ends: Array, lags: int, totals: Array
 ) -> None:
     """Add to `totals` the windows and the runs that the tiles set aside in `ends`."""
-    backend, terms, n_groups = design.backend, design.n_terms, design.batch.n_groups
+    backend, terms, n_groups = design.backend, design.n_terms, len(totals) // design.n_responses
     xp, n_ends = backend.xp, len(ends) // design.n_responses
     used = xp.flatnonzero(ends[:, terms + MARK])
     if len(used) == 0:

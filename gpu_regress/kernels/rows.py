@@ -63,7 +63,7 @@ def any_in_step(condition: bool) -> bool:
     return condition
 
 
-def open_tiles(item: int, rows: Rows, cursor: IntMatrix) -> int:
+def choose_tiles(item: int, rows: Rows, cursor: IntMatrix) -> int:
     """Give each lane its tile, and return the longest's length. Spare lanes repeat the last."""
     n_panels = rows.panels.shape[0]
     longest = 0
@@ -76,6 +76,12 @@ def open_tiles(item: int, rows: Rows, cursor: IntMatrix) -> int:
         cursor[FIRST_ROW, lane] = rows.edges[tile]
         cursor[ROW_COUNT, lane] = rows.edges[tile + 1] - rows.edges[tile]
         longest = max(longest, cursor[ROW_COUNT, lane])
+    return longest
+
+
+def open_tiles(item: int, rows: Rows, cursor: IntMatrix) -> int:
+    """`choose_tiles`, and get ready to read them."""
+    longest = choose_tiles(item, rows, cursor)
     return start_reading(rows.table, rows.side, cursor[FIRST_ROW, 0], longest)
 
 

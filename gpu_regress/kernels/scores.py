@@ -33,6 +33,7 @@ from gpu_regress.kernels.language import (
     with_lane,
 )
 from gpu_regress.kernels.model_codes import BARTLETT, CLUSTER, HC2, HC3
+from gpu_regress.kernels.overlap import Overlap, example_overlap, fade, move_to_windows
 from gpu_regress.kernels.packed import finish_scatter, gather, load_factor, scatter_later
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
@@ -49,11 +50,12 @@ from gpu_regress.kernels.rows import (
     Rows,
     any_in_step,
     block_length,
-    open_tiles,
+    choose_tiles,
     point_at_fit,
     point_at_tile,
     read_block,
     read_side,
+    start_reading,
 )
 from gpu_regress.kernels.score_runs import (
     clear_sums,
@@ -145,7 +147,8 @@ def _example(problem: Problem) -> Example:
     """Every other tile is one of several."""
     sizes, lags = np.diff(problem.edges), problem.sizes["lags"]
     first_end = np.cumsum([0, *np.minimum(sizes, 2 * lags + 2) * (np.arange(len(sizes)) % 2)])
-    return problem.totals(problem.terms**2 + 1) | {
+    usual = problem.totals(problem.terms**2 + 1) | example_overlap(problem)
+    return usual | {
         "has_extra": 1,
         "sigma": problem.positive(N_GROUPS),
         "basis": problem.normal(N_GROUPS, problem.terms) / problem.terms,
@@ -155,7 +158,7 @@ def _example(problem: Problem) -> Example:
     }
 
 
-@checked_on(_example, method=HC3, lags=0)
+@checked_on(_example, method=HC3, lags=0, in_windows=0)
 @in_step
 @kernel
 def sum_score_products(
@@ -165,7 +168,9 @@ def sum_score_products(
     height: Size,
     method: Size,
     lags: Size,
+    in_windows: Size,
     has_extra: int,
+    overlap: Overlap,
     factors: FloatMatrix,
     sigma: Floats,
     basis: FloatMatrix,
@@ -190,9 +195,13 @@ def sum_score_products(
     `first_end[tile + 1]` of its response's share of `ends`; with no such tile, both are empty.
     Leverages are those of the terms, or else of the orthonormal combinations of z in `basis`.
     With clusters, the scores themselves are left in `kept`, unless that is empty.
+    `overlap` is read only `in_windows`.
     """
-    longest = open_tiles(item, rows, cursor)
+    longest = choose_tiles(item, rows, cursor)
     point_at_fit(rows, cursor)
+    newest = move_to_windows(overlap, cursor) if in_windows else 0.0
+    longest = start_reading(rows.table, rows.side, cursor[FIRST_ROW, 0], longest)
+    decays = in_windows > 0 and overlap.rate > 0.0
     load_factor(factors, cursor, FIT, terms, r)
     in_runs = method == CLUSTER or method == BARTLETT
     spread = left = n_aside = oldest = 0.0
@@ -216,10 +225,13 @@ def sum_score_products(
         read_block(rows, cursor, done, n, terms, terms + 1, block, weight)
         if has_extra:
             read_side(rows, cursor, EXTRA, done, n, weight)
+        if decays:
+            fade(rows.weighted, cursor, done, n, overlap, newest, weight)
         whiten_block(r, block, weight, n, terms, per_row)
         if (method == HC2 or method == HC3) and basis.shape[0] > 0:
             measure_within(basis, cursor, block, n, terms, per_row)
-        to_scores(rows.weighted, method, has_extra, per_sigma, block, weight, per_row, n, terms)
+        weighted = rows.weighted + int(decays)
+        to_scores(weighted, method, has_extra, per_sigma, block, weight, per_row, n, terms)
         if method == CLUSTER and kept.shape[0] > 0:
             keep_scores(rows, cursor, done, terms, block, weight, kept)
         if in_runs:

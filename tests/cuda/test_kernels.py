@@ -48,6 +48,7 @@ def test_kernel_matches_the_cpu(card, name, terms, weights):
         ("sum_score_products", 3, {"method": model_codes.CLUSTER}),
         ("sum_score_products", 3, {"method": model_codes.BARTLETT, "lags": 3}),
         ("sum_score_products", 3, {"method": model_codes.BARTLETT, "lags": 300}),
+        ("sum_score_products", 3, {"method": model_codes.BARTLETT, "lags": 2, "in_windows": 1}),
     ],
 )
 def test_other_variants_match_the_cpu(card, name, terms, changes):

@@ -124,10 +124,31 @@ def test_robust_errors_are_those_of_each_windows_own_fit(backend, errors, shape)
     same_table(fit.test("x = z").iloc[:, 2:], truth.test("x = z").iloc[:, 1:], rtol=1e-7)
 
 
-def test_a_window_longer_than_a_tile_has_its_robust_errors():
-    data = panel((150_000,))
-    fit = gr.rolling("y ~ x", data, order="t", every=10**6, cov="HC3")
-    close(fit.std_error, gr.ols("y ~ x", data, cov="HC3").std_error)
+@pytest.mark.parametrize(
+    "errors", [{"cov": "HC3"}, *({"cov": "HAC", "lags": n} for n in (0, 5, 400))]
+)
+@pytest.mark.parametrize("ties", [1, 3, 700])
+def test_windows_of_many_tiles_have_their_robust_errors(backend, errors, ties):
+    n_rows = 30_000 if backend == "cpu" else 4200
+    data = with_holes(panel((n_rows,)), ["x", "y"]).assign(t=lambda d: d.t // ties)
+    step, span = n_rows // ties // 3, n_rows // ties // 2
+    options = {"order": "t", "weights": "w", **errors}
+    fit = gr.rolling("y ~ x", data, span=span, every=step, backend=backend, **options)
+    ends = data.t[fit.metrics().index]
+    own = pd.concat(data[data.t.between(t - span + 1, t)].assign(end=n) for n, t in enumerate(ends))
+    in_time = {"order": "t"} if "lags" in errors else {}
+    truth = gr.ols("y ~ x", own, by="end", weights="w", backend="cpu", **errors, **in_time)
+    close(fit.std_error, truth.std_error)
+
+
+def test_long_windows_taken_a_few_at_a_time_change_no_bit(backend):
+    data = panel((9000 if backend == "cpu" else 2000,))
+    options = {"order": "t", "every": 100, "halflife": 900, "cov": "HAC", "lags": 200}
+    whole, in_parts = (
+        gr.rolling("y ~ x", data, backend=backend, memory=memory, **options)
+        for memory in (None, "8MB")
+    )
+    np.testing.assert_array_equal(in_parts.std_error, whole.std_error)
 
 
 def by_the_book(rows, halflife, cov="classical"):

@@ -18,7 +18,7 @@ from gpu_regress.kernels.window_rows import project_window_rows
 from gpu_regress.models.factoring import solve
 from gpu_regress.models.model import Model
 from gpu_regress.models.rolling.decay import count_observations
-from gpu_regress.models.rolling.errors import allow_for_decay, robust_meat
+from gpu_regress.models.rolling.errors import allow_for_decay, meat_of_windows
 from gpu_regress.models.rolling.merging import Decay, Merger
 from gpu_regress.models.rolling.windows import Windows
 from gpu_regress.models.solution import Solution
@@ -59,7 +59,7 @@ def solve_windows(
             design, merger.squared().windows(weighing), total_decay, solution
         )
     if model.covariance.is_robust:
-        meat = robust_meat(design, weighing, decay, solution, model.covariance)
+        meat = meat_of_windows(design, weighing, decay, solution, model.covariance)
         solution = replace(solution, meat=meat)
     if solution.meat is None:
         return solution

@@ -1,6 +1,7 @@
 """The covariances of windows: robust, with decay, or rebuilt from the little that is kept."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,17 +12,18 @@ from gpu_regress.data.tiles import Tiles
 from gpu_regress.errors import RegressError
 from gpu_regress.inference.cov_types import Covariance
 from gpu_regress.inference.covariance import row_norms
+from gpu_regress.inference.meat import robust_meat
+from gpu_regress.kernels.decay_meat import whiten_squared
+from gpu_regress.kernels.overlap import Overlap
 from gpu_regress.kernels.packed import OBSERVATIONS
 from gpu_regress.kernels.solve import SATURATED
-from gpu_regress.kernels.window_meat import sum_window_scores, whiten_squared
 from gpu_regress.models.rolling import MOST_TESTED_TERMS
 from gpu_regress.models.rolling.merging import Decay
 from gpu_regress.models.rolling.windows import Windows
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
-from gpu_regress.spec import Use
 
-_LONGEST_TILE = 2**16  # windows are many, so only a very long one is worth sharing out
+_VALUES_PER_RUN = 16  # besides its scores, to keep track of a run at a tile's edge
 _LEAST_DF = 1e-9  # as a share of the effective observations; less may be rounding
 
 
@@ -50,27 +52,37 @@ def allow_for_decay(
     )
 
 
-def robust_meat(
+def meat_of_windows(
     design: Design, windows: Windows, decay: Decay | None, solution: Solution, kind: Covariance
 ) -> Array:
     """From a pass over the rows of each window. NaN where the estimator does not exist."""
-    backend, terms, xp = design.backend, design.n_terms, design.backend.xp
-    has_errors = solution.sigma == solution.sigma
-    end_to_end = edges_of((windows.stop - windows.start) * has_errors, backend)
-    tiles = Tiles.cut(end_to_end, design.batch.n_rows if kind.sorted_by else _LONGEST_TILE, backend)
-    design = design.with_columns(design.columns, given_tiles=tiles)
-    totals, unused = design.per_tile(terms * terms + 1), xp.empty(0)
-    fading = (unused, unused, 0.0)
+    backend, xp, sigma = design.backend, design.backend.xp, solution.sigma
+    n_obs = xp.where(sigma == sigma, solution.factors[:, OBSERVATIONS], 0.0)
+    end_to_end = edges_of((windows.stop - windows.start) * (sigma == sigma), backend)
+    clock, newest, rate = xp.empty(0), xp.empty(0), 0.0
     if decay is not None:
-        fading = (decay.clock, windows.at_end(decay.latest), decay.rate)
-    has_periods = kind.sorted_by is not None and Use.ORDER in design.columns.side
-    options = (terms, design.block_rows, kind.method, kind.reach, has_periods)
-    fits = (windows.start - end_to_end[:-1], solution.factors, solution.sigma)
-    design.launch(sum_window_scores, *options, *fits, *fading, totals, extra=Use.ORDER)
-    totals, n_obs = design.merge_totals(totals), solution.factors[:, OBSERVATIONS]
-    df_resid = xp.where(has_errors, n_obs - solution.rank, np.nan)
-    correction = kind.correction(n_obs, df_resid, totals[:, terms * terms], xp)
-    return (totals[:, : terms * terms] * correction[:, None]).reshape(-1, terms, terms)
+        clock, newest, rate = decay.clock, windows.at_end(decay.latest), decay.rate
+    parts = []
+    for first, last in pairwise(_cuts_for_memory(design, end_to_end, kind.reach)):
+        some, edges = slice(first, last), end_to_end[first : last + 1]
+        tiles = Tiles.cut(edges, design.longest_tile, backend)
+        overlap = Overlap(windows.start[some] - edges[:-1], clock, newest[some], rate)
+        fits = (solution.factors[some], sigma[some], n_obs[some], solution.rank[some])
+        part = design.with_columns(design.columns, given_tiles=tiles)
+        parts.append(robust_meat(part, *fits, kind, overlap=overlap)[0])
+    return parts[0] if len(parts) == 1 else xp.concatenate(parts)
+
+
+def _cuts_for_memory(design: Design, end_to_end: Array, lags: int) -> list[int]:
+    """Long windows can have far more tiles between them than a batch has rows."""
+    backend, terms, longest = design.backend, design.n_terms, design.longest_tile
+    tile_bytes = 8 * (terms * terms + min(2 * lags + 2, longest) * (terms + _VALUES_PER_RUN))
+    most_rows = max(backend.batch_bytes(8) // 2 // tile_bytes, 1) * longest
+    n_windows, total = len(end_to_end) - 1, int(end_to_end[-1])
+    if total <= most_rows:
+        return [0, n_windows]
+    marks = backend.xp.arange(0, total, max(most_rows, total // n_windows))
+    return sorted({*backend.xp.searchsorted(end_to_end, marks).tolist(), n_windows})
 
 
 def inverse_from_couplings(solution: Solution, backend: Backend) -> Array:
