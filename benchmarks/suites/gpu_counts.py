@@ -8,7 +8,7 @@ from typing import Any
 import gpu_regress as gr
 from benchmarks.harness import Bench
 from benchmarks.samples import Sample, shape_name
-from benchmarks.suites.gpu_models import feature_columns, features_for, scan_arrays
+from benchmarks.suites.gpu_models import FEATURES, feature_columns, scan_arrays
 
 SHAPES = ((640, 100, 5), (1, 100_000, 3), (4, 2000, 49))
 WORK = ("Call", "Launches", "CuPy operations", "Synchronisations", "Threads")
@@ -48,7 +48,7 @@ def _calls(bench: Bench, machine: Any) -> None:
     for shape in SHAPES if bench.scale == 1 else [(2, 100, 3)]:
         formula, columns = feature_columns(*shape)
         on_card = {name: cupy.asarray(values) for name, values in columns.items()}
-        for name, (model, options) in features_for(shape[2]).items():
+        for name, (model, options) in FEATURES.items():
             call = partial(model, formula, on_card, by="g", **options)
             show(f"{name}, {shape_name(*shape)}", call)
     for n_responses, max_p in ((1, None), (50, 1e-5)):

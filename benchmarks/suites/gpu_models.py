@@ -41,7 +41,7 @@ FEATURES: dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]] = {
     "median": (gr.quantile, {}),
     "lasso": (gr.penalized, {"penalty": 0.1}),
     "cross-validated lasso": (gr.penalized, {"penalty": np.geomspace(2, 0.002, 30)}),
-    "rolling": (gr.rolling, {"window": 30}),
+    "rolling": (gr.rolling, {"window": 60}),
     "rolling with decay, at ends": (gr.rolling, {"halflife": 30, "every": 20}),
     "rolling with HC1, at ends": (gr.rolling, {"window": 100, "every": 20, "cov": "HC1"}),
     "rolling with HAC, at ends": (
@@ -76,15 +76,6 @@ def scan_arrays(n_rows: int, n_candidates: int, n_responses: int) -> tuple[Any, 
     return rng.normal(size=(n_rows, n_responses)) + x[:, :1], x, rng.normal(size=(n_rows, 8))
 
 
-def features_for(n_regressors: int) -> dict[str, tuple[Callable[..., gr.Fit], dict[str, Any]]]:
-    """A window must have more rows than terms."""
-    return {
-        name: (model, options)
-        for name, (model, options) in FEATURES.items()
-        if options.get("window", np.inf) > n_regressors + 1
-    }
-
-
 def _features(bench: Bench, xp: Any) -> None:
     for n_groups, n_rows, n_regressors in SHAPES:
         if n_groups > 1:
@@ -92,7 +83,7 @@ def _features(bench: Bench, xp: Any) -> None:
         shape = (n_groups, n_rows if n_groups > 1 else bench.scaled(n_rows), n_regressors)
         formula, columns = feature_columns(*shape)
         on_card = {name: xp.asarray(values) for name, values in columns.items()}
-        for name, (model, options) in features_for(n_regressors).items():
+        for name, (model, options) in FEATURES.items():
             if bench.wants(case := f"{name} on the card, {shape_name(*shape)}"):
                 fit = partial(model, formula, by="g", **options)
                 ours, theirs = _entry(fit, on_card, "gpu", xp), _entry(fit, columns, "cpu", xp)

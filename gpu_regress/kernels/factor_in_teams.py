@@ -22,7 +22,6 @@ from gpu_regress.kernels.factor import (
 )
 from gpu_regress.kernels.householder import dot, make_reflector, reflect_column
 from gpu_regress.kernels.language import (
-    LANES,
     FloatMatrix,
     IntMatrix,
     LaneMatrix,
@@ -30,7 +29,6 @@ from gpu_regress.kernels.language import (
     Size,
     any_lane,
     checked_on,
-    isnan,
     kernel,
     team,
     where,
@@ -44,23 +42,13 @@ from gpu_regress.kernels.packed import (
     scatter,
 )
 from gpu_regress.kernels.rows import (
-    ADDRESS,
-    CODE_ADDRESS,
     CURSOR_FIELDS,
-    FIRST_ROW,
     FIT,
-    LEVEL,
-    NO_LEVEL,
-    ROOT_WEIGHT,
-    ROW_COUNT,
     WEIGHT_FIELDS,
     Rows,
-    keep_level,
     open_tiles,
     point_at_tile,
-    read_lane,
-    read_weights,
-    table_column,
+    read_together,
 )
 
 USED_BEFORE, RETRY = COUNTS, COUNTS + 1  # the columns of `tally`, after a factor's counts
@@ -75,35 +63,6 @@ def publish(
     r[j, j], reflector[COSINE, j], reflector[PER_NORM, j], reflector[PER_HEAD, j] = make_reflector(
         r[j, j], dot(own, j, j, own.shape[1])
     )
-
-
-def read_together(
-    rows: Rows,
-    cursor: IntMatrix,
-    done: int,
-    terms: int,
-    columns: int,
-    own: LaneMatrix,
-    block: LaneMatrix,
-    weight: LaneMatrix,
-) -> None:
-    """What `read_block` does, with a member for each column and then for each row."""
-    for j in team(columns):
-        if j == 0:
-            read_weights(rows, cursor, done, block.shape[1], weight)
-        for lane in range(LANES):
-            first, count = cursor[FIRST_ROW, lane] + done, cursor[ROW_COUNT, lane] - done
-            column = table_column(rows, cursor, terms, j, lane)
-            read_lane(rows.table, column, ADDRESS, first, 0, count, block, j, lane)
-            if j < terms and rows.table[j, LEVEL] != NO_LEVEL:
-                read_lane(rows.table, column, CODE_ADDRESS, first, 0, count, own, j, lane)
-        if j < terms and rows.table[j, LEVEL] != NO_LEVEL:
-            keep_level(block, j, own, j, rows.table[j, LEVEL], own.shape[1])
-    for i in team(block.shape[1]):
-        missing = False
-        for j in range(columns):
-            missing |= isnan(block[j, i])
-        weight[ROOT_WEIGHT, i] = where(missing, 0.0, weight[ROOT_WEIGHT, i])
 
 
 @checked_on(example_tiles)
@@ -139,7 +98,7 @@ def factor_tiles_in_teams(
                 tally[0, USED_ROWS] = tally[0, OBSERVATIONS] = tally[0, LOG_WEIGHTS] = 0.0
         done = 0
         while done < longest:
-            read_together(rows, cursor, done, terms, columns, own, block, weight)
+            read_together(rows, cursor, done, height, terms, columns, block, weight)
             for _ in team(1):
                 used, observations, logs = count_rows(rows.weighted, weight, height, columns, state)
                 tally[0, USED_BEFORE] = tally[0, USED_ROWS]

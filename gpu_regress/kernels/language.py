@@ -199,6 +199,16 @@ def when_staged(replacement: Callable[..., Any]) -> Callable[[_Function], _Funct
     return mark
 
 
+def when_in_teams(replacement: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    """Name the function that takes this one's place where a team of threads shares an item."""
+
+    def mark(function: _Function) -> _Function:
+        function.when_in_teams = replacement  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
 def inlined(function: _Function) -> _Function:
     """Copy a long function into each caller, which then pays only for the results that it uses."""
     function.inlined = True  # type: ignore[attr-defined]

@@ -22,6 +22,7 @@ from gpu_regress.kernels.language import (
     fma,
     in_lane,
     kernel,
+    team,
     where,
     with_lane,
 )
@@ -175,17 +176,17 @@ def roll_windows(
     outputs: IntTable,
     cursor: Annotated[IntMatrix, Scratch(CURSOR_FIELDS, "LANES")],
     index: Annotated[IntMatrix, Scratch(5, "LANES")],
-    block: Annotated[LaneMatrix, Scratch("terms + 1", "height")],
-    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height")],
-    whitened: Annotated[LaneMatrix, Scratch("terms", PAIR)],
     projected: Annotated[LaneMatrix, Scratch(3, PAIR)],
-    packed: Annotated[LaneMatrix, Scratch(1, "stored")],
     tally: Annotated[LaneMatrix, Scratch(1, COUNTS)],
-    r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 3")],
-    other: Annotated[LaneMatrix, Scratch("terms + 3", "terms + 2")],
-    column: Annotated[LaneMatrix, Scratch(COLUMN_FACTS, "terms + 1")],
-    row: Annotated[LaneMatrix, Scratch(1, "terms + 1")],
-    earlier: Annotated[LaneMatrix, Scratch("longest_run", "stored", looked_up=True)],
+    block: Annotated[LaneMatrix, Scratch("terms + 1", "height", scope="team")],
+    weight: Annotated[LaneMatrix, Scratch(WEIGHT_FIELDS, "height", scope="team")],
+    whitened: Annotated[LaneMatrix, Scratch("terms", PAIR, scope="team")],
+    column: Annotated[LaneMatrix, Scratch(COLUMN_FACTS, "terms + 1", scope="team")],
+    row: Annotated[LaneMatrix, Scratch(1, "terms + 1", scope="team")],
+    r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 1", scope="team", upper=True)],
+    other: Annotated[LaneMatrix, Scratch("terms + 1", "terms + 2", scope="team")],
+    packed: Annotated[LaneMatrix, Scratch(1, "stored", scope="team")],
+    earlier: Annotated[LaneMatrix, Scratch("longest_run", "stored", scope="team", looked_up=True)],
 ) -> None:
     """A tile is a run, and `stored` the length of a stored factor.
 
@@ -202,13 +203,13 @@ def roll_windows(
         steps = max(steps, index[LAST, lane] - index[FIRST, lane] + 1)
         last_step = with_lane(last_step, lane, index[LAST, lane] - index[FIRST, lane])
 
-    for at in range(stored):
+    for at in team(stored):
         packed[0, at] = gather(runs.middles, cursor, TILE, at)
     absorb_earlier_rows(
         rows, runs, steps, terms, constant, index, cursor, block, weight, row, packed, earlier
     )
 
-    for at in range(stored):
+    for at in team(stored):
         packed[0, at] = 0.0
     by_window = LANES == 1 or has_ties(runs, index, cursor)  # a thread has no room for blocks
     for step in range(steps):
@@ -232,7 +233,7 @@ def roll_windows(
             absorb_row(rows, block, weight, in_block, root, terms, constant, row, packed)
         for at in range(COUNTS):
             tally[0, at] = earlier[step, at] + packed[0, at]
-        for j in range(columns):
+        for j in team(columns):
             r[columns, j], other[j, columns] = earlier[step, shift_at(j)], packed[0, shift_at(j)]
             for i in range(j + 1):
                 r[i, j], other[j, i] = earlier[step, entry_at(i, j)], packed[0, entry_at(i, j)]
@@ -249,21 +250,22 @@ def roll_windows(
             absent |= gather(noise, index, WINDOW, j) == INFINITY
         flags += where(absent & ~has_failed(flags), BASELINE_ABSENT, 0.0)
         unscale_factor(r, terms, column)
-        if rolled.couplings.shape[0] > 0:
-            find_couplings(r, terms, constant, column, other)
-
-        explained, tie, more = explained_norm(r, terms, constant, centred), 0, True
-        while more:
-            more = store_window(runs, index, tie, terms, explained, r, tally, other, rolled)
-            store_solved(solved, index, terms, tally[0, OBSERVATIONS], rank, flags, column)
-            tie += 1
-        r[columns, terms] = where(has_failed(flags), NAN, r[columns, terms])
+        for _ in team(1):
+            if rolled.couplings.shape[0] > 0:
+                find_couplings(r, terms, constant, column, other)
+            explained, tie, more = explained_norm(r, terms, constant, centred), 0, True
+            while more:
+                more = store_window(runs, index, tie, terms, explained, r, tally, other, rolled)
+                store_solved(solved, index, terms, tally[0, OBSERVATIONS], rank, flags, column)
+                tie += 1
+            r[columns, terms] = where(has_failed(flags), NAN, r[columns, terms])
         if by_window:
             point_at_windows(runs, index, WINDOW, cursor)
             for done in range(0, most_rows(cursor), 2):
                 read_block(rows, cursor, done, PAIR, terms, columns, block, weight)
-                project_pair(r, terms, column, block, weight, 0, whitened, projected)
-                store_pair(runs, index, cursor, done, projected, rolled)
+                for _ in team(1):
+                    project_pair(r, terms, column, block, weight, 0, whitened, projected)
+                    store_pair(runs, index, cursor, done, projected, rolled)
         else:
             project_pair(r, terms, column, block, weight, in_block, whitened, projected)
             store_pair(runs, index, cursor, in_block, projected, rolled)

@@ -14,6 +14,7 @@ from gpu_regress.kernels.language import (
     fma,
     in_lane,
     log,
+    team,
     where,
     with_lane,
 )
@@ -50,18 +51,19 @@ def rotate_in(
         heaviest = max(heaviest, packed[0, entry_at(j, j)])
     heavier = (root > heaviest) & (constant > 0)
     if any_lane(heavier):
-        for j in range(constant, columns):
+        for later in team(columns - constant):
+            j = constant + later
             shift = where(heavier, row[0, j], packed[0, shift_at(j)])
             change, packed[0, shift_at(j)] = packed[0, shift_at(j)] - shift, shift
             for k in range(constant):
                 at = entry_at(k, j)
                 packed[0, at] = fma(change, packed[0, entry_at(k, k)], packed[0, at])
-    for j in range(columns):
+    for j in team(columns):
         row[0, j] = where(root > 0.0, (row[0, j] - packed[0, shift_at(j)]) * root, 0.0)
     for j in range(columns):
         cosine, sine = make_rotation(packed[0, entry_at(j, j)], row[0, j])
-        for k in range(j, columns):
-            at = entry_at(j, k)
+        for later in team(columns - j):
+            k, at = j + later, entry_at(j, j + later)
             packed[0, at], row[0, k] = rotate(packed[0, at], row[0, k], cosine, sine)
 
 
@@ -77,13 +79,14 @@ def absorb_row(
     packed: LaneMatrix,
 ) -> None:
     """Count and absorb a block's row `i`, in the lanes where the `root` of its weight is not 0."""
-    used = repeats = where(root > 0.0, 1.0, 0.0)
-    if rows.weighted:
-        repeats = where(root > 0.0, weight[FREQUENCY, i], 0.0)
-        packed[0, LOG_WEIGHTS] += repeats * log(where(root > 0.0, weight[PRECISION, i], 1.0))
-    packed[0, USED_ROWS] += used
-    packed[0, OBSERVATIONS] += repeats
-    for j in range(terms + 1):
+    for _ in team(1):
+        used = repeats = where(root > 0.0, 1.0, 0.0)
+        if rows.weighted:
+            repeats = where(root > 0.0, weight[FREQUENCY, i], 0.0)
+            packed[0, LOG_WEIGHTS] += repeats * log(where(root > 0.0, weight[PRECISION, i], 1.0))
+        packed[0, USED_ROWS] += used
+        packed[0, OBSERVATIONS] += repeats
+    for j in team(terms + 1):
         row[0, j] = block[j, i]
     rotate_in(row, root, terms + 1, constant, packed)
 
@@ -142,7 +145,7 @@ def keep_reached(
         for lane in range(LANES):
             latest = max(latest, int(in_lane(where(due, step, 0.0), lane)))
         now = due & (step == latest)
-        for at in range(packed.shape[1]):
+        for at in team(packed.shape[1]):
             earlier[latest, at] = where(now, packed[0, at], earlier[latest, at])
         step -= where(now, 1.0, 0.0)
         start = starts_at(runs, index, step)

@@ -9,6 +9,7 @@ from gpu_regress.kernels.language import (
     Ints,
     IntTable,
     LaneMatrix,
+    Lanes,
     any_lane,
     isnan,
     load,
@@ -16,6 +17,8 @@ from gpu_regress.kernels.language import (
     load_lanes,
     prefetch,
     sqrt,
+    team,
+    when_in_teams,
     when_staged,
     where,
     with_lane,
@@ -111,11 +114,9 @@ def read_lane(
             block[j, i, lane] = 1.0 if storage == ONES else load(address + i * stride, storage)
 
 
-def keep_level(block: LaneMatrix, j: int, codes: LaneMatrix, k: int, level: int, n: int) -> None:
-    """Zero `block[j]` where `codes[k]` is another level. What is missing in either stays so."""
-    for i in range(min(n, block.shape[1])):
-        value = where((codes[k, i] == level) | isnan(block[j, i]), block[j, i], 0.0)
-        block[j, i] = where(isnan(codes[k, i]), NAN, value)
+def at_level(value: Lanes, code: Lanes, level: int) -> Lanes:
+    """The value, or 0 where the code is another level. What is missing in either stays so."""
+    return where(isnan(code), NAN, where((code == level) | isnan(value), value, 0.0))
 
 
 def read_float64(
@@ -270,6 +271,46 @@ def read_staged_block(
     zero_where_missing(block, weight, ROOT_WEIGHT)
 
 
+def read_code(table: IntMatrix, j: int, cursor: IntMatrix, row: int) -> Lanes:
+    """Column j's code in one row of each lane's tile; 0 past its end."""
+    code = 0.0
+    for lane in range(LANES):
+        if row < cursor[ROW_COUNT, lane]:
+            at = table[j, CODE_ADDRESS] + (cursor[FIRST_ROW, lane] + row) * table[j, CODE_STRIDE]
+            code = with_lane(code, lane, load(at, table[j, CODE_STORAGE]))
+    return code
+
+
+def read_together(
+    rows: Rows,
+    cursor: IntMatrix,
+    done: int,
+    n: int,
+    terms: int,
+    columns: int,
+    block: LaneMatrix,
+    weight: LaneMatrix,
+) -> None:
+    """`read_block` by a team, with a member for each column and then for each row."""
+    for j in team(columns):
+        if j == 0:
+            read_weights(rows, cursor, done, n, weight)
+        for lane in range(LANES):
+            first, count = cursor[FIRST_ROW, lane] + done, min(cursor[ROW_COUNT, lane] - done, n)
+            column = table_column(rows, cursor, terms, j, lane)
+            read_lane(rows.table, column, ADDRESS, first, 0, count, block, j, lane)
+        if j < terms and rows.table[j, LEVEL] != NO_LEVEL:
+            for i in range(min(n, block.shape[1])):
+                code = read_code(rows.table, j, cursor, done + i)
+                block[j, i] = at_level(block[j, i], code, rows.table[j, LEVEL])
+    for i in team(n):
+        missing = False
+        for j in range(columns):
+            missing |= isnan(block[j, i])
+        weight[ROOT_WEIGHT, i] = where(missing, 0.0, weight[ROOT_WEIGHT, i])
+
+
+@when_in_teams(read_together)
 @when_staged(read_staged_block)
 def read_block(
     rows: Rows,
@@ -306,7 +347,9 @@ def read_block(
                 if read_column(rows.table, cursor, CODE_ADDRESS, done, n, 1, 0, weight, CODE):
                     suspect = True
                 codes_at_hand = j
-            keep_level(block, j, weight, CODE, rows.table[j, LEVEL], n)
+            level = rows.table[j, LEVEL]
+            for i in range(min(n, block.shape[1])):
+                block[j, i] = at_level(block[j, i], weight[CODE, i], level)
         if suspect:
             for i in range(min(n, block.shape[1])):
                 weight[ROOT_WEIGHT, i] = where(isnan(block[j, i]), 0.0, weight[ROOT_WEIGHT, i])

@@ -12,7 +12,6 @@ NEEDS_LOCAL_MEMORY = {
     ("shrink_estimates", 2): 192,  # its matrix, whose columns the active set chooses at run time
     ("measure_fold_errors", 2): 216,  # the same, with one more row
     ("roll_clear_windows", 2): 800,  # only the CPU launches it
-    ("roll_windows", 30): 900,  # the addresses and extents of its many arrays in the workspace
 }
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import gpu_regress as gr
 from benchmarks.samples import Sample
-from benchmarks.suites.gpu_models import FEATURES, feature_columns, features_for
+from benchmarks.suites.gpu_models import FEATURES, feature_columns
 from tests.cuda.counting import count
 
 # Launches and synchronisations.
@@ -65,10 +65,20 @@ def test_no_thread_does_much_of_a_long_group(stand_in, name):
     assert work.launches <= most_launches and work.synchronisations <= most_waits
 
 
-@pytest.mark.parametrize("name", features_for(30))
+@pytest.mark.parametrize("errors", [{"cov": "HC3"}, {"cov": "HAC", "lags": 4}])
+def test_no_thread_does_much_of_a_long_window(stand_in, errors):
+    formula, columns = feature_columns(1, 40_000, 3)
+    data = on_card(columns)
+    work = count(stand_in, lambda: gr.rolling(formula, data, every=40_000, **errors))
+    assert work.threads >= 40_000 / 300
+    assert work.longest_share < 0.02
+    assert work.cache_lines <= 8
+
+
+@pytest.mark.parametrize("name", FEATURES)
 def test_a_wide_factor_is_shared_by_a_team(stand_in, name):
     model, options = FEATURES[name]
-    formula, columns = feature_columns(1, 2100, 30)
+    formula, columns = feature_columns(1, 120 if name == "rolling" else 2100, 30)
     data = on_card(columns)
     count(stand_in, lambda: model(formula, data, by="g", **options))
     most = max(launch.counts.work for launch in stand_in.launches)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gpu_regress as gr
-from benchmarks.suites.gpu_models import FEATURES, mixed_columns, scan_arrays
+from benchmarks.suites.gpu_models import FEATURES, feature_columns, mixed_columns, scan_arrays
 from gpu_regress.backends import host
 from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.data.tiles import Tiles
@@ -22,6 +22,23 @@ def test_a_feature_matches_the_cpu(card, name):
     assert np.isfinite(expected.estimate).mean() > 0.5
     assert_same(fit.coefficients(), expected.coefficients(), rtol=1e-7)
     assert_same(fit.metrics(), expected.metrics(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [{"window": 40}, {"span": 9, "order": "unit"}], ids=str)
+def test_wide_windows_match_the_cpu(card, shape):
+    formula, columns = feature_columns(2, 150, 13)
+    columns["x3"][[20, 200]], columns["x5"][160:220], columns["w"] = (
+        np.nan,
+        1.0,
+        1 + columns["t"] % 3,
+    )
+    options = {"by": "g", "weights": "w", "min_obs": 30, **shape}
+    fit, expected = (
+        gr.rolling(f"{formula} + C(w)", data, **options) for data in (on_card(columns), columns)
+    )
+    assert (expected.status == "ok").mean() > 0.5
+    for method in ("coefficients", "metrics", "diagnostics"):
+        assert_same(getattr(fit, method)(), getattr(expected, method)(), rtol=1e-8)
 
 
 @pytest.mark.parametrize("max_p", [None, 0.01])

@@ -66,13 +66,14 @@ def _stored_entries(shape: tuple[int, ...], upper: bool, place: str) -> int:
 
 
 def _in_scope(scope: str, kernel: Kernel, shapes: Shapes) -> list[tuple[int, ...]]:
-    return [shape for name, shape in shapes.items() if kernel.parameters[name].scope == scope]
+    kinds = ((kernel.parameters[name], shape) for name, shape in shapes.items())
+    return [shape for kind, shape in kinds if kind.scope == scope and not kind.looked_up]
 
 
 def _team_size(kernel: Kernel, shapes: Shapes) -> int:
-    """A member for each row of its own scratch, or else for each column of the team's."""
+    """A member for each row of its own scratch, or else for each column of the largest square."""
     own = [rows for rows, _ in _in_scope("member", kernel, shapes)]
-    return max(own or [columns for _, columns in _in_scope("team", kernel, shapes)])
+    return max(own or map(min, _in_scope("team", kernel, shapes)))
 
 
 @lru_cache(maxsize=1024)
@@ -94,7 +95,7 @@ def choose_variant(kernel: Kernel, sizes: Sizes, staged_weights: int | None = No
             return _staged(kernel, sizes, entries, staged_weights)
         places = tuple((name, WORKSPACE if name in in_memory else REGISTERS) for name in shapes)
         return Variant(kernel, fixed, places, False)
-    if _in_scope("team", kernel, shapes):
+    if largest > _UNROLLED_SIZE and _in_scope("team", kernel, shapes):
         return _for_teams(kernel, sizes, shapes)
     # One compilation serves every larger size.
     cursors = [name for name in shapes if kernel.parameters[name].shape[1] == "LANES"]

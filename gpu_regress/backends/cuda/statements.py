@@ -68,6 +68,8 @@ class Program:
     def call(self, function: FunctionType, arguments: list[Value]) -> Value:
         if self._staged:
             function = getattr(function, "when_staged", function)
+        if self.in_teams:
+            function = getattr(function, "when_in_teams", function)
         if hasattr(function, "primitive"):
             name = f"primitive::{function.__name__}"
         else:
