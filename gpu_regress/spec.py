@@ -84,7 +84,7 @@ def length_of_time(option: str, given: Any) -> float | str:
 
 def column_names(option: str, given: Any) -> tuple[str, ...]:
     """Read an option that takes `None`, a column name or several."""
-    if given is None:
+    if given is None or (isinstance(given, tuple) and not given):
         return ()
     names = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
     if not all(isinstance(name, str) for name in names):
@@ -187,9 +187,16 @@ class Options:
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.declared()}
 
+    @classmethod
+    @cache
+    def _naming(cls, use: Use) -> list[str]:
+        return [name for name, each in cls.declared().items() if each.metadata["use"] is use]
+
     def columns(self, use: Use) -> tuple[str, ...]:
-        named = [name for name, each in self.declared().items() if each.metadata["use"] is use]
-        return sum((column_names(name, getattr(self, name)) for name in named), ())
+        found: tuple[str, ...] = ()
+        for name in self._naming(use):
+            found += column_names(name, getattr(self, name))
+        return found
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """The arrays of `lstsq`, seen as a frame."""
 
+import math
+import sys
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from gpu_regress.backends import Array, as_array, backend_of
@@ -68,7 +69,8 @@ def pandas_names(given: Any) -> tuple[str, ...]:
 
 
 def _is_pandas(given: Any) -> bool:
-    return nw.dependencies.is_pandas_dataframe(given) or nw.dependencies.is_pandas_series(given)
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(given, (pandas.DataFrame, pandas.Series))
 
 
 def check_indexes(**inputs: Any) -> None:
@@ -92,7 +94,7 @@ def frame_of_arrays(x: Array, names: Sequence[str], **others: Any) -> Frame:
     if len(names) != x.shape[-1]:
         raise RegressError(f"`X` has {x.shape[-1]} columns, but there are {len(names)} terms.")
     row_shape = tuple(x.shape[:-1])
-    n_rows, stacked = int(np.prod(row_shape)), x.ndim == 3
+    n_rows, stacked = math.prod(row_shape), x.ndim == 3
     if stacked and others.get(GROUP) is not None:
         raise RegressError("A stacked `X` is grouped by its first axis, so leave out `groups`.")
     matrix = Variables([x.reshape(n_rows, len(names))], {n: (0, j) for j, n in enumerate(names)})

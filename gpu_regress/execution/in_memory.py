@@ -101,7 +101,8 @@ def _fit_together(
         with home.active(), backend.active():
             return rolling.fit(model, groups, frame, home, backend)
     n_fits = len(groups) * model.n_responses
-    check_results_fit(len(groups) * model.bytes_per_group, n_fits, len(model.columns))
+    if home.name == "cpu":  # a card refuses an allocation itself, where a host would swap
+        check_results_fit(len(groups) * model.bytes_per_group, n_fits, len(model.columns))
     with home.active(), backend.active():
         inner, stored = one_after_another(model, groups, home)
         per_row = inner.bytes_per_row + (long.bytes_per_row if long else 0)

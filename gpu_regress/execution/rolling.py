@@ -129,7 +129,8 @@ def fit(model: Model, groups: Groups, frame: Frame, home: Backend, backend: Back
     assert isinstance(groups, Series)
     k, names = model.n_responses, model.spec.key_columns
     n_keys = frame.n_rows if groups.ends is None else len(groups.ends)
-    check_results_fit(n_keys * model.bytes_per_group, n_keys * k, len(model.terms))
+    if home.name == "cpu":
+        check_results_fit(n_keys * model.bytes_per_group, n_keys * k, len(model.terms))
     if groups.ends is None:
         solution, keys = _roll(model, groups, None, home, backend), [frame[n] for n in names]
     else:

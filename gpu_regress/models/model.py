@@ -145,7 +145,7 @@ class Model:
         width = len(self.columns) + len(self.instruments) + self.n_responses + 3
         return 8 * (2 * computed + copies * width)
 
-    @property
+    @cached_property
     def bytes_per_group(self) -> int:
         """The results of one group, or of one window."""
         n_terms = len(self.columns) + len(self.instruments)
