@@ -113,15 +113,18 @@ class _Series:
             if frame.is_unordered(spec.order):
                 raise no_order_in_time(spec.order)
             timeline = Timeline.of(spec.order, frame[spec.order], backend)
-            rank, n_times = np.arange(len(timeline)), len(timeline)
+            rank, n_times = None, len(timeline)
             if spec.step != BY_ROW and n_times:
-                counted, stride = timeline.steps(spec.step)
-                positions, rank = np.unique(counted, return_inverse=True)
+                positions, stride = timeline.steps(spec.step)
+                if not (positions[1:] > positions[:-1]).all():  # several times in one step
+                    positions, rank = np.unique(positions, return_inverse=True)
                 n_times = len(positions)
             seen = timeline.levels
-            by_code = np.full(seen.codes.size, NOWHERE)
-            by_code[seen.present] = rank
-            ranks = backend.to_device(by_code)[move(seen.codes.from_zero(), backend)]
+            ranks = xp.ascontiguousarray(move(seen.codes.from_zero(), backend))
+            if rank is not None or n_times < seen.codes.size:  # or else the codes are the ranks
+                by_code = np.full(seen.codes.size, NOWHERE)
+                by_code[seen.present] = np.arange(n_times) if rank is None else rank
+                ranks = backend.to_device(by_code)[ranks]
         series, n_series = _series_of(spec, frame, backend)
         cells = series * n_times
         cells += ranks
@@ -147,8 +150,8 @@ class _Series:
             is_own = (found >= 0) & (found < n) & (series[xp.clip(found, 0, n - 1)] == series)
             found = xp.where(is_own, found, NOWHERE)
         else:
-            found, wanted = xp.empty(n, np.int64), self._ranks_at(self.positions, k)
-            arrays = (self.cells, self.ranks, backend.to_device(wanted), found)
+            found = xp.empty(n, np.int64)
+            arrays = (self.cells, self.ranks, self._ranks_at(self.positions, k), found)
             backend.launch(find_other_times, *row_items(n, backend), *arrays)
         if self.rows is None:
             return found
@@ -156,8 +159,12 @@ class _Series:
         in_frame[self.rows] = xp.concatenate([self.rows, xp.full(1, NOWHERE)])[found]
         return in_frame
 
-    def _ranks_at(self, positions: np.ndarray, k: int) -> np.ndarray:
+    def _ranks_at(self, positions: np.ndarray, k: int) -> Array:
         """For each time, the rank of the one that is k steps before it, or NOWHERE."""
+        xp, n_times = self.backend.xp, len(positions)
+        if int(positions[-1]) - int(positions[0]) == n_times - 1:  # no time is skipped
+            ranks = xp.arange(n_times) - min(max(k * int(self.stride), -n_times), n_times)
+            return xp.where((ranks >= 0) & (ranks < n_times), ranks, NOWHERE)
         # Unsigned and from the first, so that no difference overflows.
         since = positions.astype(np.uint64) - positions[:1].astype(np.uint64)
         ranks, distance = np.full(len(since), NOWHERE), abs(k) * int(self.stride)
@@ -167,7 +174,7 @@ class _Series:
             earlier = np.searchsorted(since, wanted)
             later, earlier = (each[since[earlier] == wanted] for each in (later, earlier))
             ranks[later if k > 0 else earlier] = earlier if k > 0 else later
-        return ranks
+        return self.backend.to_device(ranks)
 
 
 def _series_of(spec: Spec, frame: Frame, backend: Backend) -> tuple[Array, int]:

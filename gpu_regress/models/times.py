@@ -51,7 +51,9 @@ def _multiples(numbers: pa.Array, length: float | Fraction) -> np.ndarray:
     if pa.types.is_integer(numbers.type):
         whole, exact = numbers.to_numpy(), Fraction(str(length))
         is_small = exact.denominator == 1 and exact < 2**62 and whole.dtype != np.uint64
-        whole = whole.astype(np.int64 if is_small else object)
+        whole = whole.astype(np.int64 if is_small else object, copy=False)
+        if exact == 1:
+            return whole
         return whole * exact.denominator // exact.numerator
     quotient = numbers.cast(pa.float64()).to_numpy() / float(length)
     return np.floor(quotient + np.minimum(_precision(numbers) * np.abs(quotient), 0.25))
@@ -261,4 +263,6 @@ class Timeline:
 
 
 def _are_whole(numbers: pa.Array) -> bool:
+    if pa.types.is_integer(numbers.type):
+        return True
     return bool((numbers.cast(pa.float64(), safe=False).to_numpy() % 1 == 0).all())

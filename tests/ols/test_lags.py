@@ -32,6 +32,15 @@ def same_numbers(fit, wanted, rtol=1e-9):
     assert fit.n_obs.tolist() == wanted.n_obs.tolist()
 
 
+@pytest.mark.parametrize(("k", "step"), [(1, 1), (-2, 3), (50, 1), (-1, 10**6)])
+def test_times_with_no_gaps_may_be_a_column_of_a_matrix(backend, k, step):
+    rows = panel((40,))
+    data = {"y": rows.y, "x": rows.x, "t": np.column_stack([rows.t, rows.t])[:, 0]}
+    term = f"lag(x, {k})" if k > 0 else f"lead(x, {-k})"
+    fit = gr.ols(f"y ~ {term}", data, order="t", step=step, backend=backend)
+    same_numbers(fit, gr.ols("y ~ x", rows.assign(x=lag(rows, rows.x, k * step))))
+
+
 def centred(d, values):
     return values - values.groupby(d.g).transform("mean")
 
