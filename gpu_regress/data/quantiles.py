@@ -33,8 +33,11 @@ def quantiles(design: Design, probabilities: Sequence[float]) -> Array:
     return found
 
 
-def neighbours(design: Design, probability: float) -> Neighbours:
-    xp, brackets = design.backend.xp, _closed_brackets(design, probability)
+def neighbours(design: Design, probability: float, guesses: Array | None = None) -> Neighbours:
+    """Good `guesses` of the quantiles save passes, and none changes the result."""
+    xp = design.backend.xp
+    guesses = xp.empty((0, 1)) if guesses is None else guesses.reshape(-1, 1)
+    brackets = _closed_brackets(design, probability, guesses)
     position, through = brackets[:, selection.POSITION], brackets[:, selection.THROUGH]
     lower, share = xp.where(through > 0, brackets[:, selection.HIGH], np.nan), position % 1
     is_between = (share > 0) & (through > 0) & (through <= position)
@@ -43,7 +46,7 @@ def neighbours(design: Design, probability: float) -> Neighbours:
     return Neighbours(lower, following, xp.where(is_between, between, lower))
 
 
-def _closed_brackets(design: Design, probability: float) -> Array:
+def _closed_brackets(design: Design, probability: float, guesses: Array) -> Array:
     backend, tiles, fields = design.backend, design.tiles, selection.BRACKET_FIELDS
     xp, totals = backend.xp, design.per_tile(fields)
     height = design.block_rows if backend.lanes == 1 else _HELD_ROWS
@@ -53,7 +56,7 @@ def _closed_brackets(design: Design, probability: float) -> Array:
         return design.only(groups if design.batch.piece_rows is None else None)
 
     def narrow(some: Design, brackets: Array, first_pass: int, is_whole: bool) -> None:
-        options = (float(probability), first_pass, is_whole)
+        options = (float(probability), first_pass, is_whole, guesses)
         some.launch(selection.narrow_brackets, design.n_terms, height, *options, brackets, totals)
 
     if tiles.first is None:

@@ -6,7 +6,7 @@ import pytest
 from gpu_regress.backends import host
 from gpu_regress.backends.cuda.backend import CudaBackend
 from gpu_regress.data.design import Batch, Columns, Design
-from gpu_regress.data.quantiles import quantiles
+from gpu_regress.data.quantiles import neighbours, quantiles
 from gpu_regress.data.variables import Variables
 
 PROBABILITIES = [0, 0.01, 0.25, 0.5, 2 / 3, 0.999, 1]
@@ -53,6 +53,17 @@ def test_quantiles_are_those_of_numpy(kind, backend):
             quantiles(Design(as_batch(SIZES, backend, x=x), sample, 0), PROBABILITIES)
         )
     np.testing.assert_allclose(found, expected(x, SIZES), rtol=1e-11)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_guess_changes_a_quantile(kind, backend):
+    backend, x = opened(backend), KINDS[kind](np.random.default_rng(0), sum(SIZES))
+    with backend.active():
+        design = Design(as_batch(SIZES, backend, x=x), sample, 0)
+        truth = neighbours(design, 0.3).quantile
+        for guesses in (truth, truth * 1.001, -truth, truth + np.inf, truth * np.nan):
+            found = neighbours(design, 0.3, guesses).quantile
+            np.testing.assert_array_equal(backend.to_host(found), backend.to_host(truth))
 
 
 def test_frequencies_repeat_rows_and_weights_only_leave_them_out(backend):

@@ -45,7 +45,7 @@ def _rough_fit(problem: Orthonormal, probability: float, fits: Array) -> tuple[A
     dual, before, slope = xp.zeros((3, len(group)))
     for step in range(_ROUGH_STEPS):
         residual = problem.residuals(coefficients, moving, signed=True)[0].columns.response
-        found = neighbours(problem.design_of([xp.abs(residual)]).only(moving), 0.5).quantile
+        found = neighbours(problem.design_of([xp.abs(residual)]).only(moving), 0.5, scales).quantile
         scales = xp.where(moving, found, scales)
         corner = (scales * xp.maximum(0.4**step, least_corner))[group]
         if step:

@@ -99,7 +99,8 @@ class Reweighting(Iteration):
             _draw_in(problem, xp.where(fits, _FAR * xp.maximum(problem.typical, fitted), np.inf))
             self.work[WORKING_RESPONSE] = problem.columns[-1]
         sizes, _ = problem.residuals(self.coefficients, fits, signed=False)
-        found = neighbours(sizes, 0.5).quantile / outliers.NORMAL_MAD
+        before = xp.where(self.scales > 0, self.scales * outliers.NORMAL_MAD, np.nan)
+        found = neighbours(sizes, 0.5, before).quantile / outliers.NORMAL_MAD
         late = outliers.LATE_VANISHING if self._n_taken >= outliers.PLAIN_STEPS else 1.0
         least = late * problem.vanishing_scale(self.coefficients)
         is_under_way = xp.abs(self._last_step).max(axis=1) > outliers.UNDER_WAY * fitted
