@@ -25,11 +25,12 @@ from gpu_regress.kernels.roll_rows import most_rows
 from gpu_regress.kernels.rows import (
     CURSOR_FIELDS,
     FIRST_ROW,
+    FIT,
     ROW_COUNT,
-    TILE,
     WEIGHT_FIELDS,
     Rows,
     open_tiles,
+    point_at_fit,
     read_block,
 )
 from gpu_regress.kernels.solve import COLUMN_FACTS, PER_DIAGONAL, SCALE
@@ -37,9 +38,9 @@ from gpu_regress.kernels.solve import COLUMN_FACTS, PER_DIAGONAL, SCALE
 
 def _example(problem: Problem) -> Example:
     found = {name: np.zeros(problem.n_rows) for name in ("fitted", "residual", "forecast")}
-    marks = {"failed": np.arange(N_GROUPS) % 7 // 6, "series": np.arange(N_GROUPS + 1) // 8}
+    spans = {"moved_by": np.zeros(N_GROUPS, np.int64), "own_end": problem.edges[1:] - 2}
     own = {"factors": problem.factors(), "place": np.arange(problem.n_rows)[::-1]}
-    return problem.rows() | found | marks | own
+    return problem.rows() | found | spans | own | {"failed": np.arange(N_GROUPS) % 7 // 6}
 
 
 @checked_on(_example)
@@ -50,7 +51,8 @@ def project_window_rows(
     terms: Size,
     factors: FloatMatrix,
     failed: Ints,
-    series: Ints,
+    moved_by: Ints,
+    own_end: Ints,
     place: Ints,
     fitted: Floats,
     residual: Floats,
@@ -63,14 +65,16 @@ def project_window_rows(
     r: Annotated[LaneMatrix, Scratch("terms + 2", "terms + 1")],
     column: Annotated[LaneMatrix, Scratch(COLUMN_FACTS, "terms")],
 ) -> None:
-    """A tile is a window's own rows. It forecasts the next one's, if they share a `series`."""
+    """The tiles lay end to end each window's own rows and, from `own_end`, those it forecasts.
+
+    The true rows are `moved_by` from there.
+    """
     open_tiles(item, rows, cursor)
-    load_factor(factors, cursor, TILE, terms, r)
+    point_at_fit(rows, cursor)
+    load_factor(factors, cursor, FIT, terms, r)
     for lane in range(LANES):
-        window = cursor[TILE, lane]
-        if series[window + 1] == series[window]:
-            cursor[ROW_COUNT, lane] = rows.edges[window + 2] - cursor[FIRST_ROW, lane]
-        if failed[window]:
+        cursor[FIRST_ROW, lane] += moved_by[cursor[FIT, lane]]
+        if failed[cursor[FIT, lane]]:
             r[terms + 1, terms, lane] = NAN
     for j in range(terms):
         column[PER_DIAGONAL, j], column[SCALE, j] = where(r[j, j] > 0.0, 1.0 / r[j, j], 0.0), 1.0
@@ -78,11 +82,10 @@ def project_window_rows(
         read_block(rows, cursor, done, PAIR, terms, terms + 1, block, weight)
         project_pair(r, terms, column, block, weight, 0, whitened, projected)
         for lane in range(LANES):
-            own_end = rows.edges[cursor[TILE, lane] + 1]
-            for i in range(PAIR):
+            for i in range(min(cursor[ROW_COUNT, lane] - done, PAIR)):
                 row = cursor[FIRST_ROW, lane] + done + i
-                if row < own_end:
+                if row < own_end[cursor[FIT, lane]]:
                     fitted[place[row]] = projected[FITTED, i, lane]
                     residual[place[row]] = projected[RESIDUAL, i, lane]
-                elif done + i < cursor[ROW_COUNT, lane]:
+                else:
                     forecast[place[row]] = projected[FORECAST, i, lane]

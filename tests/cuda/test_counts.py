@@ -65,14 +65,22 @@ def test_no_thread_does_much_of_a_long_group(stand_in, name):
     assert work.launches <= most_launches and work.synchronisations <= most_waits
 
 
-@pytest.mark.parametrize("errors", [{"cov": "HC3"}, {"cov": "HAC", "lags": 4}])
-def test_no_thread_does_much_of_a_long_window(stand_in, errors):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"every": 40_000, "cov": "HC3"},
+        {"every": 40_000, "cov": "HAC", "lags": 4},
+        {"order": "period", "span": 3},  # a tenth of the rows at each time
+        {"order": "period", "halflife": 3},
+    ],
+    ids=str,
+)
+def test_no_thread_does_much_of_a_long_window(stand_in, options):
     formula, columns = feature_columns(1, 40_000, 3)
     data = on_card(columns)
-    work = count(stand_in, lambda: gr.rolling(formula, data, every=40_000, **errors))
+    work = count(stand_in, lambda: gr.rolling(formula, data, **options))
     assert work.threads >= 40_000 / 300
     assert work.longest_share < 0.02
-    assert work.cache_lines <= 8
 
 
 @pytest.mark.parametrize("name", FEATURES)

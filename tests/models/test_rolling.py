@@ -61,6 +61,36 @@ def test_spans_with_gaps_and_ties(backend, span):
     close(rows.forecast, truth.predict(data.assign(end=before)).fitted, rtol=1e-7)
 
 
+@pytest.mark.parametrize("span", [None, 1, 3, 150])
+@pytest.mark.parametrize("formula", ["y ~ x + c", "y ~ 0 + c + x", "y + y2 ~ 0 + x + I(z - v)"])
+def test_times_that_many_rows_share(backend, formula, span):
+    """Crowded and sparse stretches in turn, each of which forecasts the next."""
+    counts = [[700, 1, 650, 3], [1] * 140 + [5000] + [1] * 170 + [40] * 30, [2] * 9, [600]]
+    data = with_holes(panel([sum(each) for each in counts]), ["x", "y"]).sort_values("g")
+    data["t"] = np.concatenate([np.repeat(np.arange(len(each)), each) for each in counts])
+    data = data[(data.c != "a") | (data.t != 2)].sample(frac=1, random_state=0)
+    options = {"weights": "w", "frequency": "f", "min_obs": 12}
+    fit = gr.rolling(formula, data, by="g", order="t", span=span, backend=backend, **options)
+    ends = data.groupby(["g", "t"]).ngroup()
+    windows = pd.concat(
+        data[(data.g == g) & data.t.between(t - (span or 999) + 1, t)].assign(end=at)
+        for at, (g, t) in enumerate(sorted({*zip(data.g, data.t, strict=True)}))
+    )
+    truth = gr.ols(formula, windows, by="end", backend="cpu", **options)
+    k = len(truth.status) // (ends.max() + 1)
+    own = (ends.to_numpy()[:, None] * k + np.arange(k)).ravel()
+    assert fit.status.tolist() == truth.status[own].tolist()
+    for name in ("estimate", "std_error", "r_squared", "sigma", "n_obs"):
+        close(getattr(fit, name), getattr(truth, name)[own], rtol=1e-8, name=name)
+    tested = f"{fit.terms[0]} + x = 0"
+    close(fit.test(tested).std_error, truth.test(tested).std_error[own], rtol=1e-8)
+    rows, before = fit.diagnostics(), (ends - 1).where(data.t > 0, -1)
+    close(rows.forecast, truth.predict(data.assign(end=before)).fitted, rtol=1e-7)
+    fitted = truth.predict(data.assign(end=ends)).fitted.where(rows.residual.notna().to_numpy())
+    close(rows.fitted, fitted, rtol=1e-7)
+    assert rows.residual.notna().mean() > 0.5
+
+
 @pytest.mark.parametrize("formula", ["y ~ c + x", "y ~ 0 + c + x", "y ~ 0 + x", "y + y2 ~ d * x"])
 def test_categories_come_and_go_as_in_ols(backend, formula):
     data = with_holes(panel((200, 30)), ["c", "y"]).assign(

@@ -1,17 +1,17 @@
 """Windows that keep their factors: those at chosen ends, with decay or with robust errors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from gpu_regress.backends import Array
-from gpu_regress.data.design import Batch, Columns, Design
-from gpu_regress.data.sorting import group_of_rows
-from gpu_regress.data.table import Column
+from gpu_regress.backends import Array, Backend
+from gpu_regress.data.design import Batch, Design
+from gpu_regress.data.sorting import edges_of
 from gpu_regress.data.tiles import Tiles
 from gpu_regress.data.variables import Variables
 from gpu_regress.kernels.accumulate import NEWEST
+from gpu_regress.kernels.copying import copy_rows
 from gpu_regress.kernels.packed import OBSERVATIONS, USED_ROWS
 from gpu_regress.kernels.solve import BASELINE_ABSENT
 from gpu_regress.kernels.window_rows import project_window_rows
@@ -24,6 +24,9 @@ from gpu_regress.models.rolling.windows import Windows
 from gpu_regress.models.solution import Solution
 from gpu_regress.models.status import FAILED
 from gpu_regress.models.steps import with_meat
+
+DIAGNOSTICS = ("fitted", "residual", "forecast")
+_COPIED_ROWS = 1024  # by a CPU thread at a time
 
 
 def solve_windows(
@@ -66,33 +69,57 @@ def solve_windows(
     return with_meat(model.covariance, design, solution, solution.meat, None)
 
 
-def _rows_with_results(design: Design, windows: Windows) -> Design:
-    """A tile for each window, of the rows whose results it gives."""
+def store_rows(
+    results: Solution,
+    places: Array,
+    arrays: Mapping[str, Array],
+    windows: Array | slice,
+    backend: Backend,
+) -> None:
+    """Give each of the results at `places` what the arrays have for its window."""
+    xp, kept = backend.xp, results.arrays()
+    picks = xp.empty(0, np.int64) if isinstance(windows, slice) else windows
+    for name, array in arrays.items():
+        if array.size:
+            source = xp.ascontiguousarray(array, kept[name].dtype)
+            source, target = (a.reshape(len(a), -1).view(np.int64) for a in (source, kept[name]))
+            # A card's neighbouring threads should take neighbouring values.
+            chunk, ways = (1, target.shape[1]) if backend.lanes == 1 else (_COPIED_ROWS, 1)
+            n_items = -(-len(places) // chunk) * ways
+            backend.launch(copy_rows, n_items, chunk, ways, source, picks, target, places)
+
+
+def _rows_with_results(design: Design, windows: Windows) -> tuple[Design, Array]:
+    """Those rows, and the edges of each window's own among them."""
     backend, columns, ends = design.backend, design.columns, windows.ends
-    each = backend.xp.arange(len(windows))
     if ends is None:
-        return design.with_columns(columns, given_tiles=Tiles(backend, windows.edges, each, each))
-
-    def at_ends(array: Array | None) -> Array | None:
-        return None if array is None else array[ends]
-
-    terms = [
-        Column(at_ends(term.values), at_ends(term.codes), term.level) for term in columns.terms
-    ]
-    own = Columns(
-        terms, columns.response[ends], at_ends(columns.weights), at_ends(columns.frequency)
-    )
+        return design, windows.edges
     batch = Batch.of(Variables.of({"": ends}), backend.xp.arange(len(ends) + 1), backend)
-    return design.with_columns(
-        own, batch=batch, given_tiles=Tiles(backend, batch.offsets, each, each)
-    )
+    own = columns._replace(side={}).mapped(lambda array: array[ends])
+    return design.with_columns(own, batch=batch, given_tiles=None), batch.offsets
 
 
 def diagnose_windows(
-    design: Design, windows: Windows, solution: Solution, fits: Array, found: Sequence[Array]
+    design: Design,
+    windows: Windows,
+    solution: Solution,
+    fits: Array,
+    results: Solution,
+    chosen: Array | slice = slice(None),
 ) -> None:
-    """Store each result's fitted value and residual, and its forecast from the window before."""
+    """Store the fitted values and residuals of some windows' rows, and forecast the next ones'."""
     backend, xp = design.backend, design.backend.xp
-    series = xp.concatenate([group_of_rows(windows.series, backend), xp.full(1, -1, np.int64)])
-    arguments = (design.n_terms, solution.factors, solution.flags & FAILED, series, fits, *found)
-    _rows_with_results(design, windows).launch(project_window_rows, *arguments)
+    design, edges = _rows_with_results(design, windows)
+    reach, lasts = xp.concatenate([edges[2:], edges[-1:]]), windows.series[1:] - 1
+    reach[lasts] = edges[lasts + 1]
+    start, own_end = edges[:-1][chosen], edges[1:][chosen]
+    end_to_end = edges_of(reach[chosen] - start, backend)
+    if design.batch.n_rows == len(windows):  # no rows tie, so there is nothing to cut or sort
+        tiles = Tiles(backend, end_to_end, *[xp.arange(len(start))] * 2)
+    else:
+        tiles = Tiles.cut(end_to_end, design.longest_tile, backend)
+    solved = (design.n_terms, solution.factors, solution.flags & FAILED)
+    found = (results.extras[name] for name in DIAGNOSTICS)
+    design.with_columns(design.columns, given_tiles=tiles).launch(
+        project_window_rows, *solved, start - end_to_end[:-1], own_end, fits, *found
+    )

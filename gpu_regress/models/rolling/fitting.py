@@ -22,14 +22,19 @@ from gpu_regress.models.ranges import Ranges
 from gpu_regress.models.rolling import MOST_TESTED_TERMS, Rolling
 from gpu_regress.models.rolling.baselines import below_baseline, first_levels, flag_named_baselines
 from gpu_regress.models.rolling.calendar import Calendar
-from gpu_regress.models.rolling.chosen import diagnose_windows, solve_windows
+from gpu_regress.models.rolling.chosen import (
+    DIAGNOSTICS,
+    diagnose_windows,
+    solve_windows,
+    store_rows,
+)
+from gpu_regress.models.rolling.crowded import crowded_runs, fit_crowded
 from gpu_regress.models.rolling.decay import find_decay
 from gpu_regress.models.rolling.merging import Merger
 from gpu_regress.models.rolling.rounding import rounding_of_rows, rounding_of_windows
-from gpu_regress.models.rolling.windows import Windows, longest_run
+from gpu_regress.models.rolling.windows import Windows, longest_run, spread
 from gpu_regress.models.solution import Solution
 
-_DIAGNOSTICS = ("fitted", "residual", "forecast")
 _SUMS_OF_SQUARES = ("residual_norm", "explained_norm")
 _BLOCK_ROWS = 32  # that a CPU's lanes read at once
 
@@ -49,7 +54,7 @@ def options_of(model: Model) -> Rolling:
 def room_for_windows(model: Model, n_rows: int, backend: Backend) -> Solution:
     """What `fit_windows` fills in."""
     xp, options, terms = backend.xp, options_of(model), len(model.columns)
-    n_fits, names = n_rows * model.n_responses, list[str](_DIAGNOSTICS)
+    n_fits, names = n_rows * model.n_responses, list[str](DIAGNOSTICS)
     names += [] if options.keeps_factors else _SUMS_OF_SQUARES
     names += [] if options.halflife is None else ["effective_obs"]
     extras = {name: xp.empty(n_fits) for name in names}
@@ -100,10 +105,8 @@ def _fit_response(
         noise = noise if drops is None else noise + drops
     if options_of(model).keeps_factors:
         solution = solve_windows(model, design, windows, weighing, decay, noise)
-        places, kept = _as_slice(fits, design.backend), results.arrays()
-        for name, array in solution.arrays().items():
-            _copy_rows(kept[name], places, array[windows.of_results])
-        diagnose_windows(design, windows, solution, fits, [kept[name] for name in _DIAGNOSTICS])
+        store_rows(results, fits, solution.arrays(), windows.of_results, design.backend)
+        diagnose_windows(design, windows, solution, fits, results)
     else:
         _slide(model, design, windows, noise, fits, results)
     flag_named_baselines(model, design, weighing, fits, results)
@@ -111,21 +114,6 @@ def _fit_response(
         results.extras["forecast"][fits[below_baseline(model, design, windows, first_level)]] = (
             np.nan
         )
-
-
-def _as_slice(fits: Array, backend: Backend) -> Array | slice:
-    """Rows are copied to a slice several times as fast."""
-    if backend.sorts_quickly or not (fits[1:] == fits[:-1] + 1).all():
-        return fits
-    return slice(fits[0], fits[-1] + 1)
-
-
-def _copy_rows(target: Array, places: Array | slice, rows: Array) -> None:
-    if isinstance(target, np.ndarray) and rows.ndim > 1 and rows.size:
-        # NumPy scatters single items, however long, several times as fast as rows.
-        item, shape = np.dtype((np.void, target.strides[0])), (-1, target[0].size)
-        target, rows = (each.reshape(shape).view(item)[:, 0] for each in (target, rows))
-    target[places] = rows
 
 
 def _slide(
@@ -144,8 +132,12 @@ def _slide(
     series_end = windows.series[xp.searchsorted(windows.series, runs[:-1], side="right")]
     # Runs whose results lie side by side share an item, as in a panel that is sorted by date.
     tiles = Tiles.between(pivots, xp.argsort(fits[pivots[:-1]]), backend)
+    if bool((is_crowded := crowded_runs(windows, runs, series_end, terms)).any()):
+        chosen = xp.flatnonzero(spread(is_crowded, runs, backend))
+        fit_crowded(model, design, windows, chosen, noise, fits, results)
+        tiles = tiles.only(~is_crowded)
     middles = Merger(design).middles(windows, runs)
-    kept = (results.extras[name] for name in (*_SUMS_OF_SQUARES, *_DIAGNOSTICS))
+    kept = (results.extras[name] for name in (*_SUMS_OF_SQUARES, *DIAGNOSTICS))
     couplings = results.extras.get("couplings", xp.empty((0, 0)))
     sizes = (terms, design.constant, factor_width(terms))
     rules = (model.has_intercept, model.min_obs, backend.to_device(model.storage_rounding))
