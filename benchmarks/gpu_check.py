@@ -78,7 +78,7 @@ def commands(scale: float, results: Path) -> dict[str, list[str] | None]:
         "cuda-tests": tests + (["tests/cuda"] if scale == 1 else few),
         "headline": [*timings, "gpu"],
         "other-tests": tests + (["--ignore=tests/cuda"] if scale == 1 else few),
-        "models": [*timings, "--repeats=3", "gpu_models"],
+        "models": [*timings, "--repeats=1", "gpu_models"],
         "small-cases": [*own, "--small-cases"],  # compiles them, so that the sanitizers need not
         "memcheck": [sanitizer, "--tool", "memcheck", *watched] if sanitizer else None,
         "racecheck": [sanitizer, "--tool", "racecheck", *watched] if sanitizer else None,

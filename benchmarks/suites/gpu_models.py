@@ -94,7 +94,7 @@ def _entry(fit: Callable[..., gr.Fit], data: Any, backend: str, xp: Any) -> Entr
     def estimate() -> Any:
         return fit(data, backend=backend).estimate
 
-    return Entry(backend, estimate, xp.asnumpy, tolerance=1e-9, prepare=estimate)
+    return Entry(backend, estimate, xp.asnumpy, tolerance=1e-9)
 
 
 def _scans(bench: Bench, xp: Any) -> None:
