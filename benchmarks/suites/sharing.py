@@ -19,15 +19,17 @@ def _one_long_group(bench: Bench) -> None:
     row = sample.position
     data = sample.columns | {"unit": row // 100, "period": row % 100}
     data["scattered"] = random.integers(0, 1000, len(row))
-    for name, options in {
-        "one absorbed effect": {"absorb": "unit"},
-        "two absorbed effects": {"absorb": ["unit", "period"]},
-        "Newey-West errors": {"cov": "HAC", "lags": 4},
-        "sorted clusters": {"cluster": "unit"},
-        "scattered clusters": {"cluster": "scattered"},
+    for name, model in {
+        "one absorbed effect": partial(gr.ols, absorb="unit"),
+        "two absorbed effects": partial(gr.ols, absorb=["unit", "period"]),
+        "Newey-West errors": partial(gr.ols, cov="HAC", lags=4),
+        "sorted clusters": partial(gr.ols, cluster="unit"),
+        "scattered clusters": partial(gr.ols, cluster="scattered"),
+        "one Newey-West window": partial(gr.rolling, every=len(row), cov="HAC", lags=4),
+        "windows of tied rows": partial(gr.rolling, order="unit", span=250),
     }.items():
         if bench.wants(case := f"two threads, {name}, one group of {len(row):,} rows"):
-            fit = partial(gr.ols, sample.formula, data, backend="cpu", **options)
+            fit = partial(model, sample.formula, data, backend="cpu")
             two, one = (
                 Entry(label, partial(fit, threads=threads), lambda fit: fit.std_error, 0.0)
                 for label, threads in (("two threads", 2), ("one thread", 1))

@@ -69,7 +69,9 @@ def _as_if_sliding(
         "explained_norm": explained_norm(factors, *shape, model.has_intercept, backend),
     }
     if has_couplings:  # as `find_couplings` gives them
-        k, j = map(backend.to_device, np.tril_indices(design.n_terms, -1))
-        diagonal = backend.xp.maximum(factors[:, entry_at(j, j)], 0.0)
-        kept["couplings"] = inverse_factors(factors, *shape, backend)[:, j, k] * diagonal
+        later, earlier = np.tril_indices(design.n_terms, -1)
+        diagonal = np.array([entry_at(j, j) for j in earlier])
+        k, j, diagonal = map(backend.to_device, (later, earlier, diagonal))
+        inverse = inverse_factors(factors, *shape, backend)
+        kept["couplings"] = inverse[:, j, k] * backend.xp.maximum(factors[:, diagonal], 0.0)
     return kept
