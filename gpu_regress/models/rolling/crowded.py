@@ -70,7 +70,7 @@ def _as_if_sliding(
     }
     if has_couplings:  # as `find_couplings` gives them
         later, earlier = np.tril_indices(design.n_terms, -1)
-        diagonal = np.array([entry_at(j, j) for j in earlier])
+        diagonal = np.array([entry_at(j, j) for j in earlier.tolist()], np.int64)
         k, j, diagonal = map(backend.to_device, (later, earlier, diagonal))
         inverse = inverse_factors(factors, *shape, backend)
         kept["couplings"] = inverse[:, j, k] * backend.xp.maximum(factors[:, diagonal], 0.0)
