@@ -114,9 +114,10 @@ def read_lane(
             block[j, i, lane] = 1.0 if storage == ONES else load(address + i * stride, storage)
 
 
-def at_level(value: Lanes, code: Lanes, level: int) -> Lanes:
-    """The value, or 0 where the code is another level. What is missing in either stays so."""
-    return where(isnan(code), NAN, where((code == level) | isnan(value), value, 0.0))
+def keep_level(block: LaneMatrix, j: int, i: int, code: Lanes, level: int) -> None:
+    """Zero `block[j, i]` where the code is another level. What is missing in either stays so."""
+    value = where((code == level) | isnan(block[j, i]), block[j, i], 0.0)
+    block[j, i] = where(isnan(code), NAN, value)
 
 
 def read_float64(
@@ -302,7 +303,7 @@ def read_together(
         if j < terms and rows.table[j, LEVEL] != NO_LEVEL:
             for i in range(min(n, block.shape[1])):
                 code = read_code(rows.table, j, cursor, done + i)
-                block[j, i] = at_level(block[j, i], code, rows.table[j, LEVEL])
+                keep_level(block, j, i, code, rows.table[j, LEVEL])
     for i in team(n):
         missing = False
         for j in range(columns):
@@ -349,7 +350,7 @@ def read_block(
                 codes_at_hand = j
             level = rows.table[j, LEVEL]
             for i in range(min(n, block.shape[1])):
-                block[j, i] = at_level(block[j, i], weight[CODE, i], level)
+                keep_level(block, j, i, weight[CODE, i], level)
         if suspect:
             for i in range(min(n, block.shape[1])):
                 weight[ROOT_WEIGHT, i] = where(isnan(block[j, i]), 0.0, weight[ROOT_WEIGHT, i])

@@ -111,7 +111,7 @@ INLINE double as_number(const Source& source, const double* copied, Int row) {
   }
 }
 
-// Turns the thread's own rows into float64, and applies the levels as `at_level` does.
+// Turns the thread's own rows into float64, and applies the levels as `keep_level` does.
 INLINE void convert(Int done) {
   const Tile tile = shared().tiles[threadIdx.x];
 #pragma unroll 1
