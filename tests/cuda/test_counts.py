@@ -11,11 +11,11 @@ from tests.cuda.counting import count
 # Launches and synchronisations.
 MOST_FOR_A_LONG_GROUP = {
     "ols": (11, 9),
-    "spline": (250, 70),
+    "spline": (200, 55),
     "negative binomial": (300, 180),
-    "Poisson with two effects": (550, 230),
-    "Huber": (1700, 400),
-    "median": (2200, 350),
+    "Poisson with two effects": (450, 210),
+    "Huber": (700, 220),
+    "median": (1950, 300),
 }
 
 
