@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, suppress
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -102,25 +103,32 @@ class CpuBackend:
             else:
                 words.append(int(value))
         shapes = kernel.scratch_shapes(kernel.sizes(arguments), self.lanes)
-        threads = min(self.threads, n_items) if work >= _PARALLEL_WORK else 1
+        threads = max(min(self.threads, n_items), 1) if work >= _PARALLEL_WORK else 1
         batch = min(max(n_items // (64 * self.threads), 1), 64)
-        next_item = np.zeros(1, np.int64)
+        # Each thread starts on a stretch of its own, so that it goes through memory in order, and
+        # then helps with the others.
+        edges = [n_items * at // threads for at in range(threads + 1)]
+        next_items, turns = np.array(edges[:-1], np.int64), count()
 
         def run_items() -> None:
             own_words, buffers = list(words), []
             for name, shape in shapes.items():
                 width = self.lanes if kernel.parameters[name].lanes else 1
-                count = shape[0] * (shape[1] if len(shape) > 1 else 1) * width
-                buffers.append(np.zeros(count * 8 + 2 * _CACHE_LINE, np.uint8))
+                entries = shape[0] * (shape[1] if len(shape) > 1 else 1) * width
+                buffers.append(np.zeros(entries * 8 + 2 * _CACHE_LINE, np.uint8))
                 aligned = -(-buffers[-1].ctypes.data // _CACHE_LINE) * _CACHE_LINE
                 own_words += (aligned, shape[0], shape[-1])
             packed = np.array(own_words, np.int64)
-            run(next_item.ctypes.data, n_items, batch, packed.ctypes.data)
+            first, counters = next(turns), next_items.ctypes.data
+            for turn in range(first, first + threads):
+                at = turn % threads
+                if next_items[at] < edges[at + 1]:
+                    run(counters + 8 * at, edges[at + 1], batch, packed.ctypes.data)
 
         if threads <= 1:
             run_items()
         else:
-            _run_on_threads(run_items, threads, stop=lambda: next_item.fill(n_items))
+            _run_on_threads(run_items, threads, stop=lambda: next_items.fill(n_items))
 
 
 def _run_on_threads(work: Callable[[], None], threads: int, stop: Callable[[], object]) -> None:
