@@ -105,10 +105,7 @@ class CpuBackend:
         shapes = kernel.scratch_shapes(kernel.sizes(arguments), self.lanes)
         threads = max(min(self.threads, n_items), 1) if work >= _PARALLEL_WORK else 1
         batch = min(max(n_items // (64 * self.threads), 1), 64)
-        # Each thread starts on a stretch of its own, so that it goes through memory in order, and
-        # then helps with the others.
-        edges = [n_items * at // threads for at in range(threads + 1)]
-        next_items, turns = np.array(edges[:-1], np.int64), count()
+        claimed, turns = np.zeros(threads, np.int64), count()
 
         def run_items() -> None:
             own_words, buffers = list(words), []
@@ -119,16 +116,12 @@ class CpuBackend:
                 aligned = -(-buffers[-1].ctypes.data // _CACHE_LINE) * _CACHE_LINE
                 own_words += (aligned, shape[0], shape[-1])
             packed = np.array(own_words, np.int64)
-            first, counters = next(turns), next_items.ctypes.data
-            for turn in range(first, first + threads):
-                at = turn % threads
-                if next_items[at] < edges[at + 1]:
-                    run(counters + 8 * at, edges[at + 1], batch, packed.ctypes.data)
+            run(claimed.ctypes.data, threads, next(turns), n_items, batch, packed.ctypes.data)
 
         if threads <= 1:
             run_items()
         else:
-            _run_on_threads(run_items, threads, stop=lambda: next_items.fill(n_items))
+            _run_on_threads(run_items, threads, stop=lambda: claimed.fill(n_items))
 
 
 def _run_on_threads(work: Callable[[], None], threads: int, stop: Callable[[], object]) -> None:

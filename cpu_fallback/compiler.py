@@ -30,14 +30,20 @@ _kernel: Any = None
 _read_arguments: Any = None
 
 
-def _run_items(counter: int, n_items: int, batch: int, words: int) -> int:
+def _run_items(counters: int, threads: int, own: int, n_items: int, batch: int, words: int) -> int:
+    # A thread starts on its own stretch of the items, so that it goes through memory in order, and
+    # then helps with the others. A stretch's counter is how many of its items have been claimed.
     arguments = _read_arguments(words)
-    while True:
-        first = memory.fetch_and_add(counter, batch)
-        if first >= n_items:
-            return 0
-        for item in range(first, min(first + batch, n_items)):
-            _kernel(item, *arguments)
+    for turn in range(own, own + threads):
+        stretch = turn % threads
+        start, stop = n_items * stretch // threads, n_items * (stretch + 1) // threads
+        while True:
+            first = start + memory.fetch_and_add(counters + 8 * stretch, batch)
+            if first >= stop:
+                break
+            for item in range(first, min(first + batch, stop)):
+                _kernel(item, *arguments)
+    return 0
 
 
 class _Pipeline(compiler.CompilerBase):
@@ -137,7 +143,7 @@ def machine_code(kernel: Kernel) -> bytes:
         _kernel=_callable(kernel.function),
         _read_arguments=memory.argument_reader(list(kernel.parameters.values())),
     )
-    entry = _translate(loop, (types.int64,) * 4)
+    entry = _translate(loop, (types.int64,) * 6)
     machine = PROCESSOR.machine()
     module = entry.library._final_module.clone()
     for part in list(_with_callees(entry.library, set()))[1:]:

@@ -20,11 +20,11 @@ from cpu_fallback.cache import keep, recall
 from cpu_fallback.processor import CHECKS_BOUNDS, PROCESSOR
 from cpu_fallback.protocols import ENTRY, Kernel, globals_used
 
-Runner = Callable[[int, int, int, int], None]
+Runner = Callable[[int, int, int, int, int, int], None]
 
 _TOOLCHAIN = ("compiler", "elementary", "lanes", "memory", "processor", "protocols")
 # Numba's convention: room for a result and for an exception, then the arguments. 0 is success.
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 4)
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 6)
 _Room = ctypes.c_int64 * 1
 _log = logging.getLogger("gpu_regress.compile")
 
@@ -93,14 +93,14 @@ def _load(kernel: Kernel) -> Runner:
     entry = _Entry(engine.get_function_address(ENTRY))
     engine.detach()  # never freed: a thread may run the code while the process exits
 
-    def run(counter: int, n_items: int, batch: int, words: int) -> None:
-        if entry(_Room(), _Room(), counter, n_items, batch, words):
+    def run(counters: int, threads: int, own: int, n_items: int, batch: int, words: int) -> None:
+        if entry(_Room(), _Room(), counters, threads, own, n_items, batch, words):
             raise IndexError(f"{kernel.function.__name__} went out of bounds")
 
     return run
 
 
 def compiled(kernel: Kernel) -> Runner:
-    """A function that claims batches of items from a shared counter until none is left."""
+    """A function that claims batches of items from shared counters until none is left."""
     with _lock:
         return _load(kernel)
