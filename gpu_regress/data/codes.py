@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpu_regress.backends import Array, Backend, backend_of, is_on_device
+from gpu_regress.data.stretches import extremes
 from gpu_regress.data.values import Values, is_arrow, to_arrow
 from gpu_regress.errors import RegressError
 
 _EXACT_IN_FLOAT64 = 2**53
 _PARALLEL_ROWS = 200_000
-_CACHED_ROWS = 2**18  # that can be read twice for little more than the cost of once
 _SAMPLED_ROWS = 2**14
 
 
@@ -42,7 +42,7 @@ def encode(name: str, values: Values, backend: Backend) -> Codes:
     if is_arrow(values) and pa.types.is_integer(values.type) and values.null_count == 0:
         values = values.to_numpy()
     if not is_arrow(values) and values.dtype.kind in "biu" and len(values):
-        (low, high), dtype = _extremes(values, backend), values.dtype
+        (low, high), dtype = extremes(backend, values), values.dtype
         if is_dense(high - low + 1, len(values)) and max(-low, high) < _EXACT_IN_FLOAT64:
             return Codes(
                 values, low, high - low + 1, lambda at: [pa.array((at + low).astype(dtype))]
@@ -56,13 +56,6 @@ def encode(name: str, values: Values, backend: Backend) -> Codes:
         raise RegressError(
             f"Column {name!r} holds values of type {column.type}, which cannot label rows."
         ) from None
-
-
-def _extremes(values: Array, backend: Backend) -> tuple[int, int]:
-    step = len(values) if is_on_device(values) else _CACHED_ROWS
-    parts = [values[start : start + step] for start in range(0, len(values), step)]
-    lows, highs = zip(*backend.map(lambda p: (int(p.min()), int(p.max())), parts), strict=True)
-    return min(lows), max(highs)
 
 
 def _hardly_repeats(values: Values) -> bool:

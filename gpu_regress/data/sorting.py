@@ -6,6 +6,7 @@ import numpy as np
 
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.codes import Codes, encode
+from gpu_regress.data.stretches import elementwise
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.data.values import to_numbers
 from gpu_regress.data.variables import Variables
@@ -100,8 +101,15 @@ def _as_columns_of(matrix: Array, variables: Variables) -> Variables:
     return Variables([matrix], places)
 
 
-def is_sorted_within_groups(values: Array, offsets: Array) -> bool:
-    falls = ~(values[1:] >= values[:-1]) & (values[1:] == values[1:])
+def _falls(earlier: Array, later: Array) -> Array:
+    """Whether each pair is out of order, where a missing value belongs last."""
+    if later.dtype.kind in "biu":
+        return later < earlier
+    return ~(later >= earlier) & (later == later)
+
+
+def is_sorted_within_groups(values: Array, offsets: Array, backend: Backend) -> bool:
+    falls = elementwise(backend, _falls, values[:-1], values[1:])
     inner = offsets[1:-1]
     falls[inner[(inner > 0) & (inner < len(values))] - 1] = False
     return not bool(falls.any())
@@ -112,7 +120,7 @@ def sort_within_groups(
 ) -> Variables:
     """Sort each group's rows by one variable, with missing values last."""
     values = variables[name]
-    if is_sorted_within_groups(values, offsets):
+    if is_sorted_within_groups(values, offsets, backend):
         return variables
     if values.dtype.kind == "f":
         whole = values.astype(np.int64)

@@ -51,7 +51,7 @@ def in_order(model: Model, groups: Groups, frame: Frame, home: Backend) -> Serie
         variables = _with_times(variables, home.to_device(codes), home)
     else:
         calendar = Calendar.of_rows(options)
-    if ORDER in variables and not is_sorted_within_groups(variables[ORDER], offsets):
+    if ORDER in variables and not is_sorted_within_groups(variables[ORDER], offsets, home):
         if INPUT_ROW not in variables:
             variables = variables.including(INPUT_ROW, home.xp.arange(variables.n_rows))
         variables = sort_within_groups(variables, offsets, ORDER, home)

@@ -12,6 +12,7 @@ from gpu_regress.data.codes import Codes, encode
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.labels import plain, positions
 from gpu_regress.data.sorting import count_rows
+from gpu_regress.data.stretches import elementwise
 from gpu_regress.data.values import (
     Values,
     check_numeric,
@@ -78,6 +79,7 @@ class SeenLevels:
     codes: Codes
     present: np.ndarray
     labels: pa.Array
+    threads: int
 
     @classmethod
     def of(cls, name: str, values: Values, backend: Backend) -> "SeenLevels":
@@ -85,13 +87,20 @@ class SeenLevels:
         home = backend_of(codes.values, backend.threads)
         present = np.flatnonzero(home.to_host(count_rows(codes, home)))
         labels = codes.labels(present)[0]
-        return cls(codes, present[: len(labels) - labels.null_count], labels.drop_null())
+        present = present[: len(labels) - labels.null_count]
+        return cls(codes, present, labels.drop_null(), backend.threads)
 
     def look_up(self, value_of_label: np.ndarray, dtype: type = np.float32) -> Array:
         """Each row's value, or NaN where its label is missing."""
         table: np.ndarray = np.full(self.codes.size, np.nan, dtype)
         table[self.present] = value_of_label
-        return backend_of(self.codes.values).to_device(table)[self.codes.from_zero()]
+        home = backend_of(self.codes.values, self.threads)
+        by_code = home.to_device(table)
+
+        def values_of(codes: Array) -> Array:
+            return by_code[replace(self.codes, values=codes).from_zero()]
+
+        return elementwise(home, values_of, self.codes.values)
 
     def recode(self, category: Category) -> Array:
         """Each row's code in a model's category."""
@@ -109,7 +118,7 @@ def see_levels(factor: Factor, frame: Frame, backend: Backend) -> SeenLevels:
         labels = labels.cast(pa.bool_())
     elif (np.abs(found) < 2**53).all() and (found == found.round()).all():
         labels = labels.cast(pa.int64())
-    return SeenLevels(seen.codes, seen.present, labels)
+    return replace(seen, labels=labels)
 
 
 def lagged_levels(factor: Factor, frame: Frame, backend: Backend) -> pa.Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpu_regress.backends import Array
 from gpu_regress.data.design import Columns, Design
+from gpu_regress.data.stretches import summaries
 from gpu_regress.data.table import Column
 from gpu_regress.kernels.arranging import Copy, copy_columns, restore_rows
 from gpu_regress.kernels.cells import CellLayout
@@ -185,7 +186,7 @@ class Absorber:
                 layout, self.offsets, self.n_cells, columns.frequency, columns.clusters, backend
             )
         mean_only = columns._replace(terms=[Column()])
-        if not bool(layout.weight.all()):
+        if not all(summaries(backend, lambda part: bool(part.all()), layout.weight)):
             mean_only = Columns(mean_only.terms, columns.responses, layout.weight)
         about_mean = factor(design.with_columns(mean_only, n_terms=1, constant=1))
         return Absorbed(

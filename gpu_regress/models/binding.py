@@ -10,6 +10,7 @@ import pyarrow as pa
 from gpu_regress.backends import Backend, backend_of
 from gpu_regress.data.frames import Frame
 from gpu_regress.data.labels import plain, positions
+from gpu_regress.data.stretches import elementwise
 from gpu_regress.data.values import Values, check_numeric, storage_rounding, to_numbers
 from gpu_regress.errors import RegressError
 from gpu_regress.formula.coding import code_terms
@@ -163,7 +164,7 @@ def _read_fitting_options(
         values = variables.get(name)
         if values is not None and values.dtype.kind == "f":
             home = backend_of(values)
-            missing = home.xp.isnan(values)
+            missing = elementwise(backend, home.xp.isnan, values)
             if bool(missing.any()):
                 repeats = variables.get(FREQUENCY)
                 repeats = 1.0 if repeats is None else home.to_device(repeats)

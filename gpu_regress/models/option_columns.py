@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from gpu_regress.backends import Array, Backend
 from gpu_regress.data.frames import Frame
+from gpu_regress.data.stretches import extremes
 from gpu_regress.data.values import (
     Values,
     check_numeric,
@@ -47,7 +48,7 @@ def ranks(name: str, values: Values, backend: Backend) -> Array:
     dtype = getattr(values, "dtype", None)
     if dtype in (np.int16, np.int32):
         return values
-    if dtype == np.int64 and max(-int(values.min()), int(values.max())) < 2**53:
+    if dtype == np.int64 and max(map(abs, extremes(backend, values))) < 2**53:
         return values
     levels = SeenLevels.of(name, values, backend)
     return levels.look_up(np.arange(len(levels.labels)), np.float64)

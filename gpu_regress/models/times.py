@@ -126,7 +126,7 @@ class Timeline:
             return cls(name, levels, levels.labels.cast(values.type), periods)
         codes = encode(name, days, backend)
         labels = codes.labels(np.arange(codes.size))[0].drop_null()
-        levels = SeenLevels(codes, np.arange(len(labels)), labels)
+        levels = SeenLevels(codes, np.arange(len(labels)), labels, backend.threads)
         return cls(name, levels, pc.multiply(labels, per_day).cast(values.type), periods)
 
     def __len__(self) -> int:

@@ -3,6 +3,7 @@
 All of it follows from the rows' cells, whatever the weights, and each group's from its own.
 """
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpu_regress.backends import Array, Backend
 from gpu_regress.data.folding import Folding
 from gpu_regress.data.sorting import edges_of, group_of_rows
 from gpu_regress.data.spans import runs_in, spans_and_places
+from gpu_regress.data.stretches import elementwise
 from gpu_regress.data.table import Column, ColumnTable
 from gpu_regress.kernels.arranging import find_places, renumber_cells
 from gpu_regress.kernels.cells import CellLayout
@@ -96,7 +98,7 @@ def arrange(layout: CellLayout, offsets: Array, n_cells: int, backend: Backend) 
 def _sort(keys: Array, n_keys: int, backend: Backend) -> tuple[Array, Array]:
     """Each row's place in a stable sort, and where each key starts. Every key has rows."""
     xp, n_rows = backend.xp, len(keys)
-    if not bool((keys[1:] < keys[:-1]).any()):
+    if not bool(elementwise(backend, operator.lt, keys[1:], keys[:-1]).any()):
         return xp.empty(0, np.int64), runs_in(backend, keys)
     places = xp.empty(n_rows, np.int64)
     if backend.sorts_quickly:

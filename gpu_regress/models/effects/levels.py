@@ -28,9 +28,8 @@ def see_effect(columns: Mapping[str, Values], backend: Backend) -> SeenLevels:
     present = np.flatnonzero(home.to_host(count_rows(codes, home)))
     fields = [plain(labels) for labels in codes.labels(present)]
     whole = np.all([each.is_valid().to_numpy(zero_copy_only=False) for each in fields], axis=0)
-    return SeenLevels(
-        codes, present[whole], pa.StructArray.from_arrays(fields, names).filter(whole)
-    )
+    combinations = pa.StructArray.from_arrays(fields, names).filter(whole)
+    return SeenLevels(codes, present[whole], combinations, backend.threads)
 
 
 def merge_combinations(found: Sequence[pa.Array], backend: Backend) -> pa.Array:
